@@ -36,4 +36,5 @@ class CauseKind(StrEnum):
     OFFSET_IGNORED = "offset-ignored"
     REPORTED_R2 = "reported-r2"
     STANDARD_ERRORS = "standard-errors"
+    REPORTED_STATISTIC = "reported-statistic"
     UNKNOWN = "unknown"

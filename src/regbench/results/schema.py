@@ -122,6 +122,8 @@ class Result:
     notes: tuple[str, ...] = ()  # such as a library's different convention for R²
     deviance: float | None = None  # for a GLM
     varies: bool | None = None  # for a `disagree`: whether repeated fits differ; None if unknown
+    joint_distance: float | None = None  # D = ‖√W (η − η*)‖ / σ
+    unjudged: tuple[str, ...] = ()  # reported values that the verdict does not cover
 
     @property
     def key(self) -> tuple[str, str, str]:
