@@ -1,6 +1,6 @@
 """Measure the harness and the SGD backends: python benchmarks/targets.py [TABLE ...].
 
-Tables: fairness, sgd, scripts, reference, interfaces, benchopt; only if named, largest and gpu.
+Tables: fairness, sgd, scripts, reference, interfaces, benchopt; only if named, largest.
 `scripts:NAME` measures one backend.
 """
 
@@ -112,26 +112,6 @@ def print_largest_table() -> None:
         print_row(result.backend, result.verdict, *cells)
 
 
-def print_gpu_table() -> None:
-    """Keras runs on PyTorch, so that one CUDA installation is sufficient."""
-    backends = ["sklearn", "torch", "keras-torch", "torch-cg", "torch-lstsq"]
-    results = regbench.compare("scale", backends=backends, rounds=3)
-    machine = results.environment
-    print(f"{machine.gpu}; {machine.cpu}, {machine.cores} cores; {machine.versions}\n")
-    columns = [f"{result.backend} {result.device}" for result in results.problems[0].results]
-    print_header("ms (+ transfer)", *columns)
-    for problem in results.problems:
-        cells = [
-            f"{1e3 * result.seconds.median:.1f}"
-            + f" (+{1e3 * result.seconds.transfer:.1f})" * (result.device == "cuda")
-            + f" {result.verdict}" * (result.verdict != "agree")
-            if result.seconds
-            else result.verdict
-            for result in problem.results
-        ]
-        print_row(problem.name, *cells)
-
-
 DEFAULT_TABLES = {
     "fairness": print_fairness_table,
     "sgd": print_sgd_table,
@@ -140,7 +120,7 @@ DEFAULT_TABLES = {
     "interfaces": print_interfaces_table,
     "benchopt": print_benchopt_table,
 }
-TABLES = {**DEFAULT_TABLES, "largest": print_largest_table, "gpu": print_gpu_table}
+TABLES = {**DEFAULT_TABLES, "largest": print_largest_table}
 
 if __name__ == "__main__":
     requests = [argument.split(":") for argument in sys.argv[1:] or DEFAULT_TABLES]

@@ -85,6 +85,7 @@ def test_fused_gram_in_the_triton_interpreter():
 
 
 @pytest.mark.slow
+@pytest.mark.gpu
 @pytest.mark.parametrize("order", "CF")
 def test_pinned_upload_reuses_its_buffers_without_corruption(monkeypatch, order):
     start_backend("torch-cuda")

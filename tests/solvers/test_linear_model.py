@@ -82,7 +82,7 @@ def test_rows_of_zero_weight_are_ignored():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["torch", "torch-cuda"])
+@pytest.mark.parametrize("name", ["torch", pytest.param("torch-cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("engine", [None, "torch"])
 def test_tensors_give_the_same_model(name, engine):
     device = start_backend(name).device

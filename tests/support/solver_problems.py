@@ -13,8 +13,9 @@ from regbench.reference.solution import solve_reference
 
 GPU_BACKEND_NAMES = ("torch-cuda", "triton-cuda")
 BACKEND_NAMES = ["numpy"]
+BACKEND_NAMES += [pytest.param(name, marks=pytest.mark.slow) for name in ("numba", "torch")]
 BACKEND_NAMES += [
-    pytest.param(name, marks=pytest.mark.slow) for name in ("numba", "torch", *GPU_BACKEND_NAMES)
+    pytest.param(name, marks=[pytest.mark.slow, pytest.mark.gpu]) for name in GPU_BACKEND_NAMES
 ]
 
 
