@@ -117,11 +117,28 @@ def test_statsmodels_summary_of_arrays_is_matched_by_position(verify_text, house
     assert verify_text(str(fit.summary()), frame).exit_status == 0
 
 
-def test_unsupported_covariance_type_is_noted(verify_text, houses):
+def test_unsupported_covariance_type_is_listed_as_unjudged(verify_text, houses):
     fit = smf.ols(FORMULA, houses).fit(cov_type="HAC", cov_kwds={"maxlags": 2})
     results = verify_text(str(fit.summary()))
     assert results.exit_status == 0
-    assert "HAC" in results.problems[0].notes[-1]
+    assert "standard errors of type HAC" in results.problems[0].results[0].unjudged
+
+
+@pytest.mark.parametrize("options", [{"cov_type": "HC3"}, {"cluster": ("region",)}])
+def test_summary_without_the_requested_covariance_type_disagrees(verify_text, fitted, options):
+    ((_, result),) = verify_text(str(fitted.summary()), formula=FORMULA, **options)
+    assert (result.verdict, result.cause_kinds) == ("disagree", ("standard-errors",))
+    assert "of type nonrobust" in result.cause
+
+
+def test_requested_covariance_type_needs_standard_errors(verify_text, fitted):
+    results = verify_text(format_rows("{},{:.8f}", R_NAMES, fitted.params), cov_type="HC1")
+    ((_, result),) = results
+    assert (results.exit_status, result.verdict) == (3, "skipped")
+    assert "has none" in result.cause
+    assert result.digits > 7
+    wrong = format_rows("{},{:.8f}", R_NAMES, 2 * fitted.params)
+    assert verify_text(wrong, cov_type="HC1").exit_status == 1
 
 
 def test_logit_summary_selects_the_model(verify_text, houses):

@@ -65,6 +65,8 @@ class Judgement:
         if self._coef_verdict != Verdict.DISAGREE:
             finding = inference.check_stderr()
             self._findings.append(finding if finding.cause else inference.check_p_values())
+        # Noun phrases for the values that were reported or requested, and that no check covers.
+        self.unjudged = tuple(inference.list_unjudged(self._coef_verdict != Verdict.DISAGREE))
         self.verdict = max(
             self._coef_verdict, *(f.verdict for f in self._findings), key=lambda v: v.severity
         )

@@ -63,6 +63,22 @@ class InferenceCheck:
             return None
         return objective.stderr if objective.is_stderr_resolved(self._dtype, rtol) else None
 
+    def list_unjudged(self, are_judged: bool) -> list[str]:
+        """Name what was reported or requested and is not compared with the reference.
+
+        `are_judged` is False if the caller skips the checks, as it does for wrong coefficients.
+        """
+        fit, cov_type = self._fit, self._objective.cov_type
+        are_judged = are_judged and self._expected is not None
+        names = []
+        if fit.stderr is None and cov_type != "nonrobust":
+            names.append(f"{cov_type} standard errors (none reported)")
+        if fit.stderr is not None and not are_judged:
+            names.append("standard errors")
+        if fit.p_values is not None and not are_judged:
+            names.append("p-values")
+        return names
+
     @property
     def stderr_error(self) -> float | None:
         """The largest relative error of the standard errors as reported. None if not judged."""

@@ -50,7 +50,15 @@ def verify_coefficients(request: Request) -> RunResults:
         raise InputError(f"{prefix}: {error}.") from None
     fit, class_notes = table.declaration.align_positive_class(fit, problem)
     problem = replace(problem, notes=(*problem.notes, *table.notes, *class_notes, *notes))
-    return judge_answer(request, problem, path.name, request.dtype, fit, rounding=rounding)
+    return judge_answer(
+        request,
+        problem,
+        path.name,
+        request.dtype,
+        fit,
+        declared_cov_type=table.declaration.cov_type,
+        rounding=rounding,
+    )
 
 
 def _convert_table(
@@ -76,8 +84,8 @@ def _convert_table(
     is_reference_level = np.zeros(len(estimates), bool)
     stderr: Array | None = None
     stderr_half_units: Array | None = None
-    notes = table.declaration.list_stderr_notes(request) if table.standard_errors else []
-    if table.standard_errors and not notes:
+    notes = []
+    if table.standard_errors:
         errors, error_half_units = parse_printed_column(
             table.standard_errors, separator, table.exponent_digits[1]
         )

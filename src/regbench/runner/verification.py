@@ -1,28 +1,75 @@
 """Results for an answer that already exists, with no worker and no timing."""
 
+from dataclasses import replace
 from typing import Any
 
 from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.execution.environment import describe_machine
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.protocol import Fit
-from regbench.results.schema import RunResults
+from regbench.protocol import COVARIANCE_TYPES, Fit
+from regbench.results.cause_kinds import CauseKind
+from regbench.results.schema import FAILING_VERDICTS, Result, RunResults, Verdict
 from regbench.runner.cases import Case
 from regbench.runner.fitting import build_problem_result
 from regbench.runner.run import build_results
 
 
 def judge_answer(
-    request: Request, problem: Problem, name: str, dtype: str, fit: Fit, **keywords: Any
+    request: Request,
+    problem: Problem,
+    name: str,
+    dtype: str,
+    fit: Fit,
+    *,
+    declared_cov_type: str | None = None,
+    explicit_cov_type: bool = False,
+    **keywords: Any,
 ) -> RunResults:
     """Judge `fit` as the backend `name`. `keywords` go to `ProblemEvaluator.judge_fits`.
 
-    `problem` must have its model set, as `Case.load_problem` returns it.
+    problem: must have its model set, as `Case.load_problem` returns it.
+    declared_cov_type: the type that the model gives for its standard errors, if it gives one.
+    explicit_cov_type: whether the user named `request.cov_type`. Any type but the default counts
+        as named. The answer then passes only if it has standard errors of that type.
     """
     environment = describe_machine()
     case = Case(problem.name, problem.name, lambda: problem, environment.cores, False, None)
     evaluator = ProblemEvaluator(problem, request)
+    other_type = None if declared_cov_type == request.cov_type else declared_cov_type
+    if other_type:
+        fit = replace(fit, stderr=None, p_values=None)
     result = evaluator.judge_fits((name, fit.device or "cpu", dtype), [fit], **keywords)
+    if fit.stderr is None and (explicit_cov_type or request.cov_type != "nonrobust"):
+        result = _reject_missing_stderr(result, request.cov_type, other_type)
+    elif other_type:
+        unjudged = f"standard errors of type {other_type}"
+        result = replace(result, unjudged=(unjudged, *result.unjudged))
     finished = {case.name: build_problem_result(case, evaluator, [result])}
     return build_results(request, [case], finished, {None: environment})
+
+
+def _reject_missing_stderr(result: Result, cov_type: str, other_type: str | None) -> Result:
+    """Make `result` `disagree` if the model has `other_type`, and `skipped` if it has no type."""
+    if result.verdict in FAILING_VERDICTS and not result.negligible:
+        return result
+    if other_type:
+        verdict = Verdict.DISAGREE
+        cause = (
+            f"The model's standard errors are of type {other_type}, but {cov_type} was requested. "
+            f"Refit it with {cov_type} standard errors"
+        )
+        is_supported = other_type in COVARIANCE_TYPES and other_type != "cluster"
+        cause += f", or pass --cov-type {other_type}." if is_supported else "."
+    else:
+        verdict = Verdict.SKIPPED
+        cause = (
+            f"Standard errors of type {cov_type} were requested, but the model has none. Supply "
+            "them, or omit --cov-type and --cluster to judge only the coefficients."
+        )
+    if result.verdict in FAILING_VERDICTS:  # a wider tolerance would no longer make it pass
+        return replace(
+            result, cause=f"{result.cause} {cause}", negligible=False, accepting_option=None
+        )
+    kind = CauseKind.STANDARD_ERRORS
+    return replace(result, verdict=verdict, cause=cause, cause_kind=kind, cause_kinds=(kind,))
