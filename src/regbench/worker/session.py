@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from regbench.protocol import Array, Backend, Fit, Task
-from regbench.worker import answers, memory
+from regbench.worker import answers, lazy_arrays, memory
 from regbench.worker.messages import (
     FirstFitReply,
     LoadReply,
@@ -34,6 +34,7 @@ class FitSession:
         self.shared_fd, self.request = shared_fd, request
         if isinstance(backend, ModelAdapter):
             backend.structure, backend.source_columns = request.structure, request.source_columns
+        self._returns_models = isinstance(backend, ModelAdapter)  # slow for a Protocol subclass
         self.warnings: list[str] = []
         self._data: Any = None
         self._seen_answers: set[bytes] = set()
@@ -80,16 +81,27 @@ class FitSession:
     def _get_added_bytes(self) -> int:
         return max(memory.get_peak_memory() - self._baseline_bytes, 0)
 
+    def _synchronize(self) -> None:
+        self.backend.synchronize()
+        if self._returns_models:  # a function or an estimator declares no device
+            lazy_arrays.synchronize_cuda()
+
     def _time_fit(self) -> tuple[float, Fit]:
         if self._modifies_data:
             self.load_task(reset_peak=False)
-        self.backend.synchronize()
+        self._synchronize()
         start_time = perf_counter()
         fit = self.backend.fit(self._data)
-        self.backend.synchronize()
-        seconds = perf_counter() - start_time
+        self._synchronize()
         if not isinstance(fit, Fit):
             raise TypeError(f"fit returned a {type(fit).__name__}; expected a regbench.Fit")
+        answer = fit.native if self._returns_models else fit
+        is_on_host = lazy_arrays.fetch_parameters(answer)
+        seconds = perf_counter() - start_time
+        # The search counts as fit time only if a device may be computing during it.
+        if not is_on_host and (arrays := lazy_arrays.find_lazy_arrays(answer)):
+            lazy_arrays.wait_for_arrays(arrays, self.request.arrays["X"].shape)
+            seconds = perf_counter() - start_time
         if fit.seconds is not None:
             seconds = float(fit.seconds)
             if not 0 < seconds < math.inf:

@@ -1,0 +1,136 @@
+"""The clock covers lazily computed answers. The arrays and the clock are simulated."""
+
+import sys
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from regbench import Backend, Fit
+from regbench.worker import lazy_arrays
+from regbench.worker import session as session_module
+from regbench.worker.adapters import build_backend
+from tests.support.factories import make_problem
+
+CLOCK = SimpleNamespace(now=0.0)
+PROBLEM = make_problem()
+
+
+class LazyArray:
+    """Advances the clock by `seconds` on its first conversion."""
+
+    def __init__(self, values, seconds=7.0):
+        self.values, self.seconds, self.shape = np.asarray(values), seconds, np.shape(values)
+
+    def __array__(self, dtype=None, copy=None):
+        CLOCK.now, self.seconds = CLOCK.now + self.seconds, 0.0
+        return self.values
+
+
+class AsynchronousArray(LazyArray):
+    def block_until_ready(self):
+        self.__array__()
+
+
+class PredictOnlyModel:
+    def __init__(self, coef):
+        self.state = {"layers": [SimpleNamespace(weight=coef)], "owner": self}
+
+    def predict(self, rows):
+        return rows @ np.asarray(self.state["layers"][0].weight)
+
+
+class DeferredEstimator:
+    intercept_ = 0.0
+
+    def __init__(self, coef):
+        self._coef = coef
+
+    @property
+    def coef_(self):
+        return np.asarray(self._coef)
+
+
+def predict_rows(coef, rows):
+    return rows @ np.asarray(coef)
+
+
+ANSWER_BUILDERS = {
+    "pair": lambda coef: (0.0, coef),
+    "intercept": lambda coef: (type(coef)(0.0), np.ones(3)),
+    "fit": lambda coef: Fit(0.0, coef),
+    "mapping": lambda coef: (
+        {"intercept": type(coef)(0.0)} | dict.fromkeys(PROBLEM.terms, np.float64(1))
+    ),
+    "state-dict": lambda coef: {"weight": np.ones((1, 3)), "bias": type(coef)([0.0])},
+    "estimator": lambda coef: SimpleNamespace(coef_=coef, intercept_=0.0),
+    "property": DeferredEstimator,
+    "model": PredictOnlyModel,
+    "bound-method": lambda coef: PredictOnlyModel(coef).predict,
+    "closure": lambda coef: lambda rows: predict_rows(coef, rows),
+    "default-argument": lambda coef: lambda rows, coef=coef: predict_rows(coef, rows),
+    "partial": lambda coef: partial(predict_rows, coef),
+}
+
+
+@pytest.fixture
+def measure_times(open_session, monkeypatch):
+    """Return a function that gives the times of a backend's first fit and of one sample."""
+    monkeypatch.setattr(session_module, "perf_counter", lambda: CLOCK.now)
+
+    def measure_backend(target):
+        session = open_session(build_backend(target, {}), PROBLEM)
+        reply = session.run_first_fit(True)
+        np.testing.assert_allclose(reply.fit.coef, 1)
+        return reply.seconds, session.measure_sample(0, 1).seconds
+
+    return measure_backend
+
+
+@pytest.mark.parametrize("array_type", [LazyArray, AsynchronousArray])
+@pytest.mark.parametrize("form", ANSWER_BUILDERS)
+def test_clock_covers_a_functions_lazy_answer(measure_times, form, array_type):
+    assert measure_times(lambda X, y: ANSWER_BUILDERS[form](array_type(np.ones(3)))) == (7, 7)
+
+
+def test_clock_covers_a_backends_lazy_answer(measure_times):
+    class LazyBackend(Backend):
+        def fit(self, data):
+            return Fit(0.0, LazyArray(np.ones(3)), native=LazyArray(0.0, seconds=100))
+
+    assert measure_times(LazyBackend) == (7, 7)
+
+
+def test_captured_design_is_not_transferred(measure_times):
+    def fit(X, y):
+        model = PredictOnlyModel(LazyArray(np.ones(3)))
+        model.design = LazyArray(X, seconds=100)
+        return model
+
+    assert measure_times(fit) == (7, 7)
+
+
+def test_search_of_an_eager_model_is_not_timed(measure_times, monkeypatch):
+    def search_slowly(model):
+        CLOCK.now += 100
+        return []
+
+    monkeypatch.setattr(lazy_arrays, "find_lazy_arrays", search_slowly)
+    assert measure_times(lambda X, y: PredictOnlyModel(np.ones(3))) == (0, 0)
+
+
+def test_clock_covers_the_cuda_kernels_of_this_fit_only(measure_times, monkeypatch):
+    queued_seconds = [100.0]
+
+    def synchronize():
+        CLOCK.now += sum(queued_seconds)
+        queued_seconds.clear()
+
+    def fit(X, y):
+        queued_seconds.append(7.0)
+        return 0.0, np.ones(3)
+
+    cuda = SimpleNamespace(is_initialized=lambda: True, synchronize=synchronize)
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    assert measure_times(fit) == (7, 7)
