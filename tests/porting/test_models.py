@@ -289,7 +289,7 @@ def test_statsmodels_names_are_used_only_if_the_features_had_them():
     assert judge_model(named, frame.iloc[:, ::-1], y).verdict == "agree"
 
 
-def test_standard_errors_of_another_convention_are_noted_and_not_judged():
+def test_standard_errors_of_another_convention_are_listed_as_not_judged():
     design, weights = sm.add_constant(X), np.arange(len(y)) % 3
     for model, target, options in (
         (sm.WLS(y, design, weights).fit(), y, {"weights": weights}),
@@ -298,7 +298,20 @@ def test_standard_errors_of_another_convention_are_noted_and_not_judged():
     ):
         results = verify_model(model, X, target, **options)
         assert results.exit_status == 0
-        assert "are not judged" in results.problems[0].notes[-1]
+        assert results.problems[0].results[0].unjudged[0].startswith("standard errors of type")
+
+
+def test_requested_covariance_type_must_be_the_models():
+    options = {"cov_type": "cluster", "cluster": np.arange(len(y)) % 6}
+    model = sm.OLS(y, sm.add_constant(X))
+    clustered = model.fit(cov_type="cluster", cov_kwds={"groups": options["cluster"]})
+    assert judge_model(clustered, **options).verdict == "agree"
+    for result in (
+        judge_model(model.fit(), **options),
+        judge_model(clustered, cov_type="nonrobust"),
+    ):
+        assert (result.verdict, result.cause_kind) == ("disagree", "standard-errors")
+    assert verify_model(LinearRegression().fit(X, y), X, y, **options).exit_status == 3
 
 
 def test_glm_labelled_hc1_is_judged_as_hc0_unless_hc1_is_requested():

@@ -1,4 +1,4 @@
-"""Notes for a failing model whose own settings describe another problem than the requested one."""
+"""Notes for a model whose own settings describe another problem than the requested one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
-from regbench.formatting import join_quoted_names
+from regbench.formatting import join_names, join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.results.cause_kinds import CauseKind
-from regbench.results.schema import FAILING_VERDICTS, RunResults
+from regbench.results.schema import FAILING_VERDICTS, Result
 from regbench.worker import frameworks
 from regbench.worker.extraction import is_read_by_position
 
@@ -24,15 +24,21 @@ _MODEL_KIND_BY_ESTIMATOR = {
 }
 
 
-def explain_failure(run: RunResults, model: Any, problem: Problem) -> RunResults:
+def add_mismatch_notes(result: Result, model: Any, problem: Problem) -> Result:
     """Add to a failing result the arguments that would describe `model`'s own problem.
 
+    Any result gets a note if the model has layers in training mode.
     Raises `InputError` if the failure is only the order of terms that regbench itself coded.
     """
-    (problem_result,) = run.problems
-    (result,) = problem_result.results
-    if result.verdict not in FAILING_VERDICTS:
-        return run
+    if layers := frameworks.list_training_layers(model):
+        note = (
+            f"It was judged in evaluation mode, but has {join_names(layers)} in training mode. "
+            "Call model.eval() before predicting with it."
+        )
+        unjudged = (*result.unjudged, "predictions in training mode")
+        result = replace(result, notes=(*result.notes, note), unjudged=unjudged)
+    if result.verdict not in FAILING_VERDICTS or result.cause_kind == CauseKind.PREDICTIONS:
+        return result
     notes = [*result.notes, *_iter_setting_notes(model, problem)]
     if problem.codings and is_read_by_position(model):
         message = (
@@ -43,8 +49,7 @@ def explain_failure(run: RunResults, model: Any, problem: Problem) -> RunResults
         if result.cause_kinds == (CauseKind.SWAPPED,):
             raise InputError(f"Cannot judge {result.backend}. {message}")
         notes.append(message)
-    results = (replace(result, notes=tuple(notes)),)
-    return replace(run, problems=(replace(problem_result, results=results),))
+    return replace(result, notes=tuple(notes))
 
 
 def _iter_setting_notes(model: Any, problem: Problem) -> Iterator[str]:

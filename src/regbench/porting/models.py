@@ -8,23 +8,21 @@ from typing import Any
 
 from regbench.api import build_problem
 from regbench.errors import InputError
+from regbench.evaluation.predictions import judge_predictions
 from regbench.execution.problem_description import build_term_structure
 from regbench.formatting import join_quoted_names
 from regbench.inputs.keywords import name_keywords_in_errors
 from regbench.inputs.problem import Problem
-from regbench.porting.mismatches import explain_failure
+from regbench.porting.mismatches import add_mismatch_notes
 from regbench.porting.problems import STATSMODELS_FAMILIES, ModelDeclaration, load_single_problem
 from regbench.protocol import Array, Fit
 from regbench.runner.verification import judge_answer
 from regbench.views import Results
 from regbench.worker import answers, frameworks
-from regbench.worker.extraction import (
-    ExtractionContext,
-    extract_fit,
-    is_read_by_position,
-    unwrap_predict_method,
-)
+from regbench.worker.extraction import extract_fit, is_read_by_position
 from regbench.worker.linearization import NonlinearModelError
+from regbench.worker.prediction_methods import ExtractionContext, unwrap_predict_method
+from regbench.worker.predictions import Prediction, compute_predictions
 from regbench.worker.term_mapping import UnmatchedTermsError
 
 _TERMS_ADVICE = (
@@ -48,7 +46,7 @@ def verify_model(
 
     Raises `InputError` if the model is not linear in the terms of X, or has other terms.
     """
-    model = unwrap_predict_method(model)
+    argument, model = model, unwrap_predict_method(model)
     name = _get_model_name(model)
     if getattr(model, "ndim", None) == 2 or isinstance(model, str):
         raise InputError("The model comes first: write verify_model(model, X, y).")
@@ -62,14 +60,26 @@ def verify_model(
         if not options.get("cov_type"):
             request = declaration.adopt_cov_type(request)
         problem = load_single_problem(request, problem)
-        fit, dtype = _read_model(model, name, problem, request.cov_type, X)
-        fit, notes = declaration.align_positive_class(fit, problem)
-        if fit.stderr is None:
-            notes += declaration.list_stderr_notes(request)
+        own_fit, dtype, predictions = _read_model(argument, name, problem, request.cov_type, X)
+        fit, notes = declaration.align_positive_class(own_fit, problem)
         problem = replace(problem, notes=(*problem.notes, *notes))
         request = replace(request, dtype=request.dtype if options.get("dtype") else dtype)
-        run = judge_answer(request, problem, name, request.dtype, fit)
-        return Results.from_run(explain_failure(run, model, problem))
+        run = judge_answer(
+            request,
+            problem,
+            name,
+            request.dtype,
+            fit,
+            declared_cov_type=declaration.cov_type,
+            explicit_cov_type=bool(options.get("cov_type")),
+        )
+        (problem_result,) = run.problems
+        (result,) = problem_result.results
+        result = judge_predictions(
+            result, predictions, problem, problem_result.reference, request, fit is not own_fit
+        )
+        results = (add_mismatch_notes(result, model, problem),)
+        return Results.from_run(replace(run, problems=(replace(problem_result, results=results),)))
 
 
 def _get_model_name(model: Any) -> str:
@@ -108,13 +118,16 @@ def _wrap_tensor_function(predict: Callable[[Any], Any], tensor: Any) -> Callabl
     return lambda rows: predict(tensor.new_tensor(rows))
 
 
-def _read_model(model: Any, name: str, problem: Problem, cov_type: str, X: Any) -> tuple[Fit, str]:
-    """Return the model's validated answer and its dtype. `X` is the caller's argument."""
+def _read_model(
+    argument: Any, name: str, problem: Problem, cov_type: str, X: Any
+) -> tuple[Fit, str, tuple[Prediction, ...]]:
+    """Return the validated answer, dtype and predictions for the caller's `argument` and `X`."""
+    model = unwrap_predict_method(argument)
     is_function = callable(model) and not hasattr(model, "predict")
     needs_frame = hasattr(X, "columns") if is_function else problem.source is not None
     selects_by_name = not is_function and not is_read_by_position(model)
     if inspect.isfunction(model) and hasattr(X, "detach"):
-        model = _wrap_tensor_function(model, X)
+        argument = _wrap_tensor_function(model, X)
     is_single = "float32" in str(getattr(X, "dtype", ""))
     context = ExtractionContext(
         X=problem.X.astype("float32") if is_single else problem.X,
@@ -127,7 +140,7 @@ def _read_model(model: Any, name: str, problem: Problem, cov_type: str, X: Any) 
     try:
         if inspect.isclass(model):
             raise InputError("it is a class, not a fitted model. To fit it, use regbench.compare")
-        fit, dtype = extract_fit(model, context)
+        fit, dtype = extract_fit(argument, context)
         answer = answers.normalize_answer(fit, len(problem.terms))
         answer = answers.add_description(answer, fit)
     except (NonlinearModelError, UnmatchedTermsError) as error:
@@ -145,4 +158,5 @@ def _read_model(model: Any, name: str, problem: Problem, cov_type: str, X: Any) 
             f"Cannot judge {name} on the {len(problem.terms)} term(s) "
             f"{join_quoted_names(problem.terms)}. {type(error).__name__}: {error}"
         ) from error
-    return replace(answer, method=answer.method or "fitted elsewhere, and judged as it is"), dtype
+    answer = replace(answer, method=answer.method or "fitted elsewhere, and judged as it is")
+    return answer, dtype, compute_predictions(argument, context)

@@ -34,6 +34,7 @@ class CauseKind(StrEnum):
     DEFAULT_PENALTY = "default-penalty"
     LABELS_FLIPPED = "labels-flipped"
     OFFSET_IGNORED = "offset-ignored"
+    PREDICTIONS = "predictions"
     REPORTED_R2 = "reported-r2"
     STANDARD_ERRORS = "standard-errors"
     REPORTED_STATISTIC = "reported-statistic"

@@ -6,15 +6,15 @@ import copy
 import inspect
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from regbench.errors import InputError
 from regbench.protocol import Array
+from regbench.worker.answers import convert_to_array
 from regbench.worker.linearization import Predictor
 
 
@@ -70,12 +70,26 @@ def get_final_step(estimator: Any) -> tuple[str, Any]:
     return f"{name}__{prefix}", final_step
 
 
-def build_keras_predictor(model: Any, X: Array, loss: str) -> Predictor:
+def get_estimator_dtype(estimator: Any) -> str:
+    """Return the precision of the final step's `coef_`, or "float64" if it has none."""
+    coef = getattr(get_final_step(estimator)[1], "coef_", None)
+    return "float32" if coef is not None and convert_to_array(coef).itemsize < 8 else "float64"
+
+
+def has_default_keras_predict(model: Any) -> bool:
+    """Whether `model.predict` is Keras's own, which only calls the model on batches."""
+    module_name = getattr(getattr(model, "predict", None), "__module__", "")
+    return module_name.startswith(("keras.", "tf_keras."))
+
+
+def build_keras_predictor(
+    model: Any, method: Callable[[Any], Any], X: Array, loss: str
+) -> Predictor:
     if not model.built:  # calling it would create its weights
         raise InputError("it is a Keras model that has not been built or trained")
     is_double = any("float64" in str(variable.dtype) for variable in model.weights)
     dtype = "float64" if is_double else "float32"
-    return Predictor(partial(model, training=False), X.astype(dtype), loss, dtype=dtype)
+    return Predictor(method, X.astype(dtype), loss, dtype=dtype)
 
 
 @contextmanager
@@ -108,17 +122,46 @@ def preserve_torch_state(model: Any) -> Iterator[None]:
             buffer.data.copy_(values)
 
 
-def build_torch_predictor(module: Any, X: Array, loss: str) -> Predictor:
-    """Call `module.predict` or else `module`, on the module's device and in its precision."""
-    torch = sys.modules["torch"]
+def _get_float_tensor(module: Any) -> Any:
+    """Return a tensor with the device and the floating-point dtype of `module`."""
     tensors = itertools.chain(module.parameters(), module.buffers())
-    tensor = next((t for t in tensors if t.is_floating_point()), torch.zeros(0))
-    if tensor.element_size() < 4:  # half-precision weights are exact in float32
-        module = copy.deepcopy(module).float()
+    return next((t for t in tensors if t.is_floating_point()), sys.modules["torch"].zeros(0))
+
+
+def upcast_half_module(model: Any) -> Any:
+    """Return a float32 copy of a half-precision module, which has the same weights; or `model`."""
+    is_half = is_torch_module(model) and _get_float_tensor(model).element_size() < 4
+    return copy.deepcopy(model).float() if is_half else model
+
+
+def build_torch_predictor(
+    module: Any, method: Callable[[Any], Any], X: Array, loss: str
+) -> Predictor:
+    """Call `method` with tensors on the device of `module`, and in its precision."""
+    torch, tensor = sys.modules["torch"], _get_float_tensor(module)
     dtype = "float64" if tensor.element_size() == 8 else "float32"
 
     def predict(rows: Array) -> Any:
         with torch.no_grad():
-            return getattr(module, "predict", module)(torch.from_numpy(rows).to(tensor.device))
+            return method(torch.from_numpy(rows).to(tensor.device, tensor.dtype))
 
     return Predictor(predict, X.astype(dtype), loss, dtype=dtype)
+
+
+@contextmanager
+def record_forward_calls(model: Any) -> Iterator[list[Any]]:
+    """Yield a list that grows with each call of `forward`, if `model` is a module."""
+    if not is_torch_module(model):
+        yield []
+        return
+    from unittest import mock  # slow to import
+
+    with mock.patch.dict(vars(model), forward=mock.Mock(wraps=model.forward)) as attributes:
+        yield attributes["forward"].call_args_list
+
+
+def list_training_layers(model: Any) -> list[str]:
+    """Return the class names of a module's layers whose output `model.eval()` would change."""
+    modules = model.modules() if is_torch_module(model) else ()
+    names = {type(module).__name__ for module in modules if module.training}
+    return sorted(name for name in names if "Dropout" in name or "BatchNorm" in name)

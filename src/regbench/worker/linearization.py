@@ -17,6 +17,10 @@ from regbench.worker.answers import convert_to_array
 _ROUNDING_FACTOR = 64  # allowed prediction error, in units of eps × (|intercept| + |x| @ |coef|)
 _MAX_NONLINEAR_FRACTION = 1e-5  # of the predictions' range; single precision inside a model passes
 _PROBE_EXPONENT = 40
+_LOCAL_PROBE_CHANGE = 2.0  # in η: far above its rounding, and far from saturating the mean
+_LOCAL_PROBE_ITERATIONS = 4
+_MAX_STEP_RATIO = 32.0  # between two iterations of the local probe
+_NULL_VECTOR_NOISE = 1e-10  # a smaller component of a unit null vector is rounding error
 
 
 class NonlinearModelError(InputError):
@@ -34,20 +38,36 @@ class Predictor:
     frame: Any = None  # if set, `predict` takes this table only, not arbitrary rows of a design
     dtype: str = "float64"  # the model's precision, if it is lower than that of its output
 
-    def compute_output(self, rows: Any) -> Array:
-        """Return one prediction for each of `rows`, in the dtype of the model's output."""
+    def select_rows(self, rows: slice = slice(None)) -> Any:
+        """Return `rows` of the data, in the form that `predict` takes."""
+        return self.X[rows] if self.frame is None else self.frame.iloc[rows].reset_index(drop=True)
+
+    def compute_columns(self, rows: Any) -> Array:
+        """Return the model's output in its own dtype: one column, or one for each of 2 classes."""
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             values = convert_to_array(self.predict(rows.copy()))
         if self.loss == "logistic" and values.shape == (len(rows), 2):
-            is_probability = np.allclose(values.sum(axis=1), 1, atol=1e-5)
-            return values[:, 1] if is_probability else values[:, 1] - values[:, 0]
+            return values
         if values.size != len(rows):
             raise InputError(
                 f"its predictions for {len(rows)} rows have shape {values.shape}; "
                 "expected one value for each row"
             )
-        return values.ravel()
+        return values.reshape(-1, 1)
+
+    def compute_output(self, rows: Any) -> Array:
+        """Return one prediction for each of `rows`, in the dtype of the model's output."""
+        columns = self.compute_columns(rows)
+        if columns.shape[1] == 1 or are_class_probabilities(columns):
+            return columns[:, -1]
+        return columns[:, 1] - columns[:, 0]
+
+
+def are_class_probabilities(columns: Array) -> bool:
+    """Whether two `columns` are probabilities, and not scores whose difference is the log-odds."""
+    tolerance = max(1e-5, 2 * float(np.finfo(columns.dtype).eps))
+    return columns.shape[1] == 2 and np.allclose(columns.sum(axis=1), 1, atol=tolerance)
 
 
 def recover_coefficients(
@@ -56,20 +76,24 @@ def recover_coefficients(
     """Return the linear function that the model computes, and the model's dtype.
 
     The first candidate that reproduces the predictions up to rounding is used: `declared`, the
-    slopes along each axis, then a regression of the predictions on X. A GLM may predict either
-    its linear predictor or its mean. Raises `NonlinearModelError` if no candidate fits.
+    slopes far along each axis, a regression of the predictions on X and one step along each axis,
+    then on X alone. A GLM may predict either its linear predictor or its mean. Rows whose mean is
+    saturated are ignored, so the caller must still check the predictions against the result.
+    Raises `NonlinearModelError` if no candidate fits.
     """
     X = predictor.X
     if predictor.frame is None and len(X) <= X.shape[1] + 1:
         X = np.vstack([X, (X[:-1] + X[1:]) / 2])  # any function is linear on so few rows
         predictor = replace(predictor, X=X)
-    output = predictor.compute_output(X if predictor.frame is None else predictor.frame)
+    output = predictor.compute_output(predictor.select_rows())
     eps = float(max(np.finfo(output.dtype).eps, np.finfo(predictor.dtype).eps))
     dtype = "float32" if eps > np.finfo(float).eps else "float64"
     if not np.isfinite(output).all():
         if declared and not np.isnan(output).any():  # a GLM's mean can overflow
             return declared, dtype
         return Fit(np.nan, np.full(X.shape[1], np.nan)), dtype
+    if declared and predictor.loss == "logistic" and np.isin(output, (-1, 0, 1)).all():
+        return declared, dtype  # class labels do not determine the coefficients
     with np.errstate(all="ignore"):
         targets = _list_targets(output.astype(float), predictor.loss)
         if declared and any(target.is_reproduced_by(declared, X, eps) for target in targets):
@@ -79,6 +103,13 @@ def recover_coefficients(
                 fit = _probe_slopes(predictor, targets[0].values)
                 if targets[0].is_reproduced_by(fit, X, eps):
                     return fit, dtype
+            for target in reversed(targets):
+                with suppress(Exception):  # or anywhere outside the data, as an encoder does
+                    rows, extended = _add_local_probes(predictor, output, target)
+                    for use_intercept in dict.fromkeys((has_intercept, True)):
+                        fit = _regress_target(rows, extended, use_intercept)
+                        if extended.is_reproduced_by(fit, rows, eps):
+                            return fit, dtype
         fits = [
             (target, _regress_target(X, target, use_intercept))
             for target in reversed(targets)
@@ -113,12 +144,17 @@ def _list_targets(output: Array, loss: str) -> list[_Target]:
     targets = [_Target(output, np.ones_like(output))]
     if loss == "squared" or output.min() < 0 or (loss == "logistic" and output.max() > 1):
         return targets
-    weights = 1 - output if loss == "logistic" else np.ones_like(output)
-    values = np.log(output) - np.log(weights)
+    mean_target = _apply_link(output, loss)
+    return [*targets, mean_target] if mean_target.weights.any() else targets
+
+
+def _apply_link(mean: Array, loss: str) -> _Target:
+    """Return η for `mean`. A probability's error is taken as eps × the largest probability."""
+    values, weights = np.log(mean), np.ones_like(mean)
+    if loss == "logistic":
+        values, weights = values - np.log1p(-mean), mean * (1 - mean) / mean.max()
     is_valid = np.isfinite(values)  # a saturated mean carries no information
-    if is_valid.any():
-        targets.append(_Target(np.where(is_valid, values, 0), weights * is_valid, link_error=1))
-    return targets
+    return _Target(np.where(is_valid, values, 0), np.where(is_valid, weights, 0), link_error=1)
 
 
 def _probe_slopes(predictor: Predictor, values: Array) -> Fit:
@@ -137,8 +173,35 @@ def _probe_slopes(predictor: Predictor, values: Array) -> Fit:
     return Fit(float(np.median(values - X @ coef)) if outputs[0] else 0.0, coef)
 
 
+def _add_local_probes(
+    predictor: Predictor, output: Array, target: _Target
+) -> tuple[Array, _Target]:
+    """Append the rows x + h[j] e[j] to X, and their linear predictors to `target`.
+
+    They determine the coefficients of dependent columns, which predictions on X do not. x is the
+    least saturated row of X. If the output is a mean, h[j] is adapted so as not to saturate it.
+    """
+    X, is_mean = predictor.X, bool(target.link_error)
+    index = int(target.weights.argmax())
+    ranges = np.ptp(X, axis=0).astype(float)
+    steps = np.where(ranges > 0, ranges, np.maximum(np.abs(X[index]), 1))
+    for _ in range(_LOCAL_PROBE_ITERATIONS):
+        probes = (X[index] + np.diag(steps)).astype(X.dtype)
+        outputs = np.append(output, predictor.compute_output(probes)).astype(float)
+        if not is_mean:
+            return np.vstack([X, probes]), _Target(outputs, np.ones_like(outputs))
+        extended = _apply_link(outputs, predictor.loss)
+        changes = np.abs(extended.values[len(X) :] - target.values[index])
+        ratios = np.where(extended.weights[len(X) :] > 0, _LOCAL_PROBE_CHANGE / changes, 0)
+        steps = steps * np.clip(ratios, 1 / _MAX_STEP_RATIO, _MAX_STEP_RATIO)
+    return np.vstack([X, probes]), extended
+
+
 def _regress_target(X: Array, target: _Target, use_intercept: bool) -> Fit:
-    """Weighted least squares on centred, scaled columns, with one step of refinement."""
+    """Weighted least squares on centred, scaled columns, with one step of refinement.
+
+    If columns are dependent, return the solution of least ‖coef‖, as an L2 penalty would select.
+    """
     weights = target.weights
     means = np.average(X, axis=0, weights=weights**2) * use_intercept
     design = np.column_stack([np.full(len(X), float(use_intercept)), X - means]) * weights[:, None]
@@ -146,9 +209,16 @@ def _regress_target(X: Array, target: _Target, use_intercept: bool) -> Fit:
     scales[1:][(np.ptp(X, axis=0) == 0) & use_intercept] = np.inf  # centring left only rounding
     scales[scales == 0] = np.inf
     design /= scales
+    left, singular, right = np.linalg.svd(design, full_matrices=len(X) < design.shape[1])
+    rank = int((singular > np.finfo(float).eps * max(design.shape) * singular[0]).sum())
     solution = np.zeros(design.shape[1])
     for _ in range(2):
         residuals = target.values * weights - design @ solution
-        solution += np.linalg.lstsq(design, residuals, rcond=None)[0]
+        solution += (residuals @ left[:, :rank] / singular[:rank]) @ right[:rank]
+    null_vectors = (np.where(np.abs(right[rank:]) > _NULL_VECTOR_NOISE, right[rank:], 0) / scales).T
     parameters = solution / scales
+    if null_vectors.any():
+        parameters -= (
+            null_vectors @ np.linalg.lstsq(null_vectors[1:], parameters[1:], rcond=None)[0]
+        )
     return Fit(float(parameters[0] - means @ parameters[1:]), parameters[1:])

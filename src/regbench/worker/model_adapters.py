@@ -14,8 +14,9 @@ import numpy as np
 
 from regbench.protocol import MODELS, Backend, Fit, Task, Unsupported
 from regbench.worker import frameworks
-from regbench.worker.extraction import ExtractionContext, extract_fit
+from regbench.worker.extraction import extract_fit
 from regbench.worker.messages import SourceColumns
+from regbench.worker.prediction_methods import ExtractionContext
 from regbench.worker.term_mapping import TermStructure
 
 _MAX_METHOD_LENGTH = 200

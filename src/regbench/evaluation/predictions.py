@@ -1,0 +1,231 @@
+"""The check of a model's real predictions, which may contradict the coefficients read from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from regbench.evaluation.accuracy import MAX_R2_LOSS, count_digits
+from regbench.inputs.problem import Problem
+from regbench.inputs.request import Request
+from regbench.protocol import Array
+from regbench.reference.families import FAMILIES
+from regbench.reference.solution import finite_or_none
+from regbench.results.cause_kinds import CauseKind
+from regbench.results.schema import ReferenceSolution, Result, Verdict
+
+if TYPE_CHECKING:
+    from regbench.worker.predictions import Prediction
+
+# The rounding error of η, in units of eps × (|intercept| + |x| @ |coef|). The factor for float32
+# is small because, beside a column with a large mean, that unit is close to the noise in y.
+_DOUBLE_ROUNDING = 64 * float(np.finfo("float64").eps)
+_SINGLE_ROUNDING = 4 * float(np.finfo("float32").eps)
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """One method's output, interpreted on one scale."""
+
+    prediction: Prediction
+    scale: str  # "linear", "mean" or "label"
+    deviation: float  # the largest difference from the output that the coefficients imply
+    relative_deviation: float  # the same in η, over the standard deviation of the exact η
+    wrong_row_count: int  # rows on which that difference is above the tolerance
+    is_rounding: bool  # True if evaluating the coefficients in float32 explains those rows
+    error: float  # the largest difference from the exact prediction, in the target's units
+
+
+def judge_predictions(
+    result: Result,
+    predictions: Sequence[Prediction],
+    problem: Problem,
+    reference: ReferenceSolution,
+    request: Request,
+    is_negated: bool = False,
+) -> Result:
+    """Return `result`, which judges the coefficients, extended to the model's `predictions`.
+
+    `is_negated` is True if the model's positive class is the problem's negative class.
+    """
+    if not predictions or result.intercept is None or None in result.coef:
+        return result
+    with np.errstate(all="ignore"):
+        comparator = _PredictionComparator(result, problem, reference, request, is_negated)
+        comparisons = [comparator.compare_output(p) for p in predictions if p.values is not None]
+    unjudged = [_describe_call(p) for p in predictions if p.values is None]
+    notes = dict.fromkeys(
+        f"{_describe_method(c.prediction)} returns the linear predictor η, not the mean. Apply "
+        "the inverse link to get predictions in the target's units."
+        for c in comparisons
+        if problem.model.loss != "squared"
+        and c.scale == "linear"
+        and c.prediction.method in ("predict", "forward", "__call__")
+    )
+    result = replace(result, notes=(*result.notes, *notes), unjudged=(*result.unjudged, *unjudged))
+    if failures := [c for c in comparisons if c.wrong_row_count]:
+        worst = max(failures, key=lambda c: (not c.is_rounding, c.error))
+        result = _apply_failure(result, worst, len(problem.y))
+    if errors := [c.error for c in comparisons if c.scale != "label" or c.wrong_row_count]:
+        # With the coefficients, the full value is an equation in one private row.
+        is_private = problem.private and not request.points
+        max_error = float(f"{max(errors):.2g}") if is_private else max(errors)
+        result = replace(result, max_prediction_error=finite_or_none(max_error))
+    return result
+
+
+class _PredictionComparator:
+    """Compares outputs with η = intercept + X coef, on each row. No output includes the offset."""
+
+    def __init__(
+        self,
+        result: Result,
+        problem: Problem,
+        reference: ReferenceSolution,
+        request: Request,
+        is_negated: bool,
+    ) -> None:
+        X, coef, sign = problem.X, np.array(result.coef), -1 if is_negated else 1
+        intercept, means = result.intercept or 0.0, X.mean(axis=0)
+        self._family = FAMILIES.get(problem.model.loss)
+        self._has_labels = problem.model.loss == "logistic"
+        self._offset = np.zeros(len(X)) if problem.offset is None else sign * problem.offset
+        self._eta = sign * (X @ coef + intercept)
+        self._exact_eta = sign * (X @ np.array(reference.coef) + reference.intercept)
+        self._magnitude = abs(intercept) + np.abs(X) @ np.abs(coef)
+        self._centered_magnitude = abs(intercept + means @ coef) + np.abs(X - means) @ np.abs(coef)
+        self._is_single = result.dtype == "float32"
+
+        weights = np.ones(len(X)) if problem.weights is None else problem.weights
+        if self._family:
+            self._eta_std = self._target_std = max(float(self._exact_eta.std()), 1.0)
+            information = weights @ self._family.compute_variance(self._exact_eta + self._offset)
+            stderr, noise = float(np.sqrt(reference.rank / information)), math.inf
+        else:
+            self._target_std = float(problem.y.std() or np.abs(problem.y).max() or 1.0)
+            self._eta_std = max(float(self._exact_eta.std()), 1e-3 * self._target_std)
+            noise = math.sqrt(np.average((problem.y - self._exact_eta) ** 2, weights=weights))
+            stderr = noise * math.sqrt(reference.rank / len(X))
+        tolerance = request.get_tolerance(result.dtype) * self._eta_std
+        if request.rtol is None and noise > _SINGLE_ROUNDING * self._centered_magnitude.max():
+            tolerance = min(tolerance, stderr)  # the RMS standard error of the fitted η
+        tolerance = max(tolerance, (request.stderr_tol or 0.0) * stderr)
+        self._tolerances = tolerance + _DOUBLE_ROUNDING * self._magnitude
+
+    def compare_output(self, prediction: Prediction) -> _Comparison:
+        """Use the scale that the method declares, or else the one that fits most rows best."""
+        values = np.asarray(prediction.values, float)
+        scales = ["linear"]
+        if self._family and prediction.scale:
+            scales = [prediction.scale]
+        elif self._has_labels and np.isin(values, (-1, 0, 1)).all():
+            scales = ["label"]
+        elif self._family:
+            scales = ["mean", "linear"]
+        comparisons = [self._compare_on_scale(prediction, values, scale) for scale in scales]
+        return min(comparisons, key=lambda c: (c.wrong_row_count, c.deviation))
+
+    def _compare_on_scale(self, prediction: Prediction, values: Array, scale: str) -> _Comparison:
+        rows = prediction.rows
+        eta, exact_eta, offset = self._eta[rows], self._exact_eta[rows], self._offset[rows]
+        tolerances, family = self._tolerances[rows], self._family
+        slopes: Array | float = 1.0  # of the output, with respect to η
+        if scale == "label":
+            deviations = np.abs(eta) * ((values > 0) != (eta > 0))
+            errors = 1.0 * ((values > 0) != (exact_eta > 0))
+        elif family is None:
+            deviations, errors = values - eta, values - exact_eta
+        else:
+            if scale == "linear":
+                deviations, means = values - eta, family.compute_mean(values + offset)
+            else:
+                expected = family.compute_mean(eta)
+                deviations = np.where(values == expected, 0, values - expected)  # both may be inf
+                means = values
+                if offset.any():
+                    means = family.compute_mean(family.apply_link(values) + offset)
+                # The floor admits the rounding and clipping of a mean that is nearly saturated.
+                variances = family.compute_variance(self._eta)
+                slopes = np.maximum(variances[rows], np.minimum(variances.mean(), 1))
+                tolerances = tolerances + expected / slopes * (
+                    _SINGLE_ROUNDING if self._is_single else _DOUBLE_ROUNDING
+                )
+            errors = means - family.compute_mean(exact_eta + offset)
+        eta_deviations = _replace_nan(np.abs(deviations) / slopes)
+        magnitude = self._magnitude if prediction.rounds_inputs else self._centered_magnitude
+        is_rounding = (
+            (self._is_single or np.array_equal(values.astype("float32"), values))
+            and (eta_deviations <= tolerances + _SINGLE_ROUNDING * magnitude[rows]).all()
+            and np.mean((eta_deviations / self._target_std) ** 2) <= MAX_R2_LOSS
+        )
+        return _Comparison(
+            prediction,
+            scale,
+            deviation=float(_replace_nan(np.abs(deviations)).max()),
+            relative_deviation=float(eta_deviations.max()) / self._eta_std,
+            wrong_row_count=int((eta_deviations > tolerances).sum()),
+            is_rounding=bool(is_rounding),
+            error=float(_replace_nan(np.abs(errors)).max()),
+        )
+
+
+def _replace_nan(errors: Array) -> Array:
+    return np.where(np.isnan(errors), np.inf, errors)
+
+
+def _apply_failure(result: Result, failure: _Comparison, row_count: int) -> Result:
+    """Set the verdict for `failure`, and its cause unless the coefficients explain the error."""
+    is_limited = failure.is_rounding and result.dtype == "float32"
+    verdict = Verdict.LIMITED if is_limited else Verdict.DISAGREE
+    if verdict == Verdict.DISAGREE:
+        result = replace(result, negligible=False, accepting_option=None)
+    is_explained = (
+        failure.is_rounding
+        or CauseKind.OTHER_MODEL in result.cause_kinds
+        or failure.error <= 2 * (result.max_prediction_error or 0.0)
+    )
+    if is_limited and result.verdict != Verdict.AGREE:
+        return result
+    if is_explained and result.verdict == Verdict.DISAGREE:
+        return result
+    kind = CauseKind.PRECISION if is_limited else CauseKind.PREDICTIONS
+    return replace(
+        result,
+        verdict=verdict,
+        cause=_describe_failure(failure, row_count),
+        cause_kind=kind,
+        cause_kinds=(kind,),
+        digits=min(result.digits or 0.0, count_digits(failure.relative_deviation)),
+        joint_distance=None,
+    )
+
+
+def _describe_failure(failure: _Comparison, row_count: int) -> str:
+    prediction = failure.prediction
+    row_count = len(range(row_count)[prediction.rows])
+    size = f"differs by up to {failure.deviation:.2g} from what the model's coefficients give"
+    if failure.scale == "label":
+        size = "is not the class that the model's coefficients make more probable"
+    elif math.isinf(failure.deviation):
+        size = "is NaN, infinite or otherwise not what the model's coefficients give"
+    remedy = "Check it for clipping, rounding, half precision, and the order of the classes."
+    if failure.is_rounding:
+        remedy = "That is the rounding error of float32. Centre the data, or use float64."
+    elif prediction.batch:
+        remedy = "A prediction must not depend on the row's index, on other rows, or on chance."
+    return (
+        f"The output of {_describe_call(prediction)} {size}, on {failure.wrong_row_count:,} of "
+        f"{row_count:,} row(s). {remedy}"
+    )
+
+
+def _describe_method(prediction: Prediction) -> str:
+    return "model(X)" if prediction.method == "__call__" else f"{prediction.method}(X)"
+
+
+def _describe_call(prediction: Prediction) -> str:
+    return _describe_method(prediction) + (f" for {prediction.batch}" if prediction.batch else "")
