@@ -250,6 +250,8 @@ def test_poisson_models_agree():
     offset = X[:, 2] ** 2 / 10
     result = sm.GLM(COUNTS, sm.add_constant(X), sm.families.Poisson(), offset=offset).fit()
     assert judge_model(result, X, COUNTS, offset=offset).verdict == "agree"
+    result.remove_data()
+    assert judge_model(result, X, COUNTS, offset=offset).verdict == "agree"
 
 
 def test_other_family_or_link_is_refused():

@@ -12,7 +12,7 @@ import numpy as np
 from regbench.evaluation.accuracy import MAX_R2_LOSS, count_digits
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.protocol import Array
+from regbench.protocol import Array, Fit
 from regbench.reference.families import FAMILIES
 from regbench.reference.solution import finite_or_none
 from regbench.results.cause_kinds import CauseKind
@@ -42,6 +42,7 @@ class _Comparison:
 
 def judge_predictions(
     result: Result,
+    fit: Fit,
     predictions: Sequence[Prediction],
     problem: Problem,
     reference: ReferenceSolution,
@@ -50,12 +51,15 @@ def judge_predictions(
 ) -> Result:
     """Return `result`, which judges the coefficients, extended to the model's `predictions`.
 
+    `fit` has the coefficients of the model that made them, which need not be the worst answer.
     `is_negated` is True if the model's positive class is the problem's negative class.
     """
     if not predictions or result.intercept is None or None in result.coef:
         return result
     with np.errstate(all="ignore"):
-        comparator = _PredictionComparator(result, problem, reference, request, is_negated)
+        comparator = _PredictionComparator(
+            fit, result.dtype, problem, reference, request, is_negated
+        )
         comparisons = [comparator.compare_output(p) for p in predictions if p.values is not None]
     unjudged = [_describe_call(p) for p in predictions if p.values is None]
     notes = dict.fromkeys(
@@ -71,6 +75,8 @@ def judge_predictions(
         worst = max(failures, key=lambda c: (not c.is_rounding, c.error))
         result = _apply_failure(result, worst, len(problem.y))
     if errors := [c.error for c in comparisons if c.scale != "label" or c.wrong_row_count]:
+        if result.coef != tuple(fit.coef):
+            errors.append(result.max_prediction_error or 0.0)
         # With the coefficients, the full value is an equation in one private row.
         is_private = problem.private and not request.points
         max_error = float(f"{max(errors):.2g}") if is_private else max(errors)
@@ -83,14 +89,15 @@ class _PredictionComparator:
 
     def __init__(
         self,
-        result: Result,
+        fit: Fit,
+        dtype: str,
         problem: Problem,
         reference: ReferenceSolution,
         request: Request,
         is_negated: bool,
     ) -> None:
-        X, coef, sign = problem.X, np.array(result.coef), -1 if is_negated else 1
-        intercept, means = result.intercept or 0.0, X.mean(axis=0)
+        X, coef, sign = problem.X, fit.coef, -1 if is_negated else 1
+        intercept, means = fit.intercept, X.mean(axis=0)
         self._family = FAMILIES.get(problem.model.loss)
         self._has_labels = problem.model.loss == "logistic"
         self._offset = np.zeros(len(X)) if problem.offset is None else sign * problem.offset
@@ -98,7 +105,7 @@ class _PredictionComparator:
         self._exact_eta = sign * (X @ np.array(reference.coef) + reference.intercept)
         self._magnitude = abs(intercept) + np.abs(X) @ np.abs(coef)
         self._centered_magnitude = abs(intercept + means @ coef) + np.abs(X - means) @ np.abs(coef)
-        self._is_single = result.dtype == "float32"
+        self._is_single = dtype == "float32"
 
         weights = np.ones(len(X)) if problem.weights is None else problem.weights
         if self._family:
@@ -110,7 +117,7 @@ class _PredictionComparator:
             self._eta_std = max(float(self._exact_eta.std()), 1e-3 * self._target_std)
             noise = math.sqrt(np.average((problem.y - self._exact_eta) ** 2, weights=weights))
             stderr = noise * math.sqrt(reference.rank / len(X))
-        tolerance = request.get_tolerance(result.dtype) * self._eta_std
+        tolerance = request.get_tolerance(dtype) * self._eta_std
         if request.rtol is None and noise > _SINGLE_ROUNDING * self._centered_magnitude.max():
             tolerance = min(tolerance, stderr)  # the RMS standard error of the fitted η
         tolerance = max(tolerance, (request.stderr_tol or 0.0) * stderr)

@@ -76,7 +76,7 @@ def verify_model(
         (problem_result,) = run.problems
         (result,) = problem_result.results
         result = judge_predictions(
-            result, predictions, problem, problem_result.reference, request, fit is not own_fit
+            result, fit, predictions, problem, problem_result.reference, request, fit is not own_fit
         )
         results = (add_mismatch_notes(result, model, problem),)
         return Results.from_run(replace(run, problems=(replace(problem_result, results=results),)))

@@ -50,7 +50,8 @@ def get_statsmodels_cov_type(result: Any) -> str | None:
     model, cov_type = result.model, getattr(result, "cov_type", None)
     if not cov_type:
         return None
-    if np.any(np.asarray(getattr(model, "freq_weights", 1)) > 1):
+    frequencies = getattr(model, "freq_weights", None)  # None after `remove_data`
+    if frequencies is not None and np.any(frequencies > 1):
         return f"{cov_type} with frequency weights"
     if any(np.any(getattr(model, name, 1) == 0) for name in ("weights", "var_weights")):
         return f"{cov_type} counting the rows of weight zero"
