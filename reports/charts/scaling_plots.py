@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from regbench.formatting import join_names
 from regbench.reports.charts.axis import Axis
 from regbench.reports.charts.chart import Chart, Point
 from regbench.reports.charts.palette import Palette, Series
@@ -24,6 +25,11 @@ def plot_sweep(sweep: sweeps.Sweep, palette: Palette) -> list[Chart]:
     for label_row, (size, label) in enumerate(rules):
         time_chart.add_vertical_rule(label, size, label_row)
     time_chart.caption = "A hollow marker does not agree with the exact answer."
+    results = (r for _, problem in sweep.steps for r in problem.results if r.dtype == sweep.dtype)
+    if names := [r.backend for r in results if r.seconds and not r.seconds.samples]:
+        time_chart.caption += (
+            f" For {join_names(dict.fromkeys(names))}, a point with no warm sample is a first fit."
+        )
     memory_chart = _plot_measurement(
         sweep, palette, "Peak memory", _get_peak_memory, text.format_bytes
     )

@@ -61,6 +61,8 @@ def fails_only_in_statistics(result: Result) -> bool:
 
 def _classify_outcome(result: Result) -> _Outcome:
     style = get_result_style(result)
+    if style == Style.SKIPPED and result.coef:
+        return _Outcome(style, ("could not be judged",) * 2)
     if fails_only_in_statistics(result):
         return _Outcome(style, _STATISTIC_PREDICATES[result.cause_kind])
     return _Outcome(style, _PREDICATES[style])
@@ -122,7 +124,8 @@ def explain_result(result: Result) -> tuple[str, ...]:
     if result.verdict == Verdict.AGREE:
         return ()
     cause = text.format_sentence(result.cause or "")
-    if result.verdict == Verdict.SKIPPED:  # a clause, which may start with a module's name
+    if result.verdict == Verdict.SKIPPED and not result.coef:
+        # The cause is a clause, which may start with a module's name.
         return (f"Reason: {cause}",) if cause else ()
     if kinds := result.cause_kinds or tuple(filter(None, [result.cause_kind])):
         cause += f" [{', '.join(kinds)}]"
@@ -214,10 +217,16 @@ def collect_problem_notes(problem: ProblemResult) -> list[str]:
     return notes
 
 
+def list_notes(result: Result) -> list[str]:
+    """Return the result's notes, and a sentence on what its verdict does not cover."""
+    unjudged = [f"Not judged: {'; '.join(result.unjudged)}."] if result.unjudged else []
+    return [*result.notes, *unjudged]
+
+
 def collect_result_notes(problem: ProblemResult, get_label: text.ResultLabeler) -> list[str]:
-    """Return each distinct `Result.notes` entry, prefixed with the backends that have it."""
+    """Return each distinct note, prefixed with the backends that have it."""
     labels_by_note: dict[str, list[str]] = defaultdict(list)
     for result in problem.results:
-        for note in result.notes:
+        for note in list_notes(result):
             labels_by_note[note].append(get_label(result))
     return [f"{join_names(labels)}: {note}" for note, labels in labels_by_note.items()]

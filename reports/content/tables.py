@@ -14,6 +14,11 @@ _ERROR_NOTE = (
     "{} is the largest prediction difference from the exact fit, in the target’s units. "
     "{} is the largest coefficient error, in standard errors."
 )
+_JOINT_DISTANCE_NOTE = (
+    "Joint distance is the error of all coefficients together, in standard errors, "
+    "allowing for their correlation."
+)
+_FIRST_FIT_LABEL = "(first fit)"  # follows the time, in place of the rank that it cannot have
 
 
 def build_verdict_cell(result: Result) -> Cell:
@@ -37,9 +42,9 @@ def build_compact_tables(problem: ProblemResult) -> list[Table]:
 
 
 def _build_compact_table(problem: ProblemResult, results: Sequence[Result], title: str) -> Table:
-    is_cold = any(result.seconds and not result.seconds.samples for result in results)
+    has_samples = any(result.seconds and result.seconds.samples for result in results)
     headings = [title, "verdict", "digits", text.get_r2_label(problem.model), "Δy", "Δb/SE"]
-    headings += ["first fit" if is_cold else "time", "vs fastest"]
+    headings += ["time" if has_samples else "first fit", "vs fastest"]
     rows: list[list[str | Cell]] = [
         [
             text.format_backend(result),
@@ -49,7 +54,9 @@ def _build_compact_table(problem: ProblemResult, results: Sequence[Result], titl
             text.format_error(result.max_prediction_error),
             text.format_error(result.max_stderr_distance),
             text.format_duration(result.seconds.median if result.seconds else None),
-            build_rank_cell(problem, result),
+            _FIRST_FIT_LABEL
+            if has_samples and result.seconds and not result.seconds.samples
+            else build_rank_cell(problem, result),
         ]
         for result in results
     ]
@@ -72,7 +79,7 @@ def _has_error_sizes(problem: ProblemResult) -> bool:
 
 def build_accuracy_table(problem: ProblemResult, get_label: text.ResultLabeler) -> Table:
     headings = ["backend", "verdict", "digits", text.get_r2_label(problem.model), "deviance"]
-    headings += ["prediction error", "coef. error / SE", "digits of SE"]
+    headings += ["prediction error", "coef. error / SE", "joint distance", "digits of SE"]
     rows: list[list[str | Cell]] = [
         [
             get_label(result),
@@ -82,11 +89,14 @@ def build_accuracy_table(problem: ProblemResult, get_label: text.ResultLabeler) 
             text.format_number(result.deviance, 7),
             text.format_error(result.max_prediction_error),
             text.format_error(result.max_stderr_distance),
+            text.format_error(result.joint_distance),
             text.format_digits(result.stderr_digits),
         ]
         for result in problem.results
     ]
     note = _ERROR_NOTE.format("Prediction error", "Coef. error / SE")
+    if any(result.joint_distance is not None for result in problem.results):
+        note += f" {_JOINT_DISTANCE_NOTE}"
     return build_table(headings, rows, 2, note if _has_error_sizes(problem) else "")
 
 

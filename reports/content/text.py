@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from regbench.formatting import escape_control_characters
 from regbench.protocol import Model
-from regbench.results.schema import AlphaChoice, ProblemResult, Result, RunResults
+from regbench.results.schema import AlphaChoice, ProblemResult, Result, RunResults, Timings
 
 MISSING = "–"
 OWN_SOLVER = "regbench’s own solver"
@@ -75,6 +75,13 @@ def format_ratio(ratio: float) -> str:
 
 def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_fit_time(timings: Timings | None) -> str:
+    """Return the warm median or, labelled as such, the time of the first fit."""
+    if not timings:
+        return MISSING
+    return format_duration(timings.median) + ("" if timings.samples else " (first fit)")
 
 
 def format_sentence(text: str) -> str:

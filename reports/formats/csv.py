@@ -50,6 +50,8 @@ _COLUMN_PATHS = {
     "cv_unique": "problem.reference.cv.unique",
     "busy": "problem.busy",
     "intercept": "result.intercept",
+    **{name: f"result.{name}" for name in ("joint_distance", "unjudged")},
+    "sample_count": "sample_count",
 }
 _TIME_TO_DIGITS_COLUMNS = {f"seconds_to_{count}_digits": count for count in DIGIT_TARGETS}
 # No other column starts with this prefix, so a term's column cannot collide with one.
@@ -82,6 +84,7 @@ def _build_record(problem: ProblemResult, result: Result) -> dict[str, Any]:
         "problem": problem,
         "result": result,
         "term_count": len(problem.terms),
+        "sample_count": len(result.seconds.samples) if result.seconds else None,
         "time_ratio": ranking.get_time_ratio(result),
         "is_fastest": result in ranking.winners,
     }

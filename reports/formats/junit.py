@@ -92,7 +92,7 @@ def _build_result_case(result: Result) -> Case:
     if result.digits is not None:
         status.append(f"{text.format_digits(result.digits)} digits")
     if result.seconds:
-        status.append(text.format_duration(result.seconds.median))
+        status.append(text.format_fit_time(result.seconds))
     sentences = [", ".join(status), *findings.explain_result(result)]
     if result.verdict != Verdict.DISAGREE:  # otherwise the explanation includes it
         sentences.append(findings.describe_error_size(result))
@@ -101,7 +101,9 @@ def _build_result_case(result: Result) -> Case:
     return Case(
         "-".join(result.key),
         _VERDICT_OUTCOMES.get(result.verdict),
-        " ".join(map(text.format_sentence, filter(None, [*sentences, *result.notes]))),
+        " ".join(
+            map(text.format_sentence, filter(None, [*sentences, *findings.list_notes(result)]))
+        ),
         result.seconds.median if result.seconds else 0.0,
     )
 

@@ -31,9 +31,10 @@ def print_results(results: RunResults, console: Console) -> None:
         print_paragraph(console, scores.describe_grid_search(search, results), indent=INDENT)
         console.print()
     print_paragraph(console, tables.get_error_legend(results), "dim")
+    skip_style = "" if results.exit_status == 3 else "dim"
     for finding in findings.collect_run_findings(results):
         if finding.style == Style.SKIPPED:
-            print_paragraph(console, " ".join([finding.title, *finding.paragraphs]), "dim")
+            print_paragraph(console, " ".join([finding.title, *finding.paragraphs]), skip_style)
     print_paragraph(console, speed.describe_busy_machine(results), "bold yellow")
     headline_colour = COLOURS[findings.get_headline_style(results)]
     print_paragraph(console, findings.format_headline(results), f"bold {headline_colour}")

@@ -83,7 +83,7 @@ def make_single_problem_run(*results, **problem_fields):
 def make_run_with_markup():
     """A run with `MARKUP` in every text field that a user or a backend controls."""
     texts = dict.fromkeys(("cause", "translation", "method"), MARKUP)
-    lists = dict.fromkeys(("warnings", "notes"), (MARKUP,))
+    lists = dict.fromkeys(("warnings", "notes", "unjudged"), (MARKUP,))
     incorrect = make_timed_result(MARKUP, verdict="disagree", coef=(None,), **texts, **lists)
     correct = make_timed_result("numpy", code=f"# ```\n# {MARKUP}")
     problem = make_problem_result(
