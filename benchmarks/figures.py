@@ -18,8 +18,18 @@ COMMANDS = (
     "false_alarms.py",
 )
 
-if __name__ == "__main__":
-    for command in COMMANDS:
+
+def run_commands(commands):
+    """Run every command, and return those that exit with a non-zero status."""
+    failed_commands = []
+    for command in commands:
         print(f"\n## python benchmarks/{command}\n", flush=True)
         script, *arguments = command.split()
-        subprocess.run([sys.executable, Path(__file__).with_name(script), *arguments], check=False)
+        if subprocess.call([sys.executable, Path(__file__).parent / script, *arguments]):
+            failed_commands.append(command)
+    return failed_commands
+
+
+if __name__ == "__main__":
+    if failed_commands := run_commands(COMMANDS):
+        sys.exit(f"These commands failed: {', '.join(failed_commands)}")

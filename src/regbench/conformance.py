@@ -1,7 +1,8 @@
 """The checks that every installed backend gets: `pytest --pyargs regbench.conformance -k NAME`.
 
 A check is skipped if the backend's declarations exclude it, or if a module in the extras of its
-entry point is not installed. A missing adapter module or class is a failure.
+entry point is not installed. A missing adapter module or class is a failure, and so is a
+declaration for which every check raises `Unsupported`.
 """
 
 from collections.abc import Iterator
@@ -18,8 +19,9 @@ from regbench.execution.pool import DeviceUnavailableError, WorkerPool
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.protocol import GLM_MODELS, Model
-from regbench.results.schema import Verdict
+from regbench.results.schema import Result, Verdict
 from regbench.runner.fitting import fit_problem
+from regbench.worker.messages import FailureKind, ModuleSource
 
 __all__ = ["test_conforms", "worker_pool"]
 
@@ -65,21 +67,58 @@ def _build_checks() -> dict[str, Problem]:
 
 
 CHECKS = _build_checks()
+_DEVICES = ("cpu", "cuda") if get_gpu_name() else ("cpu",)
 _BACKEND_PARAMETERS = [
     pytest.param((name, device), id=f"{name}-{device}", marks=[pytest.mark.gpu] * (device != "cpu"))
     for name in plugins.get_entry_points("backends")
-    for device in ("cpu", "cuda")
+    for device in _DEVICES
 ]
 
 
 @pytest.fixture(scope="module", params=_BACKEND_PARAMETERS)
 def worker_pool(request: Any) -> Iterator[WorkerPool]:
     name, device = request.param
-    if device == "cuda" and not get_gpu_name():
-        pytest.skip("no GPU")
     spec = replace(parse_backend_spec(name), required=False)
     with WorkerPool([spec], Request(device=device, dtype="all", rounds=1), 1) as pool:
         yield pool
+
+
+def _list_requirements(problem: Problem, dtype: str) -> set[str]:
+    """Return the declarations that a backend needs to fit `problem` in `dtype`."""
+    flags = {"weighted": problem.weights, "supports_offset": problem.offset}
+    return {problem.model.kind, dtype, *(name for name in flags if flags[name] is not None)}
+
+
+def _is_accepted(pool: WorkerPool, problem: Problem, dtype: str) -> bool:
+    with pool.load_problem(problem, dtype, timed=False) as (trial,):
+        return not (trial.failure and trial.failure.is_skip)
+
+
+def _check_refusal(pool: WorkerPool, problem: Problem, result: Result) -> None:
+    """A backend may refuse a combination, such as a penalised GLM, but not a whole declaration."""
+    (slot,) = pool.slots
+    if not (capabilities := slot.worker.capabilities):
+        # A built-in backend can need an optional program, such as R.
+        source = slot.spec.source
+        is_builtin = isinstance(source, ModuleSource) and source.module.startswith("regbench.")
+        is_refusal = slot.startup_error and slot.startup_error.kind is FailureKind.UNSUPPORTED
+        assert is_builtin or not is_refusal, f"`start` raised Unsupported: {result.cause}"
+        return
+    declared = {*capabilities.models, *capabilities.dtypes}
+    declared |= {name for name in ("weighted", "supports_offset") if getattr(capabilities, name)}
+    requirements = _list_requirements(problem, result.dtype)
+    if slot.is_unsupported_device or not requirements <= declared:
+        return
+    for declaration in sorted(requirements):
+        is_implemented = any(
+            _is_accepted(pool, other, dtype)
+            for other in CHECKS.values()
+            for dtype in capabilities.dtypes
+            if declaration in _list_requirements(other, dtype)
+        )
+        assert is_implemented, (
+            f"it declares {declaration}, but refuses each such check: {result.cause}"
+        )
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -89,6 +128,9 @@ def test_conforms(worker_pool: WorkerPool, check: str) -> None:
         evaluator, results = fit_problem(worker_pool, CHECKS[check])
     except DeviceUnavailableError as error:
         pytest.skip(str(error))
+    for result in results:
+        if result.verdict is Verdict.SKIPPED:
+            _check_refusal(worker_pool, CHECKS[check], result)
     judged_results = [result for result in results if result.verdict is not Verdict.SKIPPED]
     if not judged_results:
         pytest.skip(results[0].cause or "")
