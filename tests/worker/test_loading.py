@@ -5,7 +5,8 @@ import pytest
 from regbench import InputError
 from regbench.execution.backend_spec import parse_backend_spec
 from regbench.worker.adapters import build_backend
-from regbench.worker.loading import collect_versions, import_backend_object
+from regbench.worker.loading import import_backend_object
+from regbench.worker.versions import collect_versions
 
 
 def test_version_of_a_local_module_changes_with_its_source(tmp_path, monkeypatch):

@@ -1,11 +1,15 @@
 """Input paths, output files and progress messages, as every command handles them."""
 
-from collections.abc import Iterable
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
 
 from regbench.execution.backend_spec import BackendSpec
+from regbench.execution.process import UNREDACTED_LOGGER
 from regbench.formatting import escape_control_characters
 from regbench.inputs.request import Request
 from regbench.results.output import expand_home
@@ -29,3 +33,19 @@ def find_results_file(argument: str | Path) -> Path:
 def print_progress(message: str) -> None:
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     console.print(escape_control_characters(message), style="dim")
+
+
+class _ProgressHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print_progress(record.getMessage())
+
+
+@contextmanager
+def show_unredacted_messages() -> Iterator[None]:
+    """Print the backends' full errors, unless standard error goes to a file or a CI log."""
+    handler = _ProgressHandler() if sys.stderr.isatty() else logging.NullHandler()
+    UNREDACTED_LOGGER.addHandler(handler)
+    try:
+        yield
+    finally:
+        UNREDACTED_LOGGER.removeHandler(handler)

@@ -5,7 +5,12 @@ from pathlib import Path
 
 from rich.console import Console
 
-from regbench.cli.common import INTERRUPTED_STATUS, list_input_paths, print_progress
+from regbench.cli.common import (
+    INTERRUPTED_STATUS,
+    list_input_paths,
+    print_progress,
+    show_unredacted_messages,
+)
 from regbench.errors import InputError
 from regbench.execution.backend_spec import resolve_backends
 from regbench.inputs.request import Request
@@ -57,7 +62,7 @@ def run_request(
             raise InputError(
                 "--resume: there is no earlier run here. Name its directory with --out."
             )
-    with output.lock_output_directory(output_directory) as directory:
+    with output.lock_output_directory(output_directory) as directory, show_unredacted_messages():
         writer = RunWriter(directory)
         paths = [writer.results_path, writer.report_path, *filter(None, [predictions_path])]
         output.check_output_paths(paths, list_input_paths(request, plan.specs))

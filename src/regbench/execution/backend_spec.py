@@ -92,7 +92,7 @@ def _find_interpreter(text: str, location: str) -> str:
 
 
 def _build_object_spec(target: Any) -> BackendSpec:
-    import cloudpickle
+    from regbench.execution.pickling import pickle_backend
 
     named_object = target.func if isinstance(target, partial) else target
     name = getattr(named_object, "__name__", type(named_object).__name__)
@@ -102,7 +102,7 @@ def _build_object_spec(target: Any) -> BackendSpec:
         raise InputError(f"{name} cannot be a backend: {error}") from None
     options = find_explicit_penalty(target)
     try:
-        return BackendSpec(name, PickleSource(cloudpickle.dumps(target)), options)
+        return BackendSpec(name, pickle_backend(target), options)
     except Exception as error:
         raise InputError(
             f"{name} cannot be pickled for a worker process ({error}). "

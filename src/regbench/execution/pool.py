@@ -199,6 +199,7 @@ class WorkerPool:
             rtol=self.request.get_tolerance(dtype),
             cov_type=self.request.cov_type,
             structure=build_term_structure(problem),
+            is_private=problem.private and not self.request.points,
         )
         if timed:
             timing.wait_until_idle()

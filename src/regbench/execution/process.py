@@ -1,6 +1,7 @@
 """The parent's handle on one worker process: start-up, calls with timeouts, and termination."""
 
 import json
+import logging
 import os
 import pickle
 import shutil
@@ -13,6 +14,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any, cast
 
@@ -27,11 +29,15 @@ from regbench.worker.messages import (
     Capabilities,
     Failure,
     FailureKind,
+    LoadRequest,
     StartRequest,
     WorkerRequest,
     serialize_message,
 )
+from regbench.worker.redaction import REDACTION_ADVICE, redact_message
 
+# Receives the messages that results hold in redacted form. No application's handler inherits it.
+UNREDACTED_LOGGER = logging.Logger("regbench.unredacted", logging.INFO)
 _MIN_START_TIMEOUT_SECONDS = 60
 _POLL_INTERVAL_SECONDS = 0.5
 _CLEANUP_TIMEOUT_SECONDS = 2
@@ -74,6 +80,7 @@ class Worker:
     ) -> None:
         self.spec, self.device = spec, device
         self.capabilities: Capabilities | None = None
+        self._has_private_data = False
         python = spec.python or python
         # As the worker's TMPDIR, this also collects what the backend's libraries leave behind.
         self._temporary_directory = tempfile.mkdtemp(prefix="regbench-")
@@ -141,6 +148,7 @@ class Worker:
 
     def call[Reply](self, request: WorkerRequest[Reply], timeout: float) -> Reply:
         """Return the reply to `request`, or raise `WorkerError`. A timeout kills the worker."""
+        self._has_private_data |= isinstance(request, LoadRequest) and request.is_private
         self._send_request(request)
         return cast(Reply, self._receive_reply(timeout))
 
@@ -167,8 +175,13 @@ class Worker:
         self._signal_group(signal.SIGSTOP)
         reply = pickle.loads(payload)
         if isinstance(reply, Failure):
-            raise WorkerError(reply)
+            self._log_unredacted(reply.unredacted_message)
+            raise WorkerError(replace(reply, unredacted_message=""))
         return reply
+
+    def _log_unredacted(self, message: str) -> None:
+        if message:
+            UNREDACTED_LOGGER.info("%s: %s", self.spec.name, message)
 
     def _build_exit_error(self) -> WorkerError:
         with suppress(subprocess.TimeoutExpired):
@@ -183,6 +196,11 @@ class Worker:
             message += " That usually means it ran out of memory."
         output = b"".join(self._output_tail).decode(errors="replace").strip()
         if last_line := output.rpartition("\n")[2][-200:]:
+            if self._has_private_data and self.capabilities:
+                redacted = redact_message(last_line, constants=self.capabilities.literals)
+                if redacted != last_line:
+                    self._log_unredacted(last_line)
+                    last_line = f"{redacted}. {REDACTION_ADVICE}"
             message += f" Its last output: {last_line}"
         return WorkerError(Failure(FailureKind.ERROR, message))
 

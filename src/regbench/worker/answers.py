@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,15 +13,21 @@ from typing import Any
 import numpy as np
 
 from regbench.protocol import Array, Fit, Step
+from regbench.worker.redaction import redact_message
 
 MAX_MESSAGE_LENGTH = 500
 _MAX_WARNING_COUNT = 5
+_MAX_RECORDED_WARNINGS = 100
 _DEVELOPER_WARNINGS = (
     DeprecationWarning,
     PendingDeprecationWarning,
     ImportWarning,
     ResourceWarning,
 )
+
+
+class AnswerShapeError(ValueError):
+    """The answer has the wrong number of parameters. The message holds only counts."""
 
 
 def convert_to_array(values: Any) -> Array:
@@ -46,7 +54,7 @@ def normalize_answer(fit: Fit, term_count: int) -> Fit:
     """Return the intercept, coefficients and convergence flag of `fit`, with shapes checked."""
     intercept, coef = convert_to_vector(fit.intercept), convert_to_vector(fit.coef)
     if (len(intercept), len(coef)) != (1, term_count):
-        raise ValueError(
+        raise AnswerShapeError(
             f"it returned {len(intercept)} intercept(s) and {len(coef)} coefficient(s); expected "
             f"one intercept first, then {term_count} coefficient(s), one for each column of X"
         )
@@ -65,7 +73,6 @@ def add_description(answer: Fit, described: Fit) -> Fit:
         translation=str(described.translation),
         method=str(described.method),
         code=str(described.code),
-        warnings=limit_warnings([*answer.warnings, *described.warnings]),
     )
 
 
@@ -82,13 +89,23 @@ def limit_warnings(messages: list[str]) -> tuple[str, ...]:
 
 
 @contextmanager
-def record_warnings(messages: list[str]) -> Iterator[None]:
+def record_warnings(messages: list[str], is_private: bool) -> Iterator[None]:
     """Append to `messages` the warnings that Python would show by default, also on an exception."""
-    with warnings.catch_warnings(record=True) as records:
+    records = []
+
+    def record_warning(message: Any, category: type, *_: Any, **__: Any) -> None:
+        stack = traceback.walk_stack(sys._getframe())
+        records.append((category.__name__, str(message), [frame.f_code for frame, _ in stack]))
+
+    with warnings.catch_warnings():
         warnings.simplefilter("default")  # once per location, so a training loop pays once
         for category in _DEVELOPER_WARNINGS:
             warnings.simplefilter("ignore", category)
+        warnings.showwarning = record_warning
         try:
             yield
         finally:
-            messages.extend(f"{record.category.__name__}: {record.message}" for record in records)
+            messages.extend(
+                f"{name}: {redact_message(text, code_objects) if is_private else text}"
+                for name, text, code_objects in records[:_MAX_RECORDED_WARNINGS]
+            )

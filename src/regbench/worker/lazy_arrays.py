@@ -6,7 +6,6 @@ import gc
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -32,7 +31,7 @@ def fetch_parameters(answer: Any) -> bool:
         parameters = answer
     elif isinstance(answer, Mapping):
         parameters = answer.values()
-    elif _is_array_type(type(answer)) or hasattr(answer, "__float__"):
+    elif _is_array(answer) or hasattr(answer, "__float__"):
         with suppress(TypeError, ValueError):  # the extraction reports an invalid answer
             convert_to_array(answer)
         return True
@@ -50,7 +49,7 @@ def find_lazy_arrays(model: Any) -> list[Any]:
     """Return the possibly unfinished arrays that `model`, an object or a closure, refers to."""
     queue, visited_ids, arrays = [model], {id(model)}, []
     for value in queue:
-        if _is_array_type(type(value)):
+        if _is_array(value):
             is_eager = frameworks.inherits_from(value, "pandas") or getattr(value, "is_cpu", False)
             arrays += [] if is_eager else [value]
         elif len(queue) < _MAX_SEARCHED_OBJECTS:
@@ -61,9 +60,8 @@ def find_lazy_arrays(model: Any) -> list[Any]:
     return arrays
 
 
-@cache
-def _is_array_type(cls: type) -> bool:
-    return any(hasattr(cls, name) for name in _ARRAY_PROTOCOLS)
+def _is_array(value: Any) -> bool:
+    return any(hasattr(type(value), name) for name in _ARRAY_PROTOCOLS)
 
 
 def _list_referents(value: Any) -> list[Any]:

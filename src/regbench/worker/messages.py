@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import io
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Generic, TypeVar
 
@@ -36,6 +36,7 @@ class Failure:
     warnings: tuple[str, ...] = ()  # raised by the first fit before it failed
     library: str = ""  # the top-level module, for MISSING_LIBRARY
     python_version: tuple[int, int] | None = None  # the worker's, for MISSING_LIBRARY
+    unredacted_message: str = field(default="", repr=False)  # for the terminal only
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class FileSource:
 @dataclass(frozen=True)
 class PickleSource:
     payload: bytes
+    modules: tuple[str, ...] = ()  # that the pickled objects come from or import
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Capabilities:
     python_version: str
     versions: dict[str, str]
     blas_builds: tuple[str, ...]
+    literals: tuple[str, ...] = ()  # of its fit function, for `redact_message`
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,7 @@ class LoadRequest(WorkerRequest[LoadReply]):
     cov_type: str
     structure: TermStructure
     source_columns: SourceColumns | None = None  # only for a backend that needs them
+    is_private: bool = False  # True to redact this worker's messages from now on
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import thread_time
@@ -14,10 +15,16 @@ from typing import Any
 
 from regbench.errors import InputError
 from regbench.protocol import Backend, Unsupported
-from regbench.worker import loading, messages
+from regbench.worker import loading, messages, versions
 from regbench.worker.adapters import build_backend, find_explicit_penalty
-from regbench.worker.answers import MAX_MESSAGE_LENGTH, limit_warnings
+from regbench.worker.answers import MAX_MESSAGE_LENGTH, AnswerShapeError, limit_warnings
 from regbench.worker.messages import Capabilities, Failure, FailureKind, PickleSource, StartRequest
+from regbench.worker.redaction import (
+    REDACTION_ADVICE,
+    REDACTION_MARK,
+    list_literals,
+    redact_message,
+)
 from regbench.worker.session import FitSession
 
 
@@ -28,23 +35,33 @@ class Server:
         self.shared_fd, self.stub_directory = shared_fd, stub_directory
         self.session: FitSession | None = None
         self.has_fitted = False
+        self.is_private = False  # stays True, because a backend can retain an earlier task's data
 
     def handle_request(self, request: messages.WorkerRequest[Any]) -> object:
         """Return the reply to `request`, or a `Failure`."""
         try:
             return self._dispatch_request(request)
-        except Unsupported as error:
-            return Failure(FailureKind.UNSUPPORTED, str(error))
         except BaseException as error:  # includes SystemExit from a backend that calls exit()
             if isinstance(request, StartRequest) and isinstance(error, ModuleNotFoundError):
                 return _build_import_failure(request, error)
-            warnings = limit_warnings(self.session.warnings if self.session else [])
-            return Failure(FailureKind.ERROR, format_exception(error), warnings)
+            return self._build_failure(error)
+
+    def _build_failure(self, error: BaseException) -> Failure:
+        message = format_exception(error, self.is_private)
+        unredacted = format_exception(error) if REDACTION_MARK in message else ""
+        if isinstance(error, Unsupported):
+            return Failure(FailureKind.UNSUPPORTED, message, unredacted_message=unredacted)
+        warnings = limit_warnings(self.session.warnings if self.session else [])
+        if unredacted and self.is_private:
+            message = f"{message.rstrip('.')}. {REDACTION_ADVICE}"
+        return Failure(FailureKind.ERROR, message, warnings, unredacted_message=unredacted)
 
     def _dispatch_request(self, request: messages.WorkerRequest[Any]) -> object:
         if isinstance(request, StartRequest):
             return self._start_backend(request)
         if isinstance(request, messages.LoadRequest):
+            self.is_private |= request.is_private
+            request = replace(request, is_private=self.is_private)
             self.session = FitSession(self.backend, self.device, self.shared_fd, request)
             return self.session.load_task()
         if isinstance(request, messages.UnloadRequest):
@@ -91,8 +108,9 @@ class Server:
             needs_source_columns=getattr(backend, "needs_source_columns", False),
             import_seconds=import_seconds,
             python_version=".".join(map(str, sys.version_info[:3])),
-            versions=loading.collect_versions(request.source, backend),
-            blas_builds=loading.list_blas_builds(),
+            versions=versions.collect_versions(request.source, backend),
+            blas_builds=versions.list_blas_builds(),
+            literals=list_literals(getattr(target, "fit", target)),
         )
 
 
@@ -105,11 +123,16 @@ def _build_import_failure(request: StartRequest, error: ModuleNotFoundError) -> 
     return Failure(FailureKind.MISSING_LIBRARY, message, library=library, python_version=version)
 
 
-def format_exception(error: BaseException) -> str:
+def format_exception(error: BaseException, is_private: bool = False) -> str:
     """Return the type and message of `error`, and its outermost frame in the backend's code."""
+    message = _redact_exception(error) if is_private else str(error)
+    if isinstance(error, Unsupported):
+        return message
     if isinstance(error, InputError):
-        return f"Cannot judge its result: {error}"
-    text = f"{type(error).__name__}: {str(error)[:MAX_MESSAGE_LENGTH]}".rstrip(": ")
+        return f"Cannot judge its result: {message}"
+    if isinstance(error, AnswerShapeError):
+        return f"ValueError: {error}"
+    text = f"{type(error).__name__}: {message[:MAX_MESSAGE_LENGTH]}".rstrip(": ")
     internal_prefixes = (str(Path(__file__).parent), "<frozen")
     for frame in traceback.extract_tb(error.__traceback__):
         path = Path(frame.filename)
@@ -117,6 +140,25 @@ def format_exception(error: BaseException) -> str:
         if not is_import and not frame.filename.startswith(internal_prefixes):
             return f"{text} ({path.name}, line {frame.lineno})"
     return text
+
+
+def _redact_exception(error: BaseException) -> str:
+    """The message can be built in any frame, in a chained exception's, or in the constructor."""
+    frames = [
+        frame
+        for exception in filter(None, (error, error.__cause__, error.__context__))
+        for frame, _ in traceback.walk_tb(exception.__traceback__)
+    ]
+    code_objects = [frame.f_code for frame in frames]
+    if constructor := getattr(type(error).__init__, "__code__", None):
+        code_objects.append(constructor)
+    own_constants = (  # another module's globals can hold data
+        frame.f_globals.get(name)
+        for frame in frames
+        if str(frame.f_globals.get("__name__")).startswith("regbench.")
+        for name in frame.f_code.co_names
+    )
+    return redact_message(str(error), code_objects, own_constants)
 
 
 def serve_requests(socket_fd: int, shared_fd: int, stub_directory: Path) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -21,6 +22,7 @@ from regbench.worker.messages import (
     SampleReply,
 )
 from regbench.worker.model_adapters import ModelAdapter
+from regbench.worker.redaction import redact_message
 
 NO_WARM_UP_SECONDS = 0.25  # cold caches and threads do not measurably affect a longer fit
 _MAX_FITS_PER_SAMPLE = 500
@@ -121,9 +123,15 @@ class FitSession:
         key = np.append(answer.coef, answer.intercept).tobytes()
         if key not in self._seen_answers:
             self._seen_answers.add(key)
-            warnings = answers.limit_warnings([*self.warnings, *fit.warnings])
-            self._new_fits.append(replace(answer, warnings=warnings))
+            self._new_fits.append(self._add_warnings(answer, self.warnings, fit))
         return fit
+
+    def _add_warnings(self, answer: Fit, recorded: Sequence[str], fit: Fit) -> Fit:
+        """Return `answer` with the `recorded` warnings, and those that the backend put in `fit`."""
+        messages = list(map(str, fit.warnings))
+        if self.request.is_private:
+            messages = list(map(redact_message, messages))
+        return replace(answer, warnings=answers.limit_warnings([*recorded, *messages]))
 
     def _pop_new_fits(self) -> tuple[Fit, ...]:
         fits, self._new_fits = tuple(self._new_fits), []
@@ -131,7 +139,7 @@ class FitSession:
 
     def run_first_fit(self, is_first_in_process: bool) -> FirstFitReply:
         module_count = len(sys.modules)
-        with answers.record_warnings(self.warnings):
+        with answers.record_warnings(self.warnings, self.request.is_private):
             seconds, fit = self._time_fit()
         self._imported_modules = len(sys.modules) > module_count
         self._first_peak_bytes = self._get_added_bytes()
@@ -154,7 +162,9 @@ class FitSession:
         if self._modifies_data:
             self.load_task(reset_peak=False)
         fit, self._undescribed_fit = self._undescribed_fit, None
-        return answers.add_description(self._first_answer, self.backend.describe(self._data, fit))
+        described = self.backend.describe(self._data, fit)
+        answer = answers.add_description(self._first_answer, described)
+        return self._add_warnings(answer, answer.warnings, described)
 
     def measure_peak_memory(self, refit: bool) -> MemoryReply:
         """Measure the memory that the library retains and, with `refit`, a reproducible peak."""
