@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from regbench.evaluation.judgement import Judgement
+from regbench.evaluation.objectives.least_squares import LeastSquares
 from regbench.evaluation.rounding import PrintedRounding
+from regbench.evaluation.verdict import Tolerance
 from tests.support.factories import make_problem
 from tests.support.judging import get_exact_fit, judge_fit
 
@@ -118,13 +121,43 @@ def test_one_sided_p_values_disagree():
 
 
 @pytest.mark.parametrize(("error", "expected"), [(0, "agree"), (1e-3, "disagree")])
-@pytest.mark.parametrize("field", ["stderr", "p_values"])
-def test_printed_values_are_judged_to_their_last_digit(field, error, expected):
-    values = {"stderr": STDERR["nonrobust"], "p_values": compute_p_values("nonrobust", stats.t(56))}
-    printed = np.round(values[field], 3) + error
+def test_printed_standard_errors_are_judged_to_their_last_digit(error, expected):
+    printed = np.round(STDERR["nonrobust"], 3) + error
     printed[1] = np.nan  # omitted from the table
-    rounding = PrintedRounding(np.zeros(4), **{field: np.full(4, 5e-4)})
-    assert judge_reported(rounding=rounding, **{field: printed}).verdict == expected
+    rounding = PrintedRounding(np.zeros(4), stderr=np.full(4, 5e-4))
+    assert judge_reported(rounding=rounding, stderr=printed).verdict == expected
+
+
+def test_wrong_standard_error_is_named_with_both_values():
+    actual = STDERR["nonrobust"] * [1, 1.1, 1.3, 1]
+    cause = judge_reported(stderr=actual).cause
+    assert f"{PROBLEM.terms[1]!r} is given as {actual[2]:.7g}" in cause
+    assert "another order" not in cause
+    assert f"{STDERR['nonrobust'][2]:.7g}" in cause
+
+
+def test_permuted_standard_errors_are_identified():
+    assert "another order" in judge_reported(stderr=np.roll(STDERR["nonrobust"], -1)).cause
+
+
+def test_exact_standard_error_of_a_tiny_private_table_is_withheld():
+    problem = replace(make_problem(5), private=True)
+    result = judge_fit(problem, get_exact_fit(problem, stderr=np.full(4, 99.0)), diagnose=True)
+    assert "is not the exact value" in result.cause
+
+
+@pytest.mark.parametrize(
+    ("cov_type", "fields", "expected"),
+    [
+        ("nonrobust", {}, ()),
+        ("HC1", {}, ("HC1 standard errors (none reported)",)),
+        ("HC1", {"stderr": STDERR["HC1"]}, ()),
+        ("HC1", {"stderr": STDERR["HC1"], "intercept": 1e3}, ("standard errors",)),
+    ],
+)
+def test_requested_or_reported_values_without_a_check_are_listed(cov_type, fields, expected):
+    objective, fit = LeastSquares(PROBLEM, cov_type), replace(EXACT, **fields)
+    assert Judgement(objective, [fit], "float64", Tolerance(1e-8)).unjudged == expected
 
 
 def test_uncentred_r2_agrees_with_a_note_only_if_it_is_declared():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from regbench.evaluation.rounding import PrintedRounding
-from regbench.protocol import Fit
+from regbench.protocol import Fit, Model
 from tests.support.factories import make_problem
 from tests.support.judging import build_problem, get_exact_fit, judge_fit
 
@@ -55,8 +55,44 @@ def test_aliased_term_may_be_an_exact_zero():
     assert judge_fit(problem, fit, rounding=rounding).verdict == "agree"
 
 
-def test_note_says_when_the_printed_digits_are_too_few_to_predict_with():
+def test_printed_r2_vouches_for_digits_that_are_too_few_to_predict_with():
     problem = replace(PROBLEM, X=PROBLEM.X + 1e5)
-    result = judge_printed(problem, get_parameters(problem))
+    parameters = get_parameters(problem)
+    assert judge_printed(problem, parameters).verdict == "skipped"
+    result = judge_printed(problem, parameters, r2=judge_fit(problem, get_exact_fit(problem)).r2)
     assert result.verdict == "agree"
     assert "Print more digits" in result.notes[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["ols", "logistic", "poisson"])
+def test_digits_that_a_useless_fit_shares_are_skipped(kind, seed):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(400, 2)) * 1e3
+    predictor = X @ generator.uniform(5e-4, 1e-3, 2)
+    targets = {
+        "ols": generator.normal(predictor),
+        "logistic": 1.0 * (generator.logistic(predictor) > 0),
+        "poisson": 1.0 * generator.poisson(np.exp(predictor)),
+    }
+    problem = build_problem(X, targets[kind], model=Model(kind))
+    parameters = get_parameters(problem)
+    result = judge_printed(problem, parameters, decimals=2)
+    assert (result.verdict, result.cause_kind) == ("skipped", "precision")
+    assert "more digits" in result.cause
+    assert judge_printed(problem, parameters, decimals=5).verdict == "agree"
+    assert judge_printed(problem, parameters + 0.1, decimals=2).verdict == "disagree"
+    r2 = judge_fit(problem, get_exact_fit(problem)).r2
+    assert judge_printed(problem, parameters, decimals=2, r2=r2).verdict == "skipped"
+
+
+def test_coarse_digits_are_skipped_even_if_the_printed_values_predict_well():
+    x = np.linspace(50, 60, 100)
+    problem = build_problem(x[:, None], 2 + 3 * x + 0.01 * np.cos(np.arange(100)))
+    assert judge_printed(problem, get_parameters(problem), decimals=0).verdict == "skipped"
+
+
+def test_exact_values_need_no_more_digits():
+    x = np.arange(50.0, 100.0)
+    problem = build_problem(x[:, None], 2 + 3 * x)
+    assert judge_printed(problem, get_parameters(problem), decimals=0).verdict == "agree"

@@ -2,6 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from regbench.inputs.request import Request
+from regbench.porting.coefficients import verify_coefficients
+
 
 @pytest.fixture(scope="session")
 def houses():
@@ -17,3 +20,16 @@ def houses():
     )
     signal = 40 + 3 * frame.area - frame.age + 20 * (frame.region == "south") + 8 * frame.garden
     return frame.assign(price=signal + generator.normal(0, 5, row_count))
+
+
+@pytest.fixture
+def verify_text(houses, tmp_path):
+    """A function that judges the text of a coefficient table on a data frame."""
+
+    def verify(text, frame=houses, **options):
+        frame.to_csv(tmp_path / "data.csv", index=False)
+        (tmp_path / "table.txt").write_text(text)
+        request = Request((str(tmp_path / "data.csv"),), coefficients=str(tmp_path / "table.txt"))
+        return verify_coefficients(request.apply_options(options))
+
+    return verify

@@ -20,17 +20,6 @@ def fitted(houses):
     return smf.ols(FORMULA, houses).fit()
 
 
-@pytest.fixture
-def verify_text(houses, tmp_path):
-    def verify(text, frame=houses, **options):
-        frame.to_csv(tmp_path / "data.csv", index=False)
-        (tmp_path / "table.txt").write_text(text)
-        request = Request((str(tmp_path / "data.csv"),), coefficients=str(tmp_path / "table.txt"))
-        return verify_coefficients(request.apply_options(options))
-
-    return verify
-
-
 def format_rows(template, *columns):
     return "".join(template.format(*row) + "\n" for row in zip(*columns, strict=True))
 
@@ -43,7 +32,7 @@ def format_rows(template, *columns):
         ("term,estimate,std.error\n", "{},{:.4g},{:.3g}"),
         ('"","term","estimate","std.error"\n', '"1","{}",{:.15g},{:.15g}'),
         ("Estimate\tStd. Error\n", "{}\t{:.3e}\t{:.3e}"),
-        ("SUMMARY OUTPUT,,\nR Square,0.9,\n,Coefficients,Standard Error\n", "{},{:.5f},{:.5f}"),
+        ("SUMMARY OUTPUT,,\nR Square,0.995,\n,Coefficients,Standard Error\n", "{},{:.5f},{:.5f}"),
         ('="",="(1)"\n="",="price"\n', '="{}",="{:.3f}***"\n="",="({:.2f})"'),
         ("variable,b,se\n", "{},{:.2f}***,({:.2f})"),
     ],
@@ -131,6 +120,20 @@ def test_summary_without_the_requested_covariance_type_disagrees(verify_text, fi
     assert "of type nonrobust" in result.cause
 
 
+@pytest.mark.parametrize("method", ["summary", "summary2"])
+def test_clustered_summary_agrees(verify_text, houses, method):
+    frame = houses.assign(street=np.arange(len(houses)) % 9)
+    fit = smf.ols(FORMULA, frame).fit(cov_type="cluster", cov_kwds={"groups": frame.street})
+    text = str(getattr(fit, method)())
+    assert verify_text(text, frame, formula=FORMULA, cluster=("street",)).exit_status == 0
+
+
+def test_small_term_printed_as_zero_is_not_a_base_level(verify_text, houses):
+    frame = houses[["area", "price"]].assign(noise=1e6 * np.cos(np.arange(len(houses))))
+    text = str(smf.ols("price ~ area + noise", frame).fit().summary2())
+    assert verify_text(text, frame, target="price").exit_status == 0
+
+
 def test_requested_covariance_type_needs_standard_errors(verify_text, fitted):
     results = verify_text(format_rows("{},{:.8f}", R_NAMES, fitted.params), cov_type="HC1")
     ((_, result),) = results
@@ -212,6 +215,8 @@ def test_r_summaries_agree(verify_text, houses, tmp_path):
         (["1.50", "-2e-03", "120"], 1, [0.005, 0.0005, 0.5]),
         (["1e+04", "0.9949"], 4, [5, 0.00005]),
         (["0", "1.234"], 1, [0.0005, 0.0005]),
+        (["0.000", "4.84e-05"], 1, [0.0005, 5e-8]),
+        (["66460", "-93.38"], 1, [5, 0.005]),
         (["2", "0.123456789012345"], 1, [1e-9, 5e-16]),
     ],
 )

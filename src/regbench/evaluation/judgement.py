@@ -8,8 +8,9 @@ from regbench.evaluation.accuracy import compute_solution_scale, stack_parameter
 from regbench.evaluation.diagnosis import Cause, Experiment, diagnose_variation
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.reported_inference import InferenceCheck
-from regbench.evaluation.reported_r2 import check_reported_r2
-from regbench.evaluation.rounding import PrintedRounding, remove_print_rounding
+from regbench.evaluation.reported_r2 import Finding, check_reported_r2
+from regbench.evaluation.reported_statistics import StatisticsCheck
+from regbench.evaluation.rounding import PrintedRounding, find_useless_r2, remove_print_rounding
 from regbench.evaluation.verdict import (
     NEGLIGIBLE_STDERR_DISTANCE,
     Tolerance,
@@ -19,7 +20,7 @@ from regbench.evaluation.verdict import (
 )
 from regbench.protocol import Fit
 from regbench.results.cause_kinds import CauseKind
-from regbench.results.schema import Verdict
+from regbench.results.schema import PASSING_VERDICTS, Verdict
 
 _MAX_SUGGESTED_RTOL_EXPONENT = -3
 
@@ -61,21 +62,48 @@ class Judgement:
         self._findings = [
             check_reported_r2(objective, first, self._all_errors[0], dtype, rtol, r2_half_unit)
         ]
-        # Wrong coefficients make the standard errors wrong, and those make the p-values wrong.
-        if self._coef_verdict != Verdict.DISAGREE:
+        # Wrong coefficients make the standard errors wrong, and those make the tests wrong.
+        is_correct = self._coef_verdict != Verdict.DISAGREE
+        unjudged = inference.list_unjudged(is_correct)
+        if is_correct:
             finding = inference.check_stderr()
             self._findings.append(finding if finding.cause else inference.check_p_values())
+            is_correct = finding.verdict != Verdict.DISAGREE
+        if rounding and is_correct:
+            statistics = StatisticsCheck(objective, self._all_errors[0], inference, rounding, dtype)
+            self._findings.append(statistics.check_statistics())
+            unjudged += [*statistics.list_unjudged(), *rounding.unjudged]
+        elif rounding:
+            unjudged += [*(s.kind.label for s in rounding.statistics), *rounding.unjudged]
         # Noun phrases for the values that were reported or requested, and that no check covers.
-        self.unjudged = tuple(inference.list_unjudged(self._coef_verdict != Verdict.DISAGREE))
+        self.unjudged = tuple(dict.fromkeys(unjudged))
         self.verdict = max(
             self._coef_verdict, *(f.verdict for f in self._findings), key=lambda v: v.severity
         )
+        if self.verdict in PASSING_VERDICTS and (cause := self._check_printed_digits()):
+            self.verdict = Verdict.SKIPPED
+            self._findings.append(Finding(Verdict.SKIPPED, cause))
+
+    def _check_printed_digits(self) -> Cause | None:
+        """Return a cause if the answer passes only on digits that a useless fit also has."""
+        objective = self._objective
+        if not self._rounding or self.errors.max_error <= self._tolerance.rtol:
+            return None
+        if (useless_r2 := find_useless_r2(objective, self.fit, self._rounding)) is None:
+            return None
+        text = "The estimates have too few digits to separate a good fit from a useless one"
+        if objective.reference.r2 is not None:
+            text += (
+                f": the exact fit has R² = {objective.reference.r2:.4g}, and a fit with "
+                f"R² = {useless_r2:.4g} prints the same"
+            )
+        return Cause(CauseKind.PRECISION, f"{text}. Export them with more digits, such as 15.")
 
     @property
     def notes(self) -> tuple[str, ...]:
         notes = [finding.note for finding in self._findings if finding.note]
         printed_r2, exact_r2 = self.errors.r2, self.judged_errors.r2
-        if self._coef_verdict == Verdict.DISAGREE or printed_r2 is None or exact_r2 is None:
+        if self.verdict not in PASSING_VERDICTS or printed_r2 is None or exact_r2 is None:
             return tuple(notes)
         if exact_r2 - printed_r2 > 0.01:
             notes.append(

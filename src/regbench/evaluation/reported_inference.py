@@ -9,26 +9,55 @@ from regbench.evaluation.diagnosis import Cause
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.reported_r2 import Finding, format_rounding_remedy
 from regbench.evaluation.rounding import PrintedRounding
+from regbench.formatting import join_names
 from regbench.protocol import Array, Fit
 from regbench.reference.covariance import StderrConvention
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import Verdict
+from regbench.results.statistics import MIN_GROUP_SIZE
 
 
 @np.errstate(all="ignore")
-def measure_stderr_error(actual: Array, expected: Array, half_units: Array | None = None) -> float:
-    """Return the largest relative error, beyond `half_units`, where `expected` is defined.
+def compute_stderr_errors(actual: Array, expected: Array, half_units: Array | None) -> Array:
+    """Return each relative error beyond `half_units`; 0 where `expected` is undefined.
 
     A printed table (`half_units` is given) may omit values, which are NaN in `actual`.
     """
-    if actual.shape != expected.shape:
-        return math.inf
     is_compared, differences = expected > 0, np.abs(actual - expected)
     if half_units is not None:
         is_compared &= ~np.isnan(actual)
         differences -= np.nan_to_num(half_units)
-    error = float((differences / expected)[is_compared].max(initial=0))
-    return math.inf if math.isnan(error) else error
+    errors = np.where(is_compared, differences / expected, 0.0)
+    return np.where(np.isnan(errors), np.inf, errors)
+
+
+def measure_stderr_error(actual: Array, expected: Array, half_units: Array | None = None) -> float:
+    """Return the largest of `compute_stderr_errors`, or infinity if the shapes differ."""
+    if actual.shape != expected.shape:
+        return math.inf
+    return float(compute_stderr_errors(actual, expected, half_units).max(initial=0))
+
+
+def format_parameter_name(objective: Objective, index: int) -> str:
+    index -= objective.problem.intercept
+    return repr(objective.problem.terms[index]) if index >= 0 else "the intercept"
+
+
+def format_exact_value(objective: Objective, value: float) -> str:
+    """Return a clause that gives `value`, unless that would reveal a tiny private table."""
+    if objective.problem.private and len(objective.problem.y) <= MIN_GROUP_SIZE:
+        return ", which is not the exact value"
+    return f"; the exact value is {value:.7g}"
+
+
+def list_test_dfs(objective: Objective) -> list[float]:
+    """Return the degrees of freedom that libraries use in t tests, regbench's first."""
+    reference, clusters = objective.reference, objective.problem.clusters
+    dfs = [reference.covariance.get_degrees_of_freedom(objective.cov_type), math.inf]
+    dfs.append(len(objective.problem.y) - reference.rank)
+    if clusters is not None:
+        dfs += [len(np.unique(codes)) - 1 for codes in clusters.T]
+    return dfs
 
 
 class InferenceCheck:
@@ -43,23 +72,25 @@ class InferenceCheck:
         rounding: PrintedRounding | None,
     ) -> None:
         self._objective, self._fit, self._dtype = objective, fit, dtype
-        self._rtol = max(rtol, objective.min_stderr_rtol)
-        self._stderr_units = self._p_value_units = None
+        self.rtol = max(rtol, objective.min_stderr_rtol)
+        self._stderr_units = None
         if rounding:
             zeros = np.zeros(len(objective.parameters))
             self._stderr_units = zeros if rounding.stderr is None else rounding.stderr
-            self._p_value_units = zeros if rounding.p_values is None else rounding.p_values
-        self._expected = self._get_expected_stderr(rtol)
+        is_reported = fit.stderr is not None or fit.p_values is not None
+        is_reported |= bool(rounding and rounding.statistics)
+        self.expected_stderr = self._get_expected_stderr(rtol) if is_reported else None
 
     def _get_expected_stderr(self, rtol: float) -> Array | None:
         objective = self._objective
-        if self._fit.stderr is None and self._fit.p_values is None:
-            return None
         if objective.stderr is None or not (objective.stderr > 0).any():
             return None
         # Where some are undefined, as with dependent terms or HC3 at a leverage of 1, libraries
         # differ in the rest too: in the rank that they count, or in how far the NaN spreads.
-        if np.isnan(objective.stderr).any() and self._stderr_units is None:
+        # A printed table is judged on the rest, except that statsmodels' clustered errors count
+        # dependent terms in n - k.
+        is_rest_judged = self._stderr_units is not None and objective.cov_type != "cluster"
+        if np.isnan(objective.stderr).any() and not is_rest_judged:
             return None
         return objective.stderr if objective.is_stderr_resolved(self._dtype, rtol) else None
 
@@ -69,13 +100,18 @@ class InferenceCheck:
         `are_judged` is False if the caller skips the checks, as it does for wrong coefficients.
         """
         fit, cov_type = self._fit, self._objective.cov_type
-        are_judged = are_judged and self._expected is not None
+        expected = self.expected_stderr if are_judged else None
         names = []
-        if fit.stderr is None and cov_type != "nonrobust":
-            names.append(f"{cov_type} standard errors (none reported)")
-        if fit.stderr is not None and not are_judged:
+        if fit.stderr is None:
+            if cov_type != "nonrobust":
+                names.append(f"{cov_type} standard errors (none reported)")
+        elif expected is None:
             names.append("standard errors")
-        if fit.p_values is not None and not are_judged:
+        elif fit.stderr.shape == expected.shape:
+            indexes = np.flatnonzero((fit.stderr > 0) & ~(expected > 0)).tolist()
+            if terms := [format_parameter_name(self._objective, index) for index in indexes]:
+                names.append(f"standard errors of {join_names(terms)}")
+        if fit.p_values is not None and expected is None:
             names.append("p-values")
         return names
 
@@ -85,48 +121,60 @@ class InferenceCheck:
         return self._measure_stderr_error(None if self._stderr_units is None else np.zeros(1))
 
     def _measure_stderr_error(self, half_units: Array | None) -> float | None:
-        if self._expected is None or self._fit.stderr is None:
+        if self.expected_stderr is None or self._fit.stderr is None:
             return None
-        return measure_stderr_error(self._fit.stderr, self._expected, half_units)
+        return measure_stderr_error(self._fit.stderr, self.expected_stderr, half_units)
 
     @property
-    def _rounding_error(self) -> float:
+    def rounding_error(self) -> float:
         """The relative error of a standard error from a backward-stable factorisation."""
         bound = self._objective.get_stability_bound(self._dtype)
         return bound.backward_error * bound.inverse_norm
 
     def check_stderr(self) -> Finding:
         error, actual = self._measure_stderr_error(self._stderr_units), self._fit.stderr
-        if error is None or actual is None or error <= self._rtol:
+        expected, objective = self.expected_stderr, self._objective
+        if error is None or actual is None or expected is None or error <= self.rtol:
             return Finding()
-        cov_type = self._objective.cov_type
-        convention = self._find_stderr_convention(actual, error)
-        if convention:
-            text = (
-                f"The coefficients are right, but the standard errors differ from {cov_type} by up "
-                f"to {error:.2%}. They match {convention.description}. "
-            )
+        if actual.shape != expected.shape:
+            text = f"Expected {len(expected)} standard errors, and found {actual.size}."
+            return Finding(Verdict.DISAGREE, Cause(CauseKind.STANDARD_ERRORS, text))
+        index = int(compute_stderr_errors(actual, expected, self._stderr_units).argmax())
+        cov_type, verdict = objective.cov_type, Verdict.DISAGREE
+        text = (
+            f"The coefficients are right, but the {cov_type} standard error of "
+            f"{format_parameter_name(objective, index)} is given as {actual[index]:.7g}"
+            f"{format_exact_value(objective, expected[index])}. "
+        )
+        if convention := self._find_stderr_convention(actual, error):
+            text += f"The standard errors differ by up to {error:.2%}. "
+            text += f"They match {convention.description}. "
             if convention.description == convention.cov_type:
                 text += f"Pass --cov-type {convention.cov_type} if that type is intended."
             else:
                 text += f"Use the library's option for {cov_type}, or rescale them."
-            return Finding(Verdict.DISAGREE, Cause(CauseKind.STANDARD_ERRORS, text))
-        text = (
-            f"The coefficients are right, but a standard error differs from {cov_type} by "
-            f"{error:.1e} of its size."
-        )
-        if not math.isfinite(error):
-            text = f"Expected {len(self._objective.parameters)} finite standard errors."
-        elif error <= self._rounding_error:
-            text += " " + format_rounding_remedy("the covariance matrix", self._dtype)
-            return Finding(Verdict.LIMITED, Cause(CauseKind.STANDARD_ERRORS, text))
+        elif error <= self.rounding_error:
+            verdict = Verdict.LIMITED
+            text += format_rounding_remedy("the covariance matrix", self._dtype)
+        elif self._is_permutation(actual, expected):
+            text += (
+                "The standard errors have the right values in another order. Check that they "
+                "follow the order of the coefficients, including the intercept."
+            )
         else:
-            text += " No other covariance type or small-sample correction reproduces it."
-        return Finding(Verdict.DISAGREE, Cause(CauseKind.STANDARD_ERRORS, text))
+            text += "No other covariance type or small-sample correction reproduces it."
+        return Finding(verdict, Cause(CauseKind.STANDARD_ERRORS, text))
+
+    def _is_permutation(self, actual: Array, expected: Array) -> bool:
+        if not ((actual >= 0) & (expected > 0)).all():
+            return False
+        order = np.argsort(actual)
+        half_units = None if self._stderr_units is None else self._stderr_units[order]
+        return measure_stderr_error(actual[order], np.sort(expected), half_units) <= self.rtol
 
     def _find_stderr_convention(self, actual: Array, error: float) -> StderrConvention | None:
         """Return the closest convention, if it reproduces `actual` and removes most of `error`."""
-        best, best_error = None, min(max(self._rtol, self._rounding_error), error / 10)
+        best, best_error = None, min(max(self.rtol, self.rounding_error), error / 10)
         for convention in self._objective.reference.covariance.iter_conventions():
             if not (convention.stderr > 0).any():
                 continue
@@ -137,22 +185,17 @@ class InferenceCheck:
 
     def check_p_values(self) -> Finding:
         """Compare the p-values with the two-sided tests on the reference's standard errors."""
-        objective, stderr = self._objective, self._expected
+        objective, stderr = self._objective, self.expected_stderr
         if stderr is None or self._fit.p_values is None:
             return Finding()
-        covariance = objective.reference.covariance
-        expected_df = covariance.get_degrees_of_freedom(objective.cov_type)
-        if self._match_p_values(stderr, expected_df, self._rtol):
+        expected_df, *other_dfs = list_test_dfs(objective)
+        if self._match_p_values(stderr, expected_df, self.rtol):
             return Finding()
-        row_count = len(objective.problem.y)
-        other_dfs = [math.inf, row_count - objective.reference.rank]
-        if objective.problem.clusters is not None:
-            other_dfs += [len(np.unique(codes)) - 1 for codes in objective.problem.clusters.T]
         for df in other_dfs:
-            if df > 0 and self._match_p_values(stderr, df, self._rtol):
+            if df > 0 and self._match_p_values(stderr, df, self.rtol):
                 text = (
-                    f"The p-values use {_describe_distribution(df)}; regbench uses "
-                    f"{_describe_distribution(expected_df)}."
+                    f"The p-values use {describe_distribution(df)}; regbench uses "
+                    f"{describe_distribution(expected_df)}."
                 )
                 # Robust standard errors are asymptotic, so each distribution is in common use.
                 if objective.cov_type != "nonrobust":
@@ -160,9 +203,9 @@ class InferenceCheck:
                 return Finding(Verdict.DISAGREE, Cause(CauseKind.STANDARD_ERRORS, text))
         text = (
             f"The p-values are not those of two-sided tests with {objective.cov_type} standard "
-            f"errors and {_describe_distribution(expected_df)}."
+            f"errors and {describe_distribution(expected_df)}."
         )
-        if self._match_p_values(stderr, expected_df, max(self._rtol, self._rounding_error)):
+        if self._match_p_values(stderr, expected_df, max(self.rtol, self.rounding_error)):
             text += " " + format_rounding_remedy("the covariance matrix", self._dtype)
             return Finding(Verdict.LIMITED, Cause(CauseKind.STANDARD_ERRORS, text))
         return Finding(Verdict.DISAGREE, Cause(CauseKind.STANDARD_ERRORS, text))
@@ -176,18 +219,14 @@ class InferenceCheck:
         if actual is None or actual.shape != stderr.shape:
             return False
         t = np.abs(stack_parameters(self._objective.reference, fit.intercept, fit.coef)) / stderr
-        half_units = 0.0 if self._p_value_units is None else np.nan_to_num(self._p_value_units)
         # 1 - cdf, which many libraries use, has an absolute error of about eps.
-        slack = half_units + 4 * float(np.finfo(self._dtype).eps)
+        slack = 4 * float(np.finfo(self._dtype).eps)
         lowest = 2 * stdtr(df, -t * (1 + 2 * rtol)) * (1 - rtol) - slack
         highest = 2 * stdtr(df, -t * max(1 - 2 * rtol, 0)) * (1 + rtol) + slack
-        is_compared = stderr > 0
-        if self._p_value_units is not None:
-            is_compared &= ~np.isnan(actual)
-        return bool(((lowest <= actual) & (actual <= highest))[is_compared].all())
+        return bool(((lowest <= actual) & (actual <= highest))[stderr > 0].all())
 
 
-def _describe_distribution(df: float) -> str:
+def describe_distribution(df: float) -> str:
     if math.isinf(df):
         return "the normal distribution"
     return f"the t distribution with {df:.0f} degrees of freedom"

@@ -42,7 +42,7 @@ def check_reported_r2(
 
     def classify_against(value: float) -> Verdict:
         error = (abs(reported - value) - half_unit) / max(1.0, abs(value))
-        if error <= rtol:
+        if error <= rtol or reported == value:  # a pseudo-R² can overflow
             return Verdict.AGREE
         # 1 - R² is the square of a residual norm whose relative rounding error is `noise`.
         is_rounding = error <= noise * (2 * math.sqrt(max(1 - value, 0)) + noise)

@@ -1,21 +1,25 @@
 """Read terms, estimates and standard errors from a CSV file or a printed model summary."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
 from regbench.datasets.loading import read_cells, read_text
 from regbench.errors import InputError
+from regbench.evaluation.rounding import StatisticKind
 from regbench.porting.printed_numbers import is_numeric_cell
+from regbench.porting.printed_statistics import (
+    is_statistic_label,
+    read_row_statistics,
+    read_summary_statistics,
+)
 from regbench.porting.problems import STATSMODELS_FAMILIES, ModelDeclaration
 
 _MAX_FILE_BYTES = 2**23
 # Column headers, in lower case and with letters only.
 _TERM_HEADERS = ("term", "parameter", "variable", "parm", "predictor", "feature", "name", "effect")
-# The model statistics that Stata's esttab and outreg2 print below the terms.
-_STATISTIC_NAME = re.compile(r"N|Observations|(?i:(adj\w*\.? |pseudo )?r-?(2|sq|squared)(_a)?)")
 _ESTIMATE_HEADERS = (
     *("estimate", "estimates", "parameterestimate"),
     *("coef", "coeff", "coefs", "coefficient", "coefficients"),
@@ -25,15 +29,26 @@ _STDERR_HEADERS = (
     *("stderr", "stderror", "standarderror", "standarderrors", "se", "bse", "secoef"),
     *("robuststderr", "robuststderror", "robustse"),
 )
+_TEST_HEADERS = {
+    StatisticKind.T: (
+        *("t", "tvalue", "tvalues", "tstat", "tstatistic", "tratio"),
+        *("z", "zvalue", "zvalues", "zstat", "zstatistic", "statistic"),
+    ),
+    StatisticKind.P: (
+        *("p", "pvalue", "pvalues", "pval", "prt", "pt", "probt"),
+        *("prz", "pz", "probz", "probchisq", "prchisq"),
+    ),
+}
 
 _CELL = r"(?:[-+]?[\d.]+(?:e[-+]?\d+)?|NA|NaN|nan|-?[Ii]nf)"
 _R_HEADER = re.compile(r"^ *Estimate(?: +Std\. Error\b.*)?\n", re.MULTILINE)
-_R_WRAPPED_HEADER = re.compile(r"^ *Std\. Error\b.*\n", re.MULTILINE)
+_R_BLOCK_HEADER = re.compile(r"^ *(?:Estimate|Std\. Error|[tz] value|Pr\().*\n", re.MULTILINE)
+_R_COLUMNS = ("Estimate", "Std. Error", " value", "Pr(")  # a part of each column's header
 # `summary().as_csv()` has the same layout, with commas between the columns.
 _STATSMODELS_HEADER = re.compile(
     r"^(?: *(?:coef +std err|Coef\. +Std\.Err\.) .*\n-+| +, +coef +, +std err .*)\n", re.MULTILINE
 )
-_STATSMODELS_ROW = re.compile(rf"(.+?)[ ,]+({_CELL})[ ,]+({_CELL})(?:[ ,]+{_CELL}){{4}}")
+_STATSMODELS_ROW = re.compile("(.+?)" + rf"[ ,]+({_CELL})" * 6)
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,10 @@ class CoefficientTable:
     exponent_digits: tuple[int, int] = (1, 1)  # of estimates and standard errors printed with %g
     is_rounded_twice: bool = False
     notes: tuple[str, ...] = ()
+    tests: Mapping[StatisticKind, Sequence[str]] = field(default_factory=dict)  # t and p columns
+    distribution: str = ""  # "t" or "z", if the column headers name one
+    statistics: Mapping[StatisticKind, str] = field(default_factory=dict)  # of the whole model
+    unjudged: Sequence[str] = ()  # the names of the other printed values
 
 
 def read_coefficient_table(path: Path) -> CoefficientTable:
@@ -78,26 +97,32 @@ def read_coefficient_table(path: Path) -> CoefficientTable:
     return table
 
 
-def _parse_r_block(text: str, header: re.Match[str]) -> list[tuple[str, ...]]:
-    """Return the rows below `header`: each term's name, then its estimate and standard error.
+def _parse_r_block(text: str, header: re.Match[str]) -> dict[str, Sequence[str]]:
+    """Return the columns below `header`, by their keys in `_R_COLUMNS`, and the terms by "term".
 
-    A narrow console wraps the columns into several blocks, so either value may be absent. Rows are
-    split from the right, because a name may contain spaces and digits.
+    A narrow console wraps the columns into several blocks, so any may be absent. Rows are split
+    from the right, because a name may contain spaces and digits.
     """
-    values = rf" +({_CELL})" * (("Estimate" in header[0]) + ("Std. Error" in header[0]))
-    statistic = rf" +{_CELL}" if re.search(r"\b[tz] value", header[0]) else ""
-    p_value = rf" +(?:< ?)?{_CELL}" if "Pr(" in header[0] else ""
-    pattern = re.compile(rf"(\S.*?){values}{statistic}{p_value}(?: +(?:\*+|\.))?")
+    keys = [key for key in _R_COLUMNS if key in header[0]]
+    values = rf" +((?:< ?)?{_CELL})" * len(keys)
+    pattern = re.compile(rf"(\S.*?){values}(?: +(?:\*+|\.))?")
     matches = (pattern.fullmatch(line.strip()) for line in text[header.end() :].splitlines())
-    return [match.groups() for match in takewhile(bool, matches) if match]
+    rows = [match.groups() for match in takewhile(bool, matches) if match]
+    return {key: [row[index] for row in rows] for index, key in enumerate(["term", *keys])}
+
+
+def _remove_r_padding(cell: str) -> str:
+    """Turn 9.700e-02 into 0.097: R rounds t to a number of decimals before it picks a notation."""
+    match = re.fullmatch(r"-?\d\.(\d+)e-\d+", cell)
+    return f"{float(cell):.{len(match[1])}f}" if match else cell
 
 
 def _parse_r_summary(text: str, header: re.Match[str]) -> CoefficientTable:
     """Parse `print(summary(lm(...)))` or its `glm` counterpart."""
-    rows = stderr_rows = _parse_r_block(text, header)
-    if "Std. Error" not in header[0]:
-        wrapped_header = _R_WRAPPED_HEADER.search(text, header.end())
-        stderr_rows = _parse_r_block(text, wrapped_header) if wrapped_header else []
+    columns = _parse_r_block(text, header)
+    for wrapped_header in _R_BLOCK_HEADER.finditer(text, header.end()):
+        if len((block := _parse_r_block(text, wrapped_header))["term"]) == len(columns["term"]):
+            columns = block | columns
     family = _search_group(r"Dispersion parameter for (\S+) family", text)
     if "Residual standard error" in text:
         family = "gaussian"
@@ -105,9 +130,21 @@ def _parse_r_summary(text: str, header: re.Match[str]) -> CoefficientTable:
     is_quasi = family is not None and family.startswith("quasi")
     family = family and family.removeprefix("quasi").lower()
     declaration = ModelDeclaration(family, link, "quasi-likelihood" if is_quasi else None)
-    names, estimates = ([row[index] for row in rows] for index in (0, 1))
-    errors = [row[-1] for row in stderr_rows] if len(stderr_rows) == len(rows) else None
-    return CoefficientTable(names, estimates, errors, declaration, is_rounded_twice=True)
+    if " value" in columns:
+        columns[" value"] = [_remove_r_padding(cell) for cell in columns[" value"]]
+    test_keys = {StatisticKind.T: " value", StatisticKind.P: "Pr("}
+    statistics, unjudged = read_summary_statistics(text, family)
+    return CoefficientTable(
+        columns["term"],
+        columns["Estimate"],
+        columns.get("Std. Error"),
+        declaration,
+        is_rounded_twice=True,
+        tests={kind: columns[key] for kind, key in test_keys.items() if key in columns},
+        distribution=_search_group(r"Pr\(>\|([tz])", text) or "",
+        statistics=statistics,
+        unjudged=unjudged,
+    )
 
 
 def _parse_statsmodels_summary(text: str, header: re.Match[str]) -> CoefficientTable:
@@ -123,8 +160,19 @@ def _parse_statsmodels_summary(text: str, header: re.Match[str]) -> CoefficientT
     positive_class = _search_group(r"""Dep\S* Variable:[ ,]+\[['"][^[]+\[(.*?)\]['"], """, text)
     cov_type = _parse_statsmodels_cov_type(text, model_name, family)
     declaration = ModelDeclaration(family, link, cov_type, positive_class)
-    names, estimates, errors = ([row[group] for row in rows] for group in (1, 2, 3))
-    return CoefficientTable(names, estimates, errors, declaration, exponent_digits=(4, 3))
+    names, estimates, errors, t, p = ([row[group] for row in rows] for group in range(1, 6))
+    statistics, unjudged = read_summary_statistics(text, family)
+    return CoefficientTable(
+        names,
+        estimates,
+        errors,
+        declaration,
+        exponent_digits=(4, 3),
+        tests={StatisticKind.T: t, StatisticKind.P: p},
+        distribution=_search_group(r"P>\|([tz])", header[0]) or "",
+        statistics=statistics,
+        unjudged=unjudged,
+    )
 
 
 def _parse_statsmodels_cov_type(text: str, model_name: str, family: str | None) -> str | None:
@@ -132,6 +180,8 @@ def _parse_statsmodels_cov_type(text: str, model_name: str, family: str | None) 
     label = _search_group(r"Covariance Type:[ ,]+([\w-]+)", text)
     # summary2 names a robust type only in its notes.
     label = label or _search_group(r"Standard Errors are [^(\[]*\((\w+)\)", text)
+    if label == "CRV1":
+        return "cluster"
     if label and label.upper().startswith("HC"):  # only linear models implement HC1 to HC3
         return "HC0" if model_name in ("GLM", "Logit", "Poisson") else label.upper()
     scale = _search_group(r"Scale:[ ,]+(\d[\d.]*)", text) or "1"
@@ -171,17 +221,33 @@ def _parse_cells(rows: list[list[str]]) -> CoefficientTable:
     estimate_index = _find_column(header, _ESTIMATE_HEADERS, 1) or 1
     term_index = _find_column(header[:estimate_index], _TERM_HEADERS) or 0
     stderr_index = _find_column(header, _STDERR_HEADERS, 1)
-    body = rows if header_index is None else rows[header_index + 1 :]
-    body = [row for row in body if row[term_index]]
+    test_indexes = {
+        kind: index
+        for kind, headers in _TEST_HEADERS.items()
+        if (index := _find_column(header, headers, 1))
+    }
+    start = 0 if header_index is None else header_index + 1
+    body = [row for row in rows[start:] if row[term_index]]
     # A row without any value is a caption or a footnote, unless R wrote NA as empty cells.
     body = [row for row in body if any(row[term_index + 1 :]) or " " not in row[term_index]]
     names = [row[term_index] for row in body]
     end = next((i for i, name in enumerate(names) if name in ("_cons", "Constant")), len(names))
-    body[end:] = [row for row in body[end:] if not _STATISTIC_NAME.fullmatch(row[term_index])]
-    notes: tuple[str, ...] = ()
-    if stderr_index is None and any(cell for row in body for cell in row[estimate_index + 1 :]):
-        notes = ("Only the estimates were read. Standard errors need the header std.error.",)
+    footer = [row[term_index:] for row in body[end:] if is_statistic_label(row[term_index])]
+    body[end:] = [row for row in body[end:] if not is_statistic_label(row[term_index])]
+    statistics, unjudged = read_row_statistics([*rows[:start], *footer])
+    if any(row[estimate_index].startswith("(") and not row[term_index] for row in rows[start:]):
+        unjudged.append("values in parentheses")
     level_index = _find_column(header[:estimate_index], ("level", "classval"))  # SAS
+    read_indexes = {estimate_index, stderr_index, level_index, *test_indexes.values()}
+    unread_indexes = [
+        index
+        for index in range(term_index + 1, width)
+        if index not in read_indexes and any(row[index] for row in body)
+    ]
+    unjudged += [f"column {(header and header[i]) or i + 1!r}" for i in unread_indexes]
+    notes: tuple[str, ...] = ()
+    if stderr_index is None and any(index > estimate_index for index in unread_indexes):
+        notes = ("No standard errors were read. They need the header std.error.",)
     return CoefficientTable(
         names=[
             f"{row[term_index]} {row[level_index] if level_index else ''}".strip() for row in body
@@ -189,4 +255,14 @@ def _parse_cells(rows: list[list[str]]) -> CoefficientTable:
         estimates=[row[estimate_index] for row in body],
         standard_errors=None if stderr_index is None else [row[stderr_index] for row in body],
         notes=notes,
+        tests={kind: [row[index] for row in body] for kind, index in test_indexes.items()},
+        distribution=_detect_distribution([header[index] for index in test_indexes.values()]),
+        statistics=statistics,
+        unjudged=unjudged,
     )
+
+
+def _detect_distribution(test_headers: Sequence[str]) -> str:
+    """Return "t" or "z" if the headers of the test columns name one, and otherwise ""."""
+    text = " ".join(test_headers).lower()
+    return "z" if re.search("z|chi", text) else "t" if re.search(r"\bt|t\b", text) else ""

@@ -1,27 +1,33 @@
 """`--coefficients FILE`: judge saved estimates to the digits that were printed."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from regbench.errors import InputError
-from regbench.evaluation.rounding import PrintedRounding
+from regbench.evaluation.reported_statistics import GLM_STDERR_RTOL
+from regbench.evaluation.rounding import PrintedRounding, PrintedStatistic, StatisticKind
 from regbench.execution.problem_description import build_term_structure
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.porting.coefficient_tables import CoefficientTable, read_coefficient_table
-from regbench.porting.printed_numbers import detect_decimal_separator, parse_printed_column
+from regbench.porting.printed_numbers import (
+    detect_decimal_separator,
+    parse_printed_column,
+    parse_printed_interval,
+)
 from regbench.porting.problems import load_single_problem
 from regbench.protocol import Array, Fit
 from regbench.results.output import expand_home
 from regbench.results.schema import RunResults
 from regbench.runner.verification import judge_answer
-from regbench.worker.term_mapping import UnmatchedTermsError, map_by_name
+from regbench.worker.term_mapping import TermMapping, UnmatchedTermsError, map_by_name
 
 _DOUBLE_ROUNDING_FACTOR = 1.1  # rounding to d + 1 digits and then to d errs by up to 0.55 units
-# IRLS reports standard errors from the weights before its last step, which is about 1e-4 long.
-_GLM_STDERR_TOLERANCE = 1e-3
+_FRACTION_KINDS = (StatisticKind.P, StatisticKind.F_P, StatisticKind.R2, StatisticKind.ADJUSTED_R2)
+_COVARIANCE_KINDS = (StatisticKind.T, StatisticKind.P, StatisticKind.F, StatisticKind.F_P)
 
 
 def verify_coefficients(request: Request) -> RunResults:
@@ -48,8 +54,7 @@ def verify_coefficients(request: Request) -> RunResults:
         ) from None
     except InputError as error:
         raise InputError(f"{prefix}: {error}.") from None
-    fit, class_notes = table.declaration.align_positive_class(fit, problem)
-    problem = replace(problem, notes=(*problem.notes, *table.notes, *class_notes, *notes))
+    problem = replace(problem, notes=(*problem.notes, *table.notes, *notes))
     return judge_answer(
         request,
         problem,
@@ -64,8 +69,9 @@ def verify_coefficients(request: Request) -> RunResults:
 def _convert_table(
     table: CoefficientTable, problem: Problem, request: Request
 ) -> tuple[Fit, PrintedRounding, list[str]]:
-    """Return the answer and its rounding for the problem's terms, and notes on what is omitted."""
-    cells = [*table.estimates, *(table.standard_errors or ())]
+    """Return the answer and its rounding for the problem's terms, and notes on the conversion."""
+    cells = [*table.estimates, *(table.standard_errors or ()), *table.statistics.values()]
+    cells += [cell for column in table.tests.values() for cell in column]
     try:
         separator = detect_decimal_separator(cells)
     except InputError:
@@ -79,31 +85,86 @@ def _convert_table(
     mapping = map_by_name(problem.X, build_term_structure(problem), table.names)
     parameters = mapping.convert_estimates(estimates)
     rows = slice(0 if problem.intercept else 1, None)
-    matrix = np.abs(mapping.matrix[rows])
     fit = Fit(parameters[0], parameters[1:], method="estimates read from a file")
+    fit, notes = table.declaration.align_positive_class(fit, problem)
+    class_sign = -1.0 if notes else 1.0
+    errors, error_half_units = parse_printed_column(
+        table.standard_errors or [""] * len(estimates), separator, table.exponent_digits[1]
+    )
     is_reference_level = np.zeros(len(estimates), bool)
-    stderr: Array | None = None
-    stderr_half_units: Array | None = None
-    notes = []
     if table.standard_errors:
-        errors, error_half_units = parse_printed_column(
-            table.standard_errors, separator, table.exponent_digits[1]
-        )
-        # Stata and SAS print a base level or an omitted term as 0, with no standard error.
-        is_reference_level = (estimates == 0) & ~(errors > 0)
-        if problem.model.loss != "squared":
-            error_half_units += _GLM_STDERR_TOLERANCE * np.nan_to_num(errors)
-        estimated = matrix * ~(is_reference_level | np.isnan(estimates))
-        # The standard error of a sum of estimates would need their covariances.
-        summand_counts = np.count_nonzero(estimated, axis=1)
-        sources = estimated.argmax(axis=1)
-        stderr = np.where(summand_counts == 1, errors[sources] * estimated.max(axis=1), np.nan)
-        stderr_half_units = scale * error_half_units[sources]
-        labels = np.array(["(intercept)", *problem.terms])[rows][summand_counts > 1].tolist()
-        if labels:
-            notes.append(
-                "The file uses other baseline levels, so the standard errors of "
-                f"{join_quoted_names(labels)} are not judged."
-            )
-    coef_half_units = scale * matrix @ np.where(is_reference_level, 0.0, half_units)
-    return replace(fit, stderr=stderr), PrintedRounding(coef_half_units, stderr_half_units), notes
+        is_reference_level = _find_reference_levels(mapping, estimates, errors)
+    is_estimated = ~(is_reference_level | np.isnan(estimates))
+    factors = class_sign * mapping.matrix[rows] * is_estimated
+    # Inference on a sum of estimates would need their covariances.
+    summand_counts = np.count_nonzero(factors, axis=1)
+    sources = np.abs(factors).argmax(axis=1)
+    source_factors = np.where(summand_counts == 1, factors.sum(axis=1), np.nan)
+    unjudged = list(table.unjudged)
+    labels = np.array(["(intercept)", *problem.terms])[rows][summand_counts > 1].tolist()
+    if labels and (table.standard_errors or table.tests):
+        subject = f"standard errors and tests of {join_quoted_names(labels)}"
+        unjudged.append(subject)
+        notes.append(f"The file uses other baseline levels, so the {subject} are not judged.")
+    if not np.isnan(errors).all():
+        fit = replace(fit, stderr=errors[sources] * np.abs(source_factors))
+    if problem.model.loss != "squared":
+        error_half_units += GLM_STDERR_RTOL * np.nan_to_num(errors)
+
+    statistics, r2_half_unit = [], 0.0
+    has_intercept = _has_intercept_term(mapping.matrix[:, is_estimated])
+    has_other_covariance = table.declaration.cov_type not in (None, request.cov_type)
+    for kind, index, cell, sign in _iter_statistic_cells(table, sources, source_factors):
+        interval = parse_printed_interval(cell, separator, scale, kind in _FRACTION_KINDS)
+        if interval is None or (has_other_covariance and kind in _COVARIANCE_KINDS):
+            unjudged.append(f"{'some ' * (interval is None and index is not None)}{kind.label}")
+            continue
+        low, high = sorted(sign * end for end in interval)
+        if kind == StatisticKind.R2:
+            fit = replace(fit, r2=(low + high) / 2, r2_centred=has_intercept)
+            r2_half_unit = (high - low) / 2 if np.isfinite(high) else 0.0
+        else:
+            text = cell if sign > 0 else f"{(low + high) / 2:.7g} (with the sign converted)"
+            statistics.append(PrintedStatistic(kind, text, low, high, index))
+    rounding = PrintedRounding(
+        coef=scale * np.abs(mapping.matrix[rows]) @ np.where(is_reference_level, 0.0, half_units),
+        stderr=scale * error_half_units[sources],
+        r2=r2_half_unit,
+        statistics=tuple(statistics),
+        distribution=table.distribution,
+        has_intercept=has_intercept,
+        unjudged=tuple(unjudged),
+    )
+    return fit, rounding, notes
+
+
+def _find_reference_levels(mapping: TermMapping, estimates: Array, errors: Array) -> Array:
+    """Mark the base levels and omitted terms, which Stata and SAS print as 0 with no error.
+
+    A small estimate can be rounded to the same cells, but its term is not linearly dependent.
+    """
+    is_reference_level: Array = (estimates == 0) & ~(errors > 0)
+    for index in np.flatnonzero(is_reference_level):
+        probe = np.where(np.arange(len(estimates)) == index, np.nan, 0.0)
+        is_reference_level[index] = not np.isnan(mapping.convert_estimates(probe)).any()
+    return is_reference_level
+
+
+def _has_intercept_term(matrix: Array) -> bool:
+    """Return whether a column of `TermMapping.matrix` is the constant alone."""
+    return bool(((matrix[0] != 0) & ~matrix[1:].any(axis=0)).any())
+
+
+def _iter_statistic_cells(
+    table: CoefficientTable, sources: Array, source_factors: Array
+) -> Iterator[tuple[StatisticKind, int | None, str, float]]:
+    """Yield each statistic's kind, parameter index, cell, and sign in the problem's coding.
+
+    Parameter i is `source_factors[i]` times the estimate in row `sources[i]`, unless that is NaN.
+    """
+    for kind, column in table.tests.items():
+        for index in np.flatnonzero(~np.isnan(source_factors)).tolist():
+            sign = np.sign(source_factors[index]) if kind == StatisticKind.T else 1.0
+            yield kind, index, column[sources[index]], float(sign)
+    for kind, cell in table.statistics.items():
+        yield kind, None, cell, 1.0

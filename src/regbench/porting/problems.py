@@ -68,15 +68,6 @@ class ModelDeclaration:
         note = f"The model's positive class is {self.positive_class!r}, so its signs are reversed."
         return replace(fit, intercept=-fit.intercept, coef=np.negative(fit.coef)), [note]
 
-    def list_stderr_notes(self, request: Request) -> list[str]:
-        """Return a note if the model's standard errors are not of the requested type."""
-        if self.cov_type in (None, request.cov_type):
-            return []
-        return [
-            f"The model's standard errors are of type {self.cov_type}, not {request.cov_type}, "
-            "and are not judged."
-        ]
-
 
 def load_single_problem(request: Request, problem: Problem | None = None) -> Problem:
     """Return the request's problem with its model set, and refuse options that need a refit."""
