@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import warnings
 import weakref
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,9 +42,10 @@ class RSession:
 
     def _send_request(self, name: str, values: Array) -> None:
         assert self.process.stdin
-        self.process.stdin.write(f"{name} {values.size}\0".encode())
-        self.process.stdin.write(values.data)
-        self.process.stdin.flush()
+        with suppress(BrokenPipeError):  # reading the reply then reports the exit status
+            self.process.stdin.write(f"{name} {values.size}\0".encode())
+            self.process.stdin.write(values.data)
+            self.process.stdin.flush()
 
     def assign_array(self, name: str, values: Array) -> None:
         """Set the variable `name` to a vector or a matrix of doubles."""
@@ -93,6 +95,8 @@ class R(Backend):
             raise Unsupported("R's glm has no penalty")
         if task.cov_type != "nonrobust" and "sandwich" not in self.versions:
             raise Unsupported(f"the R package sandwich is not installed: {_INSTALL_ADVICE}")
+        if self.session.process.poll() is not None:  # it crashed on an earlier task
+            self.session = RSession()
         self.session.evaluate_code("rm(list = ls()); gc(); 0")
         arrays = {"X": task.X, "y": task.y, "w": task.weights}
         for name, values in {**arrays, "offset": task.offset, "clusters": task.clusters}.items():

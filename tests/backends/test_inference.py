@@ -74,6 +74,20 @@ def test_r_session_reports_errors_and_continues(call_with_backend):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_idle", [False, True])
+def test_r_crash_does_not_fail_the_next_task(call_with_backend, is_idle):
+    session = call_with_backend("r", adapters.start_backend, "r").session
+    if is_idle:
+        session.process.kill()
+        session.process.wait()
+    with pytest.raises(RuntimeError, match="R exited with status -9"):
+        session.evaluate_code("tools::pskill(Sys.getpid(), tools::SIGKILL)")
+    problem = adapters.make_model_problem("ols")
+    fit = call_with_backend("r", adapters.fit_and_describe, "r", adapters.make_task(problem))
+    assert [fit.intercept, *fit.coef] == pytest.approx(adapters.get_exact_solution(problem))
+
+
+@pytest.mark.slow
 def test_r_skips_a_penalty(call_with_backend):
     task = adapters.make_task(adapters.make_model_problem("poisson-l2"))
     with pytest.raises(Unsupported, match="no penalty"):
