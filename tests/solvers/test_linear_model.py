@@ -1,5 +1,6 @@
 """`regbench.fit_linear_model`, and the scripts that the backends print."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -162,6 +163,47 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+
+
+@pytest.mark.slow
+def test_child_forked_during_a_fit_has_all_blas_threads_and_can_fit():
+    script = """
+import os, signal, threading, warnings
+import numpy as np
+from regbench import fit_linear_model
+from regbench.solvers.kernels import NumpyKernels
+from regbench.solvers.threads import count_blas_threads
+
+X = np.random.default_rng(0).normal(size=(40_000, 10))
+has_started, has_forked = threading.Event(), threading.Event()
+compute_gram = NumpyKernels.compute_gram
+
+def compute_gram_after_fork(*arguments):
+    has_started.set()
+    has_forked.wait()
+    return compute_gram(*arguments)
+
+NumpyKernels.compute_gram = compute_gram_after_fork
+thread = threading.Thread(target=fit_linear_model, args=(X, X[:, 0]), daemon=True)
+thread.start()
+has_started.wait()
+assert count_blas_threads(X) == 1
+warnings.simplefilter("ignore", DeprecationWarning)
+process_id = os.fork()
+has_forked.set()
+if process_id == 0:
+    signal.alarm(60)
+    assert count_blas_threads(X) == 2
+    assert abs(fit_linear_model(X, X[:, 0]).coef[0] - 1) < 1e-12
+else:
+    thread.join()
+    assert os.wait()[1] == 0
+assert count_blas_threads(X) == 2
+"""
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300, env=environment)
 
 
 def assert_code_reproduces_fit(backend, task):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,7 +17,6 @@ Result = TypeVar("Result")
 
 MIN_CELLS_PER_THREAD = 150_000  # below this, waking a thread costs more than it saves
 MIN_BLAS_THREADED_CELLS = 15_000  # below this, BLAS does not use its threads on a narrow table
-_BLAS_LIMIT_LOCK = threading.RLock()  # the limit is process-wide
 _NO_LIMIT = nullcontext()
 
 
@@ -39,6 +39,39 @@ def _find_blas_libraries() -> Any:
     except ImportError:
         return None
     return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """A process-wide limit of one BLAS thread, which one Python thread holds at a time."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._snapshots: list[Any] = []  # the limits before each nested call
+
+    @contextmanager
+    def use_one_thread(self) -> Iterator[None]:
+        libraries, snapshots = _find_blas_libraries(), self._snapshots
+        with self._lock:
+            # Recorded before the change, because another thread can fork at any point.
+            snapshots.append(libraries.limit(limits=None))
+            try:
+                with libraries.limit(limits=1):
+                    yield
+            finally:
+                snapshots.pop()
+
+    def reset_after_fork(self) -> None:
+        """Release the limit and its lock, whose holder does not exist in the child."""
+        snapshots = self._snapshots
+        self._lock, self._snapshots = threading.RLock(), []
+        if snapshots:
+            with snapshots[0]:  # restores the limits on exit
+                pass
+
+
+_BLAS_LIMIT = _BlasLimit()
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_BLAS_LIMIT.reset_after_fork)
 
 
 def count_blas_threads(X: Array) -> int:
@@ -73,12 +106,7 @@ class RowThreadPool:
         """
         if X.size < MIN_BLAS_THREADED_CELLS or self.thread_count == 1:
             return _NO_LIMIT
-        return self._use_one_blas_thread() if is_narrow or self.count_ranges(X) > 1 else _NO_LIMIT
-
-    @contextmanager
-    def _use_one_blas_thread(self) -> Iterator[None]:
-        with _BLAS_LIMIT_LOCK, _find_blas_libraries().limit(limits=1):
-            yield
+        return _BLAS_LIMIT.use_one_thread() if is_narrow or self.count_ranges(X) > 1 else _NO_LIMIT
 
     def map_row_ranges(self, function: Callable[[int, int], Result], X: Array) -> list[Result]:
         """Return `function(start, stop)` for consecutive ranges that cover the rows of `X`."""
