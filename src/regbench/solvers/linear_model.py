@@ -17,6 +17,13 @@ from regbench.protocol import DEFAULT_TOLERANCES, GLM_MODELS, Array, Model, Task
 from regbench.solvers.closed_form import NonFiniteError, Solution, solve_least_squares
 from regbench.solvers.glm import solve_glm
 from regbench.solvers.kernels import NumpyKernels
+from regbench.solvers.stiff import (
+    MAX_WEIGHT_RATIO,
+    has_extreme_weights,
+    is_glm_optimum,
+    may_be_stiff,
+    solve_stiff_least_squares,
+)
 from regbench.solvers.threads import count_blas_threads
 from regbench.solvers.validation import convert_inputs, is_tensor, raise_for_non_finite
 
@@ -35,9 +42,13 @@ class LinearModel:
 
 def solve_task(task: Task, kernels: NumpyKernels) -> Solution:
     """Minimise the objective of `task.model`: least squares, ridge, logistic or Poisson."""
-    if task.model.kind in GLM_MODELS:
-        return solve_glm(task, kernels)
-    return solve_least_squares(task, kernels)
+    is_stiff = may_be_stiff(task, kernels)
+    if task.model.kind not in GLM_MODELS:
+        return (solve_stiff_least_squares if is_stiff else solve_least_squares)(task, kernels)
+    solution = solve_glm(task, kernels)
+    if is_stiff and solution.converged:
+        return solution._replace(converged=is_glm_optimum(task, kernels, solution))
+    return solution
 
 
 def fit_linear_model(
@@ -103,7 +114,14 @@ def fit_linear_model(
         cause = "X is too ill-conditioned"
         if loss != "squared":
             cause = "the objective may have no finite minimiser (separation, or a constant y)"
-        raise InputError(f"The solver did not converge: {cause}. Remove columns or raise alpha.")
+        message = f"The solver did not converge: {cause}. Remove columns or raise alpha."
+        if has_extreme_weights(task):
+            weights = arrays["sample_weight"]
+            message += (
+                f" Also, sample_weight ranges from {float(weights.min()):g} to "
+                f"{float(weights.max()):g}. Reduce that ratio to {MAX_WEIGHT_RATIO:g} or less."
+            )
+        raise InputError(message)
     if not math.isfinite(solution.intercept) or not np.isfinite(solution.coef).all():
         raise InputError("The coefficients overflow float64. Rescale X or y.")
     return LinearModel(solution.intercept, solution.coef, solution.method)
