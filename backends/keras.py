@@ -8,7 +8,7 @@ from __future__ import annotations
 import gc
 import importlib
 import os
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -95,10 +95,15 @@ class KerasSGD(sgd.SGDBackend):
         keywords: dict[str, Any] = {"use_bias": has_bias, "kernel_initializer": "zeros"}
         if objective.l2.any():
             l2 = objective.to_tensor(objective.l2[:term_count, None])
-            keywords["kernel_regularizer"] = lambda kernel: ops.sum(l2 * kernel**2)
+            keywords["kernel_regularizer"] = _wrap_function(
+                keras.regularizers.Regularizer, lambda kernel: ops.sum(l2 * kernel**2)
+            )
         if objective.l1.any():
             limit = objective.to_tensor(effective_rate * objective.l1[:term_count, None])
-            keywords["kernel_constraint"] = lambda kernel: kernel - ops.clip(kernel, -limit, limit)
+            keywords["kernel_constraint"] = _wrap_function(
+                keras.constraints.Constraint,
+                lambda kernel: kernel - ops.clip(kernel, -limit, limit),
+            )
         inputs = keras.Input((term_count,))
         outputs = keras.layers.Dense(1, **keywords)(inputs)
         if objective.offset is not None:
@@ -162,21 +167,36 @@ class KerasSGD(sgd.SGDBackend):
         )
 
 
+def _wrap_function(base_class: type, function: Callable[[Any], Any]) -> Any:
+    """Return an instance of `base_class` that calls `function`, which Keras 3.10 rejects bare."""
+    return type(base_class.__name__, (base_class,), {"__call__": staticmethod(function)})()
+
+
 def _get_momentum(objective: StandardizedObjective, stage: Stage) -> float:
     """Keras on TensorFlow rounds the momentum to float32, and the L1 threshold must match it."""
     return float(np.float32(stage.momentum)) if objective.l1.any() else stage.momentum
 
 
 def _format_model(objective: StandardizedObjective) -> list[str]:
-    arguments = ["1", 'kernel_initializer="zeros"']
+    arguments, lines = ["1", 'kernel_initializer="zeros"'], []
     if not objective.task.intercept:
         arguments.append("use_bias=False")
     if objective.l2.any():
-        arguments.append("kernel_regularizer=lambda b: keras.ops.sum(l2 * b**2)")
+        arguments.append("kernel_regularizer=L2Penalty()")
+        lines += [
+            "class L2Penalty(keras.regularizers.Regularizer):",
+            "    def __call__(self, b):",
+            "        return keras.ops.sum(l2 * b**2)",
+        ]
     if objective.l1.any():
-        arguments.append("kernel_constraint=lambda b: b - keras.ops.clip(b, -threshold, threshold)")
+        arguments.append("kernel_constraint=SoftThreshold()")
+        lines += [
+            "class SoftThreshold(keras.constraints.Constraint):",
+            "    def __call__(self, b):",
+            "        return b - keras.ops.clip(b, -threshold, threshold)",
+        ]
     features = f"keras.Input(({objective.term_count},))"
-    lines = ["dense = keras.layers.Dense(", *(f"    {argument}," for argument in arguments), ")"]
+    lines += ["dense = keras.layers.Dense(", *(f"    {argument}," for argument in arguments), ")"]
     if objective.offset is None:
         return [*lines, f"features = {features}", "model = keras.Model(features, dense(features))"]
     return [

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn import linear_model
 
 from regbench.backends import scripts, settings
+from regbench.backends.versions import require_version
 from regbench.protocol import MODELS, Backend, Fit, Task, Unsupported
 
 _MIN_SWEEPS, _MAX_SWEEPS = 1000, 100_000  # the minimum is scikit-learn's default
@@ -67,6 +69,7 @@ class Sklearn(Backend):
         if model.loss == "squared":  # the default tol, 1e-4, leaves errors near 2e-3
             keywords.update(_choose_stopping_rule(task))
         else:  # L-BFGS, the default, also stops on the loss's change, which limits its accuracy
+            require_version("scikit-learn", sklearn.__version__, "1.2", "solver='newton-cholesky'")
             y, weights = _get_target_and_weights(task)
             tolerance = settings.compute_gradient_tolerance(replace(task, y=y, weights=weights))
             keywords.update(solver="newton-cholesky", tol=tolerance)

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from regbench.backends import scripts
 from regbench.backends.keras import KerasSGD
+from regbench.backends.versions import require_version
 from regbench.protocol import Array, Backend, Fit, Task, Unsupported
 
 
@@ -31,6 +32,8 @@ class TensorFlowBackend(Backend):
                 "an environment without PyTorch, and pass that environment's interpreter: "
                 "--backend 'tensorflow[python=PATH]'"
             )
+        if self.gpus:
+            require_version("TensorFlow", tf.__version__, "2.12", "synchronising a GPU")
         tf.config.set_visible_devices(self.gpus, "GPU")
         for gpu in self.gpus:  # by default, it reserves all GPU memory
             tf.config.experimental.set_memory_growth(gpu, True)
@@ -73,6 +76,7 @@ class TensorFlowSGD(TensorFlowBackend, KerasSGD):
     repeat_expression = "tf.data.Dataset.from_tensors(batch).repeat()"
 
     def start(self, device: str, threads: int) -> None:
+        require_version("TensorFlow", tf.__version__, "2.16", "the Keras 3 API")
         super().start(device, threads)
         self.environment = {"KERAS_BACKEND": "tensorflow"}
         if device == "cuda":

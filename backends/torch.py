@@ -27,7 +27,7 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
 
     def start(self, device: str, threads: int) -> None:
         super().start(device, threads)
-        torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports torch._dynamo
+        torch.optim.SGD([torch.zeros(1)], lr=1.0)  # the first optimiser imports torch._dynamo
 
     def run_stage(self, monitor: ConvergenceMonitor) -> None:
         objective, stage = monitor.objective, monitor.stage
@@ -113,7 +113,7 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
                 *training,
             ],
             sgd.format_unstandardization(
-                objective, "layer.weight.numpy(force=True)[0]", "layer.bias.item()"
+                objective, "layer.weight.detach().cpu().numpy()[0]", "layer.bias.item()"
             ),
         )
 
@@ -167,7 +167,7 @@ class Lstsq(TorchBackend):
                 scripts.format_dtype_conversion(task),
                 scripts.format_design_matrix(task),
                 f"result = torch.linalg.lstsq({', '.join(tensors)})",
-                "solution = result.solution.numpy(force=True)[:, 0]",
+                "solution = result.solution.cpu().numpy()[:, 0]",
                 scripts.format_solution_split(task, "solution"),
             ],
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from regbench.backends.versions import require_version
 from regbench.protocol import Array, Backend, Unsupported
 
 
@@ -13,8 +14,10 @@ class TorchBackend(Backend):
     libraries: tuple[str, ...] = ("torch",)
     devices: tuple[str, ...] = ("cpu", "cuda")
     device = "cpu"
+    minimum_torch_version = "1.9"  # has torch.linalg.lstsq, and a layer's device and dtype
 
     def start(self, device: str, threads: int) -> None:
+        require_version("PyTorch", torch.__version__, self.minimum_torch_version, "this backend")
         if device == "cuda" and not torch.cuda.is_available():
             remedy = (
                 f"Install an NVIDIA driver for CUDA {torch.version.cuda}, or a PyTorch build for "
