@@ -303,6 +303,25 @@ def test_standard_errors_of_another_convention_are_listed_as_not_judged():
         assert results.problems[0].results[0].unjudged[0].startswith("standard errors of type")
 
 
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1"])
+@pytest.mark.parametrize("name", ["tvalues", "pvalues", "fvalue", "f_pvalue", "rsquared_adj"])
+def test_reported_statistics_are_judged(name, cov_type):
+    model = sm.OLS(COUNTS, sm.add_constant(X, prepend=False)).fit(cov_type=cov_type)
+    result = judge_model(model, X, COUNTS)
+    assert result.verdict == "agree"
+    assert result.unjudged == ("confidence intervals", "log-likelihood", "AIC", "BIC")
+    setattr(model, name, 0.9 * getattr(model, name))
+    expected_kind = "reported-r2" if name == "rsquared_adj" else "reported-statistic"
+    assert judge_model(model, X, COUNTS).cause_kind == expected_kind
+
+
+def test_statistics_of_recoded_terms_are_listed_as_not_judged(houses):
+    model = smf.ols("price ~ area + C(region, Treatment('south'))", houses).fit()
+    result = judge_model(model, houses, formula="price ~ area + region")
+    assert result.verdict == "agree"
+    assert "some p-values" in result.unjudged
+
+
 def test_requested_covariance_type_must_be_the_models():
     options = {"cov_type": "cluster", "cluster": np.arange(len(y)) % 6}
     model = sm.OLS(y, sm.add_constant(X))

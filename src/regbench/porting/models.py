@@ -14,6 +14,7 @@ from regbench.formatting import join_quoted_names
 from regbench.inputs.keywords import name_keywords_in_errors
 from regbench.inputs.problem import Problem
 from regbench.porting.mismatches import add_mismatch_notes
+from regbench.porting.model_statistics import read_statistics
 from regbench.porting.problems import STATSMODELS_FAMILIES, ModelDeclaration, load_single_problem
 from regbench.protocol import Array, Fit
 from regbench.runner.verification import judge_answer
@@ -22,7 +23,7 @@ from regbench.worker import answers, frameworks
 from regbench.worker.extraction import extract_fit, is_read_by_position
 from regbench.worker.linearization import NonlinearModelError
 from regbench.worker.prediction_methods import ExtractionContext, unwrap_predict_method
-from regbench.worker.predictions import Prediction, compute_predictions
+from regbench.worker.predictions import compute_predictions
 from regbench.worker.term_mapping import UnmatchedTermsError
 
 _TERMS_ADVICE = (
@@ -60,8 +61,15 @@ def verify_model(
         if not options.get("cov_type"):
             request = declaration.adopt_cov_type(request)
         problem = load_single_problem(request, problem)
-        own_fit, dtype, predictions = _read_model(argument, name, problem, request.cov_type, X)
+        context = _build_context(model, problem, request.cov_type, X)
+        if inspect.isfunction(model) and hasattr(X, "detach"):
+            argument = _wrap_tensor_function(model, X)
+        own_fit, dtype = _read_model(argument, name, problem, context)
         fit, notes = declaration.align_positive_class(own_fit, problem)
+        is_negated = fit is not own_fit
+        statistics, unjudged = None, list[str]()
+        if frameworks.is_statsmodels_result(model):
+            statistics, unjudged = read_statistics(model, fit, context, is_negated)
         problem = replace(problem, notes=(*problem.notes, *notes))
         request = replace(request, dtype=request.dtype if options.get("dtype") else dtype)
         run = judge_answer(
@@ -72,11 +80,14 @@ def verify_model(
             fit,
             declared_cov_type=declaration.cov_type,
             explicit_cov_type=bool(options.get("cov_type")),
+            rounding=statistics,
         )
         (problem_result,) = run.problems
         (result,) = problem_result.results
+        result = replace(result, unjudged=tuple(dict.fromkeys([*result.unjudged, *unjudged])))
+        predictions = compute_predictions(argument, context)
         result = judge_predictions(
-            result, fit, predictions, problem, problem_result.reference, request, fit is not own_fit
+            result, fit, predictions, problem, problem_result.reference, request, is_negated
         )
         results = (add_mismatch_notes(result, model, problem),)
         return Results.from_run(replace(run, problems=(replace(problem_result, results=results),)))
@@ -118,18 +129,13 @@ def _wrap_tensor_function(predict: Callable[[Any], Any], tensor: Any) -> Callabl
     return lambda rows: predict(tensor.new_tensor(rows))
 
 
-def _read_model(
-    argument: Any, name: str, problem: Problem, cov_type: str, X: Any
-) -> tuple[Fit, str, tuple[Prediction, ...]]:
-    """Return the validated answer, dtype and predictions for the caller's `argument` and `X`."""
-    model = unwrap_predict_method(argument)
+def _build_context(model: Any, problem: Problem, cov_type: str, X: Any) -> ExtractionContext:
+    """`X` is the caller's argument, whose type and dtype the model is assumed to take."""
     is_function = callable(model) and not hasattr(model, "predict")
     needs_frame = hasattr(X, "columns") if is_function else problem.source is not None
     selects_by_name = not is_function and not is_read_by_position(model)
-    if inspect.isfunction(model) and hasattr(X, "detach"):
-        argument = _wrap_tensor_function(model, X)
     is_single = "float32" in str(getattr(X, "dtype", ""))
-    context = ExtractionContext(
+    return ExtractionContext(
         X=problem.X.astype("float32") if is_single else problem.X,
         structure=build_term_structure(problem),
         loss=problem.model.loss,
@@ -137,6 +143,13 @@ def _read_model(
         frame=problem.to_source_frame(all_columns=selects_by_name) if needs_frame else None,
         checks_predictions=True,
     )
+
+
+def _read_model(
+    argument: Any, name: str, problem: Problem, context: ExtractionContext
+) -> tuple[Fit, str]:
+    """Return the model's validated answer and its dtype."""
+    model = unwrap_predict_method(argument)
     try:
         if inspect.isclass(model):
             raise InputError("it is a class, not a fitted model. To fit it, use regbench.compare")
@@ -158,5 +171,4 @@ def _read_model(
             f"Cannot judge {name} on the {len(problem.terms)} term(s) "
             f"{join_quoted_names(problem.terms)}. {type(error).__name__}: {error}"
         ) from error
-    answer = replace(answer, method=answer.method or "fitted elsewhere, and judged as it is")
-    return answer, dtype, compute_predictions(argument, context)
+    return replace(answer, method=answer.method or "fitted elsewhere, and judged as it is"), dtype
