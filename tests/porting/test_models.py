@@ -438,6 +438,9 @@ model.layers[-1].set_weights([np.array([[4], [-6]]), np.array([-4])])
 ((_, result),) = verify_model(model, X, y)
 assert result.dtype == "float32"
 assert result.verdict == "agree"
+model.predict = lambda rows: np.round(model(rows))
+((_, result),) = verify_model(model, X, y)
+assert result.cause_kind == "predictions"
 """
 
 

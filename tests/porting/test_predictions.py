@@ -168,6 +168,16 @@ def test_tolerance_options_apply_to_predictions():
     assert judge_model(model, X, LABELS, stderr_tol=0.1).verdict == "agree"
 
 
+def test_estimator_fitted_on_dummy_columns_is_checked():
+    frame = pd.DataFrame({"x": X[:, 0], "group": np.where(X[:, 1] > 0, "u", "v")})
+    dummies = pd.get_dummies(frame).drop(columns="group_v")
+    estimator = LogisticRegression(alpha=0, **CONVERGED).fit(dummies, LABELS)
+    result = judge_model(estimator, frame, LABELS)
+    assert (result.verdict, result.unjudged) == ("agree", ())
+    model = override_method(estimator, "predict_proba", lambda output, rows: output[:, ::-1])
+    assert judge_model(model, frame, LABELS).cause_kind == "predictions"
+
+
 def test_statsmodels_predict_is_checked():
     result = sm.OLS(y, sm.add_constant(X)).fit()
     result.model.predict = lambda params, exog: np.maximum(exog @ params, 0)

@@ -159,10 +159,5 @@ def _extract_estimator(
             return declared, dtype  # the caller reports the shapes
         if declared and not (context.checks_predictions and can_predict):
             return declared, dtype
-    try:
-        predictor = bind_method(estimator, str(method_name), context)
-    except UnmatchedTermsError:
-        if declared:  # its columns are indicators that the user coded
-            return declared, dtype
-        raise
+    predictor = bind_method(estimator, str(method_name), context)
     return recover_coefficients(predictor, context.structure.has_intercept, declared)

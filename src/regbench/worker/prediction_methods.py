@@ -136,17 +136,18 @@ def _bind_columns(
 
     labels = [str(name) for name in names]
     columns = [] if context.frame is None else list(context.frame.columns)
+    if not set(labels) <= set(terms) and set(names) <= set(columns):
+        return Predictor(predict, X, context.loss, context.frame[names])
     if set(labels) <= set(terms):
         indexes = [terms.index(label) for label in labels]
-    elif set(names) <= set(columns):
-        return Predictor(predict, X, context.loss, context.frame[names])
-    elif context.allows_positions and len(names) == len(terms):
-        indexes = list(range(len(terms)))
-    else:
-        unknown = [str(name) for name in names if name not in columns]
-        raise UnmatchedTermsError(unknown, [term for term in terms if term not in labels])
+        return Predictor(
+            lambda rows: predict(pd.DataFrame(rows[:, indexes], columns=names)), X, context.loss
+        )
+    mapping = map_fitted_names(names, None, context)  # such as indicators that the user coded
     return Predictor(
-        lambda rows: predict(pd.DataFrame(rows[:, indexes], columns=names)), X, context.loss
+        lambda rows: predict(pd.DataFrame(mapping.convert_rows(rows), columns=names)),
+        X,
+        context.loss,
     )
 
 
@@ -172,11 +173,11 @@ def map_statsmodels_parameters(result: Any, context: ExtractionContext) -> TermM
 
 def _bind_statsmodels_predict(result: Any, context: ExtractionContext) -> Predictor:
     try:
-        matrix = map_statsmodels_parameters(result, context).matrix
+        mapping = map_statsmodels_parameters(result, context)
     except UnmatchedTermsError:  # only its formula can build its design matrix
         return Predictor(result.predict, context.X, context.loss, context.frame)
 
     def predict(rows: Array) -> Any:
-        return result.predict(matrix[0] + rows @ matrix[1:], transform=False)
+        return result.predict(mapping.convert_rows(rows), transform=False)
 
     return Predictor(predict, context.X, context.loss)

@@ -71,8 +71,8 @@ def compute_predictions(model: Any, context: ExtractionContext) -> tuple[Predict
 
 def _has_threshold(classifier: Any) -> bool:
     """Whether `classifier` declares a decision threshold, so that labels need not follow η > 0."""
-    threshold = getattr(classifier, "best_threshold_", getattr(classifier, "threshold", 0.5))
-    return bool(threshold not in (0.5, "auto"))
+    threshold = getattr(classifier, "best_threshold_", getattr(classifier, "threshold", None))
+    return isinstance(threshold, (float, np.floating)) and threshold != 0.5
 
 
 def _iter_method_outputs(name: str, predictor: Predictor) -> Iterator[Prediction]:

@@ -52,6 +52,10 @@ class TermMapping:
     matrix: Array  # (1 + term_count, name_count), with the intercept's row first
     X: Array
 
+    def convert_rows(self, rows: Array) -> Array:
+        """Return the model's design matrix for `rows` of X, in their dtype."""
+        return np.asarray(self.matrix[0] + rows @ self.matrix[1:], rows.dtype)
+
     def convert_estimates(self, estimates: Array) -> Array:
         """Return (intercept, *coef). NaN counts as 0 where it marks a linearly dependent term."""
         is_missing = np.isnan(estimates)
