@@ -315,6 +315,13 @@ def test_reported_statistics_are_judged(name, cov_type):
     assert judge_model(model, X, COUNTS).cause_kind == expected_kind
 
 
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC3"])
+def test_result_without_its_data_is_judged(cov_type):
+    model = sm.OLS(y, sm.add_constant(X)).fit(cov_type=cov_type)
+    model.remove_data()
+    assert judge_model(model).verdict == "agree"
+
+
 def test_statistics_of_recoded_terms_are_listed_as_not_judged(houses):
     model = smf.ols("price ~ area + C(region, Treatment('south'))", houses).fit()
     result = judge_model(model, houses, formula="price ~ area + region")

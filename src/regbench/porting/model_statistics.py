@@ -41,7 +41,7 @@ def read_statistics(
     unjudged = [label for name, label in _UNJUDGED_ATTRIBUTES.items() if name in attributes]
     kinds = {n: k for n, k in (_TERM_ATTRIBUTES | _MODEL_ATTRIBUTES).items() if n in attributes}
     has_requested_type = get_statsmodels_cov_type(result) == context.cov_type
-    if fit.stderr is None and has_requested_type:  # its formula has another parametrisation
+    if fit.stderr is None and has_requested_type:  # another parametrisation, or `remove_data`
         unjudged.insert(0, "standard errors")
     if fit.stderr is None or not (has_requested_type and np.isfinite(fit.stderr).all()):
         return None, [*(kind.label for kind in kinds.values()), *unjudged]

@@ -129,9 +129,10 @@ def _extract_statsmodels_result(result: Any, context: ExtractionContext) -> tupl
     cov_type = frameworks.get_statsmodels_cov_type(result)
     # HC0 under the label of the requested type is an error to report.
     if context.cov_type in (cov_type, cov_type == "HC0" and result.cov_type):
-        covariance = np.asarray(result.cov_params(), float)
-        variances = ((mapping.matrix @ covariance) * mapping.matrix).sum(axis=1)
-        fit = replace(fit, stderr=np.sqrt(variances[0 if context.structure.has_intercept else 1 :]))
+        with suppress(TypeError):  # `remove_data` can delete the residuals that this needs
+            covariance = np.asarray(result.cov_params(), float)
+            stderr = np.sqrt(((mapping.matrix @ covariance) * mapping.matrix).sum(axis=1))
+            fit = replace(fit, stderr=stderr[0 if context.structure.has_intercept else 1 :])
     has_data = result.model.endog is not None  # False after `remove_data`
     if context.loss == "squared" and has_data and hasattr(result, "rsquared"):
         fit = replace(fit, r2=float(result.rsquared), r2_centred=bool(result.model.k_constant))

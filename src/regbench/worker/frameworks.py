@@ -56,7 +56,7 @@ def get_statsmodels_cov_type(result: Any) -> str | None:
     if any(np.any(getattr(model, name, 1) == 0) for name in ("weights", "var_weights")):
         return f"{cov_type} counting the rows of weight zero"
     if cov_type.upper().startswith("HC"):  # only linear models implement HC1 to HC3
-        return str(cov_type.upper()) if hasattr(result, "cov_HC0") else "HC0"
+        return str(cov_type.upper()) if "cov_HC0" in dir(result) else "HC0"
     has_unit_scale = type(getattr(model, "family", None)).__name__ in ("Binomial", "Poisson")
     is_scaled = has_unit_scale and cov_type == "nonrobust" and result.scale != 1
     return "quasi-likelihood" if is_scaled else str(cov_type)
