@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from regbench.protocol import Array, Task
+from regbench.protocol import EXACT_FIT_RESIDUAL, Array, Task
+
+# A stopping rule tests the last step, which slow convergence makes much smaller than the error.
+STDERR_FRACTION = 0.003
+_MAX_SAMPLED_TERMS = 500
 
 
 def parse_boolean_option(name: str, value: object) -> bool:
@@ -18,11 +22,37 @@ def round_tolerance(tolerance: float) -> float:
     return float(f"{tolerance:.0e}")
 
 
-def get_relative_tolerance(task: Task) -> float:
-    """Return rtol / 10⁴, or 16 eps if that is larger.
+def estimate_relative_stderr(task: Task) -> float:
+    """Return σ / (std(y) √n) for a float32 least-squares task, with σ from a sample of the rows.
 
-    A stopping rule tests the last step, which slow convergence makes much smaller than the error.
+    It is infinite where standard errors do not restrict a stopping rule: in data without noise, for
+    Newton's method on a GLM, and in float64, whose tolerances are far below them.
     """
+    row_count, term_count = task.X.shape
+    is_estimable = term_count <= min(row_count - 2, _MAX_SAMPLED_TERMS)
+    if not (is_estimable and task.X.itemsize == 4 and task.model.loss == "squared"):
+        return np.inf
+    rows = slice(None, None, max(row_count // (2 * term_count + 200), 1))
+    weights = np.ones(len(task.y[rows])) if task.weights is None else task.weights[rows]
+    sample = np.column_stack([task.X[rows], task.y[rows]]).astype(float)
+    sample -= np.average(sample, axis=0, weights=weights) * task.intercept
+    sample *= np.sqrt(weights)[:, None]
+    residual_norm = abs(np.linalg.qr(sample, mode="r")[-1, -1])
+    target_norm = np.linalg.norm(sample[:, -1])
+    if not residual_norm > EXACT_FIT_RESIDUAL / 2 * target_norm:  # half, for the sampling error
+        return np.inf
+    return float(residual_norm / target_norm / row_count**0.5)
+
+
+def get_relative_tolerance(task: Task) -> float:
+    """Return `_get_step_tolerance`, lowered as far as eps if the standard errors are small."""
+    eps = float(np.finfo(task.X.dtype).eps)
+    stderr_tolerance = max(STDERR_FRACTION * estimate_relative_stderr(task), eps)
+    return round_tolerance(min(_get_step_tolerance(task), stderr_tolerance))
+
+
+def _get_step_tolerance(task: Task) -> float:
+    """Return rtol / 10⁴, or 16 eps if that is larger."""
     return round_tolerance(max(1e-4 * task.rtol, 16 * float(np.finfo(task.X.dtype).eps)))
 
 
@@ -40,6 +70,6 @@ def compute_gradient_tolerance(task: Task) -> float:
     """
     eps = float(np.finfo(task.X.dtype).eps)
     rounding_error = 16 * eps * float(compute_column_rms(task.X).max())
-    tolerance = max(get_relative_tolerance(task), min(rounding_error, 0.1 * task.rtol))
+    tolerance = max(_get_step_tolerance(task), min(rounding_error, 0.1 * task.rtol))
     y_scale = float(np.average(np.abs(task.y), weights=task.weights))
     return round_tolerance(tolerance * (y_scale or 1.0))

@@ -201,8 +201,9 @@ def _compute_parameter_tolerance(task: Task) -> float:
     """Return `cnvrg_tol`, the absolute change in any parameter at which the descent stops.
 
     Parameter j has the scale std(y) / std(column j), and a rounding error of about
-    eps rms(y) / rms(column j). The tolerance is rtol / 10⁴ of the smallest scale, but above the
-    rounding error of every parameter that the L1 penalty does not hold at zero.
+    eps rms(y) / rms(column j). The tolerance is rtol / 10⁴ of the smallest scale, or a fraction
+    of its standard error if that is less. It stays above the rounding error of every parameter
+    that the L1 penalty does not hold at zero.
     """
     y_rms = float(settings.compute_column_rms(task.y[:, None])[0])
     column_rms = settings.compute_column_rms(task.X)
@@ -214,5 +215,8 @@ def _compute_parameter_tolerance(task: Task) -> float:
     intercept_scale = [1.0] * task.intercept
     largest = max([*column_std[can_be_active], *intercept_scale])
     smallest = min([*column_rms[can_be_active], *intercept_scale])
-    tolerance = max(1e-4 * task.rtol * y_std / largest, 16 * _EPS * y_rms / smallest)
+    stderr_tolerance = settings.STDERR_FRACTION * settings.estimate_relative_stderr(task)
+    tolerance = max(
+        min(1e-4 * task.rtol, stderr_tolerance) * y_std / largest, 16 * _EPS * y_rms / smallest
+    )
     return settings.round_tolerance(tolerance)

@@ -1,16 +1,18 @@
 """Count false verdicts on seeded problems.
 
-    python benchmarks/false_verdicts.py [COUNT] [--glm-count COUNT] [--first-seed SEED]
+    python benchmarks/false_verdicts.py [COUNT] [--glm-count COUNT] [--dominant-count COUNT]
+                                        [--first-seed SEED]
 
-A good solver must never be `disagree`. A gross or injected error must always be, and a small effect
-with the wrong sign must never be `agree`. The exit status is 1 if any verdict is false.
+A good solver must never be `disagree`. A gross or injected error must always be. A small effect
+with the wrong sign must never be `agree`, nor must any answer that is over one standard error off
+on data with noise. The exit status is 1 if any verdict is false.
 """
 
 import argparse
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -34,6 +36,8 @@ VERDICTS = (Verdict.AGREE, Verdict.LIMITED, Verdict.DISAGREE)
 DECIMAL_RANGE = {"float64": 14, "float32": 6}  # powers of ten that each precision resolves
 INJECTION_FACTOR = 100  # times the largest error of the good solvers
 LAPACK_DRIVERS = {"pivoted QR": "gelsy", "SVD": "gelsd"}
+# Tune on seeds from 0. After changing a rule because of a held-out seed, choose a new range.
+FIRST_HELD_OUT_SEED = 1_000_000
 RANK_CUTOFF = 24  # of those drivers, in units of eps
 
 
@@ -46,6 +50,7 @@ class AnswerKind(Enum):
     GROSS = "Gross error", (Verdict.AGREE, Verdict.LIMITED)
     INJECTED = "Injected error", (Verdict.AGREE, Verdict.LIMITED)
     SIGN = "Wrong sign", (Verdict.AGREE,)
+    STDERR = "Over one standard error off", (Verdict.AGREE,)
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,11 @@ class Outcome:
     kind: AnswerKind
     name: str
     verdict: Verdict
+    is_stderr_pass: bool = False  # `agree`, with a parameter over one standard error off
 
     @property
     def is_false(self) -> bool:
-        return self.verdict in self.kind.value[1]
+        return self.is_stderr_pass or self.verdict in self.kind.value[1]
 
 
 def get_dtype(seed: int) -> str:
@@ -130,6 +136,25 @@ def generate_glm_problem(seed: int) -> Problem:
     model = Model(kind, 10 ** rng.uniform(-2, 2) if rng.random() < 0.25 else 0.0)
     fields = {"intercept": intercept, "weights": weights, "offset": offset, "model": model}
     return build_problem(seed, rng, X, y.astype(float), **fields)
+
+
+def generate_dominant_effect_problem(seed: int) -> Problem:
+    """One effect is 10 to 10,000 times the others. Most standard errors are below 1e-3 of it."""
+    rng = np.random.default_rng([seed, 3])
+    p, n = int(rng.choice([2, 3, 5, 10])), int(rng.choice([50, 500, 5000]))
+    X, coef = generate_features(rng, (n, p), 1.5), rng.normal(size=p) * 10 ** -rng.uniform(1, 4)
+    coef[0] = 1
+    predictor = X @ coef / (X @ coef).std()
+    if rng.random() < 0.2:
+        model, y = Model("poisson"), rng.poisson(np.exp(predictor + rng.uniform(3, 12)))
+    else:
+        model, noise = Model(), 10 ** -rng.uniform(2, 4.9) * rng.normal(size=n)
+        y = (predictor + noise + rng.choice([0, 1, 100])) * 10 ** rng.uniform(-3, 3)
+    if rng.random() < 0.4:
+        X += 10 ** rng.uniform(0, 2, p) * (rng.random(p) < 0.5)
+    if rng.random() < 0.5:
+        X *= 10 ** rng.uniform(-3, 3, p)
+    return Problem(str(seed), X, y.astype(float), tuple(f"x{j}" for j in range(p)), model=model)
 
 
 def create_task(problem: Problem, dtype: str) -> Task:
@@ -267,16 +292,44 @@ def negate_smallest_effect(objective: Objective) -> Fit | None:
     )
 
 
-def iter_outcomes(problem: Problem, seed: int) -> Iterator[Outcome]:
+def iter_stderr_fits(objective: Objective, seed: int) -> Iterator[tuple[str, Fit]]:
+    """Yield answers with a parameter or the mean prediction 1.1 to 100 standard errors off."""
+    reference, stderr = objective.reference, objective.stderr
+    if stderr is None or objective.is_exact_fit or len(reference.dependent):
+        return
+    coef, coef_stderr = reference.coef, stderr[-len(reference.coef) :]
+    distance = 1.1 * (100 / 1.1) ** np.random.default_rng([seed, 4]).random()
+    is_smallest = np.arange(len(coef)) == np.abs(coef * reference.std[:-1]).argmin()
+    yield (
+        "the smallest effect",
+        replace_coef(objective, coef + distance * coef_stderr * is_smallest),
+    )
+    if max_t := np.abs(coef / coef_stderr).max():
+        yield "shrunk", replace_coef(objective, coef * (1 - distance / max_t))
+    if objective.problem.intercept:  # `prediction_stderr` is √k standard errors of the mean
+        shift = distance * objective.prediction_stderr
+        yield "the mean prediction", Fit(reference.intercept + shift, coef)
+
+
+def exceeds_stderr(objective: Objective, errors: ErrorMetrics) -> bool:
+    """Return whether the data have noise, and a parameter is over one standard error off."""
+    if objective.stderr is None or objective.is_exact_fit:
+        return False
+    return bool((np.abs(errors.parameter_errors) > objective.stderr)[objective.is_identified].any())
+
+
+def iter_outcomes(problem: Problem, seed: int, dtype: str | None = None) -> Iterator[Outcome]:
     """Judge every answer to one problem. Raises `InputError` if it has no finite optimum."""
-    objective, dtype = OBJECTIVES[problem.model.loss](problem), get_dtype(seed)
+    objective, dtype = OBJECTIVES[problem.model.loss](problem), dtype or get_dtype(seed)
     rtol = DEFAULT_TOLERANCES[dtype]
 
     def measure(fit: Fit) -> ErrorMetrics:
         return objective.measure_errors(fit.intercept, np.asarray(fit.coef, float))
 
     def classify(kind: AnswerKind, name: str, errors: ErrorMetrics) -> Outcome:
-        return Outcome(kind, name, classify_errors(objective, errors, dtype, Tolerance(rtol)))
+        verdict = classify_errors(objective, errors, dtype, Tolerance(rtol))
+        is_stderr_pass = verdict == Verdict.AGREE and exceeds_stderr(objective, errors)
+        return Outcome(kind, name, verdict, is_stderr_pass)
 
     named_errors = [(name, measure(fit)) for name, fit in iter_good_fits(problem, dtype)]
     good = [errors for _, errors in named_errors]
@@ -294,19 +347,23 @@ def iter_outcomes(problem: Problem, seed: int) -> Iterator[Outcome]:
         yield classify(AnswerKind.INJECTED, name, measure(fit))
     if fit := negate_smallest_effect(objective):
         yield classify(AnswerKind.SIGN, "the smallest effect", measure(fit))
+    for name, fit in iter_stderr_fits(objective, seed):
+        yield classify(AnswerKind.STDERR, name, measure(fit))
 
 
-def report_verdicts(title: str, generate_problem: Callable[[int], Problem], seeds: range) -> int:
+def report_verdicts(
+    title: str, generate_problem: Callable[[int], Problem], seeds: range, dtype: str | None
+) -> int:
     """Print the table of verdicts and each false one, and return the number of false ones."""
     counts: Counter[Outcome] = Counter()
     false_verdicts, refused_count = [], 0
     for seed in seeds:
         try:
-            outcomes = list(iter_outcomes(generate_problem(seed), seed))
+            outcomes = list(iter_outcomes(generate_problem(seed), seed, dtype))
         except InputError:
             refused_count += 1
             continue
-        counts.update(outcomes)
+        counts.update(replace(outcome, is_stderr_pass=False) for outcome in outcomes)
         false_verdicts += [
             f"seed {seed}: {outcome.name} is {outcome.verdict}"
             for outcome in outcomes
@@ -327,18 +384,25 @@ def report_verdicts(title: str, generate_problem: Callable[[int], Problem], seed
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Count false verdicts on seeded problems.")
-    parser.add_argument("count", nargs="?", type=int, default=10_000, help="least-squares problems")
+    parser.add_argument("count", nargs="?", type=int, default=5000, help="least-squares problems")
     parser.add_argument("--glm-count", type=int, help="logistic and Poisson problems (count / 5)")
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--dominant-count", type=int, help="with a dominant effect (count / 2)")
+    parser.add_argument("--first-seed", type=int, default=FIRST_HELD_OUT_SEED)
     options = parser.parse_args()
     glm_count = options.count // 5 if options.glm_count is None else options.glm_count
+    dominant_count = (
+        options.count // 2 if options.dominant_count is None else options.dominant_count
+    )
     studies = (
-        ("Least squares", generate_least_squares_problem, options.count),
-        ("Logistic and Poisson", generate_glm_problem, glm_count),
+        ("Least squares", generate_least_squares_problem, options.count, None),
+        ("Logistic and Poisson", generate_glm_problem, glm_count, None),
+        ("One dominant effect", generate_dominant_effect_problem, dominant_count, "float32"),
     )
     false_count = sum(
-        report_verdicts(title, generate, range(options.first_seed, options.first_seed + count))
-        for title, generate, count in studies
+        report_verdicts(
+            title, generate, range(options.first_seed, options.first_seed + count), dtype
+        )
+        for title, generate, count, dtype in studies
         if count
     )
     return int(false_count > 0)

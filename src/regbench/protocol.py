@@ -17,6 +17,9 @@ GLM_MODELS = ("logistic", "poisson")
 MODELS = (*LEAST_SQUARES_MODELS, *GLM_MODELS)
 COVARIANCE_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
 DEFAULT_TOLERANCES = {"float64": 1e-8, "float32": 1e-3}
+# Residuals below this fraction of the target's standard deviation are what remains of a formula
+# with no noise once its values pass through float32, or through six printed digits.
+EXACT_FIT_RESIDUAL = 1e-5
 
 
 class Unsupported(Exception):

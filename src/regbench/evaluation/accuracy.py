@@ -22,6 +22,7 @@ class ErrorMetrics:
     parameter_errors: Array  # Δ, signed and in the coefficients' units; the intercept's first
     coef_error: float = math.inf  # max |Δ s| / S; for dependent terms, their fitted values' error
     mean_error: float = math.inf  # of the prediction at the mean, over max(S, |mean of y|)
+    signed_mean_error: float = math.inf  # of the prediction at the mean, in its own units
     fitted_error: float = math.inf  # RMS of the centred X Δ, over the target's standard deviation
     prediction_rmse: float = math.inf  # RMS error of the linear predictor, in its own units
     r2_error: float = math.inf  # |R² - exact R²| / max(1, |exact R²|)
@@ -95,6 +96,7 @@ def measure_errors(
         parameter_errors,
         coef_error=coef_error,
         mean_error=mean_error,
+        signed_mean_error=difference.centre,
         fitted_error=difference.fitted / float(max(reference.std[-1], min_target_std) or scale),
         prediction_rmse=math.hypot(difference.fitted, difference.centre),
         r2_error=math.inf if math.isnan(r2_error) else r2_error,

@@ -65,6 +65,7 @@ def merge_fold_results(result: Result, folds: Sequence[Result], itemised: bool) 
             worst_term=fold.worst_term,
             max_prediction_error=fold.max_prediction_error,
             max_stderr_distance=fold.max_stderr_distance,
+            joint_distance=fold.joint_distance,
             warnings=fold.warnings,
         )
     return replace(result, negligible=option is not None, accepting_option=option)

@@ -6,13 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from regbench.evaluation.accuracy import ErrorMetrics, count_digits
+from regbench.evaluation.accuracy import count_digits
 from regbench.evaluation.diagnosis import Experiment
 from regbench.evaluation.judgement import Judgement
 from regbench.evaluation.objectives import OBJECTIVES
 from regbench.evaluation.profile import compute_profile
 from regbench.evaluation.rounding import PrintedRounding
-from regbench.evaluation.verdict import Tolerance, compute_stderr_distance
+from regbench.evaluation.verdict import (
+    DEFAULT_STDERR_LIMIT,
+    Tolerance,
+    compute_stderr_distance,
+    describe_stderr_excess,
+)
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.protocol import Fit
@@ -53,10 +58,17 @@ class ProblemEvaluator:
         `rounding` gives the precision of a printed table. `diagnose=False` leaves the cause unset.
         """
         objective, dtype, first = self.objective, key[2], fits[0]
-        tolerance = Tolerance(self.request.get_tolerance(dtype), self.request.stderr_tol)
+        tolerance = Tolerance(
+            self.request.get_tolerance(dtype),
+            self.request.stderr_tol,
+            stderr_limit=None if self.request.rtol else DEFAULT_STDERR_LIMIT,
+        )
         judgement = Judgement(objective, fits, dtype, tolerance, rounding)
         fit, errors, stderr_error = judgement.fit, judgement.errors, judgement.stderr_error
         cause = judgement.find_cause(experiment) if diagnose else None
+        if cause:
+            excess = describe_stderr_excess(objective, judgement.judged_errors, tolerance)
+            cause = replace(cause, text=f"{excess} {cause.text}".lstrip())
         accepting_option = judgement.find_accepting_option()
         is_finite = math.isfinite(errors.error)
         with np.errstate(all="ignore"):
@@ -74,7 +86,8 @@ class ProblemEvaluator:
             digits=count_digits(errors.error),
             worst_term=judgement.worst_term,
             max_prediction_error=self._compute_max_prediction_error(fit) if is_finite else None,
-            max_stderr_distance=self._compute_stderr_distance(errors),
+            max_stderr_distance=self._redact_distance(compute_stderr_distance(objective, errors)),
+            joint_distance=self._redact_distance(objective.compute_joint_distance(errors)),
             negligible=accepting_option is not None,
             accepting_option=accepting_option,
             test=objective.compute_scores(fit.intercept, fit.coef) if is_finite else None,
@@ -107,10 +120,10 @@ class ProblemEvaluator:
             max_error = float(f"{max_error:.2g}")
         return finite_or_none(max_error)
 
-    def _compute_stderr_distance(self, errors: ErrorMetrics) -> float | None:
+    def _redact_distance(self, distance: float) -> float | None:
+        """Return a `distance` in standard errors as it may be saved, or None if it is undefined."""
         if not self.objective.is_stderr_resolved("float64", 0.01):  # a ratio of rounding errors
             return None
-        distance = compute_stderr_distance(self.objective, errors)
         return finite_or_none(float(f"{distance:.2g}") if self._withholds_stderr else distance)
 
     def _build_trace(self, fit: Fit) -> Trace | None:

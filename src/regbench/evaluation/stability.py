@@ -42,6 +42,7 @@ class _StableAnswer:
     errors: ErrorMetrics
     error_limits: Array  # in the order of `_list_compared_errors`
     parameter_limits: Array  # for `ErrorMetrics.parameter_errors`
+    prediction_limit: float  # for `ErrorMetrics.prediction_rmse`
     min_effect: float  # the limits apply only to an answer with an effect |b| s at least this large
 
     @property
@@ -77,12 +78,13 @@ class BaseStabilityBound[ReferenceType: AnyReference](ABC):
         """The correlation matrix of the columns, (term_count, term_count)."""
 
     def is_within_bound(
-        self, errors: ErrorMetrics, rtol: float, material_errors: Array | float = math.inf
+        self, errors: ErrorMetrics, rtol: float, material_errors: Array, material_rmse: float
     ) -> bool:
         """Return whether a stable solver does little better than the answer with these `errors`.
 
         Each error must be within `rtol` or a margin of the stable solver's, as must each parameter
-        error above `material_errors`. R² must be within `MAX_R2_LOSS` of the stable solver's.
+        error above `material_errors`, and a `prediction_rmse` above `material_rmse`. R² must be
+        within `MAX_R2_LOSS` of the stable solver's.
         """
         if not math.isfinite(errors.max_error):
             return False
@@ -111,7 +113,9 @@ class BaseStabilityBound[ReferenceType: AnyReference](ABC):
                 np.abs(errors.parameter_errors) <= parameter_limits
             ).all()
             is_more_accurate = all(_is_more_accurate(errors, a.errors, rtol) for a in answers)
-            if r2 >= min_r2 and (is_within_limits or is_more_accurate):
+            prediction_limit = max(material_rmse, *(a.prediction_limit for a in answers))
+            keeps_fit = r2 >= min_r2 and errors.prediction_rmse <= prediction_limit
+            if keeps_fit and (is_within_limits or is_more_accurate):
                 return True
             if trial_count > 1 and (actual / 1e3 > limits).any():
                 break
@@ -262,7 +266,9 @@ class BaseStabilityBound[ReferenceType: AnyReference](ABC):
         # error in an answer that found the dependency.
         fits_noise = rank > len(reference.basis)
         min_effect = 1e-4 * np.abs(coef * reference.std[:-1]).max() if fits_noise else 0.0
-        return _StableAnswer(errors, error_limits, parameter_limits, min_effect)
+        mean_unit = max(self._solution_scale, target_mean)
+        prediction_limit = math.hypot(fitted_limit * self.target_std, mean_limit * mean_unit)
+        return _StableAnswer(errors, error_limits, parameter_limits, prediction_limit, min_effect)
 
 
 class StabilityBound(BaseStabilityBound[Reference]):
@@ -290,13 +296,13 @@ class StabilityBound(BaseStabilityBound[Reference]):
 
     @override
     def is_within_bound(
-        self, errors: ErrorMetrics, rtol: float, material_errors: Array | float = math.inf
+        self, errors: ErrorMetrics, rtol: float, material_errors: Array, material_rmse: float
     ) -> bool:
         # The a priori bound rejects most wrong answers without a pass over the rows.
         is_unique = not len(self.reference.dependent)
         if is_unique and errors.error > max(100 * self.perturbation_bound, rtol):
             return False
-        return super().is_within_bound(errors, rtol, material_errors)
+        return super().is_within_bound(errors, rtol, material_errors, material_rmse)
 
     @cached_property
     def perturbation_bound(self) -> float:

@@ -7,11 +7,11 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
-from regbench.protocol import Array, Task
+from regbench.protocol import EXACT_FIT_RESIDUAL, Array, Task
 from regbench.solvers.basis import solve_by_change_of_basis
 from regbench.solvers.extended import compute_next_power_of_two
 from regbench.solvers.kernels import NumpyKernels
-from regbench.solvers.normal import EPS_BY_DTYPE
+from regbench.solvers.normal import EPS_BY_DTYPE, DirectSolution
 from regbench.solvers.refine import refine_iteratively
 from regbench.solvers.rounding import get_input_rounding
 from regbench.solvers.threads import configure_numpy
@@ -77,6 +77,8 @@ def _solve_primal(
             return _solve_rescaled(task, kernels, penalty)
         if not direct.rank_sensitivity * get_input_rounding(task) < 1:
             continue
+        if is_float32 and dtype == "float32":
+            tolerance = min(tolerance, _bound_relative_stderr(gram, direct, row_count))
         if direct.estimate_error(eps) <= tolerance * direct.scale:
             combination = kernels.to_host(direct.combination)
             return _build_solution(task, kernels, shift, combination, f"Cholesky in {dtype}")
@@ -94,6 +96,17 @@ def _solve_primal(
         )
     method = "Pivoted Cholesky with a change of basis in extended precision"
     return _build_solution(task, kernels, origin, combination, method, converged)
+
+
+def _bound_relative_stderr(gram: Any, direct: DirectSolution, row_count: int) -> float:
+    """Return a lower bound on σ, the least standard error of an effect, over `direct.scale`.
+
+    The residual sum of squares is cᵀ G c, less its rounding error in a float32 Gram matrix G.
+    """
+    rounding_error = 4 * EPS_BY_DTYPE["float32"] * direct.effect_norm**2
+    sse = float(direct.combination @ gram @ direct.combination) - rounding_error
+    relative_norm = sse**0.5 / direct.scale if sse > 0 and direct.scale else 0.0
+    return float(max(relative_norm, EXACT_FIT_RESIDUAL) / row_count**0.5)
 
 
 def is_gram_in_range(task: Task, shift: Array, squares: Array, dtype: str) -> bool:

@@ -22,6 +22,9 @@ from regbench.results.statistics import Summary
 
 # An error above this fraction of both a coefficient and its standard error is never `agree`.
 MATERIAL_FRACTION = 0.1
+# A robust standard error under this fraction of the classical one is degenerate, as for the
+# indicator of a cluster.
+MIN_ROBUST_STDERR_RATIO = 0.01
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,14 @@ class Objective(ABC):
     @abstractmethod
     def compute_prediction_errors(self, intercept: float, coef: Array) -> Array:
         """Return the answer's predictions minus the reference's, (row_count,), in units of y."""
+
+    @abstractmethod
+    def compute_joint_distance(self, errors: ErrorMetrics) -> float:
+        """Return D = ‖√W (η - η*)‖ / σ, for the working weights W and the dispersion σ².
+
+        Without a penalty, D is the largest error of any coefficient, contrast or prediction, in its
+        own classical standard errors. It is not finite if the answer is not, or if σ is zero.
+        """
 
     @property
     @abstractmethod
@@ -149,6 +160,13 @@ class Objective(ABC):
         if self.stderr is None:
             return approximation
         return np.where(self.stderr > 0, self.stderr, approximation)
+
+    @cached_property
+    def stderr_limit_units(self) -> Array:
+        """`error_units`, raised where they are degenerate, and infinite where not identified."""
+        classical = self.unit_stderr * compute_sensitivities(self.reference)
+        units = np.maximum(self.error_units, MIN_ROBUST_STDERR_RATIO * classical)
+        return np.where(self.is_identified, units, np.inf)
 
     @cached_property
     def material_errors(self) -> Array:

@@ -146,6 +146,14 @@ class GeneralizedLinearModel(Objective):
         errors: Array = self.reference.predict(self.problem, intercept, coef)
         return np.asarray(errors - self._exact_predictions)
 
+    @override
+    @np.errstate(all="ignore")
+    def compute_joint_distance(self, errors: ErrorMetrics) -> float:
+        coef_errors = errors.parameter_errors[self.problem.intercept :]
+        centered_errors = self.design.multiply_centred(self.problem.X, coef_errors)
+        predictor_errors = errors.signed_mean_error + centered_errors
+        return math.sqrt(self.reference.working_weights @ predictor_errors**2)
+
     @property
     @override
     def unit_stderr(self) -> float:

@@ -19,12 +19,8 @@ from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.stability import StabilityBound
 from regbench.inputs.problem import Problem
-from regbench.protocol import Array, Fit
+from regbench.protocol import EXACT_FIT_RESIDUAL, Array, Fit
 from regbench.reference.solution import Reference, solve_reference
-
-# Residuals below this fraction of the target's standard deviation are what remains of a formula
-# with no noise once its values pass through float32, or through six printed digits.
-_EXACT_FIT_RESIDUAL = 1e-5
 
 
 class LeastSquares(Objective):
@@ -76,6 +72,10 @@ class LeastSquares(Objective):
         errors: Array = self.problem.X @ (coef - reference.coef) + (intercept - reference.intercept)
         return errors
 
+    @override
+    def compute_joint_distance(self, errors: ErrorMetrics) -> float:
+        return errors.prediction_rmse / self.unit_stderr if self.unit_stderr else math.inf
+
     @property
     @override
     def unit_stderr(self) -> float:
@@ -96,7 +96,7 @@ class LeastSquares(Objective):
     @property
     @override
     def is_exact_fit(self) -> bool:
-        max_residual = max(_EXACT_FIT_RESIDUAL * self.reference.std[-1], self._data_rounding)
+        max_residual = max(EXACT_FIT_RESIDUAL * self.reference.std[-1], self._data_rounding)
         return bool(self.reference.rmse <= max_residual)
 
     @override
