@@ -92,6 +92,7 @@ class SGDBackend(Backend, TensorLibrary):
             translation=describe_loss(data.task),
             method=f"{self.training_api}, {optimizer}, {batches}",
             code=self.format_script(objective, result),
+            standardized=True,
         )
 
 

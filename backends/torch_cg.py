@@ -70,6 +70,7 @@ class TorchConjugateGradient(TorchBackend):
             translation=describe_loss(task),
             method=f"torch.optim.SGD on regbench's {schedule} schedule, {step_count} steps",
             code=code,
+            standardized=True,
         )
 
 

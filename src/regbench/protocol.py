@@ -109,6 +109,7 @@ class Fit:
     p_values: Array | None = None  # in the order of `stderr`
     warnings: tuple[str, ...] = ()  # raised during the fit; the worker sets this
     seconds: float | None = None  # the backend's own timing, if the fit ran in another process
+    standardized: bool = False  # True if the solver centres and scales the columns itself
 
 
 class Backend(Protocol):

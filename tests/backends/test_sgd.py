@@ -26,6 +26,7 @@ def fit_with_options(request, call_with_backend):
 def test_trace_has_increasing_times_and_ends_at_the_answer(fit_with_options):
     fit = fit_with_options()
     times = [step.seconds for step in fit.steps]
+    assert fit.standardized
     assert times == sorted(times)
     assert times[0] > 0
     assert fit.steps[-1].coef.tolist() == fit.coef.tolist()

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from regbench.backends import statsmodels as statsmodels_adapter
 from regbench.protocol import Model, Unsupported
 from tests.support import adapters
-from tests.support.judging import judge_fit
+from tests.support.judging import build_problem, judge_fit
 
 
 def fit_and_judge(name, problem, dtype="float64", **options):
@@ -24,6 +25,35 @@ def test_lasso_converges_at_any_target_scale(name, scale, shift, dtype):
     fit, result = fit_and_judge(name, problem, dtype)
     assert fit.converged
     assert result.verdict == "agree", result.cause
+
+
+def make_low_noise_problem(model, row_count):
+    """The standard errors are about 1e-6 of the first effect, and the columns are correlated."""
+    generator = np.random.default_rng(0)
+    X = 0.22 * generator.normal(size=(row_count, 3)) + generator.normal(size=(row_count, 1))
+    y = 3 + X @ [100, 1, 0.5] + 0.004 * generator.normal(size=row_count)
+    return build_problem(X, y, model=model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sklearn", "statsmodels", "torch", "torch-cg", "tensorflow"])
+def test_float32_lasso_converges_beside_a_dominant_effect(call_with_backend, name):
+    problem = make_low_noise_problem(Model("lasso", 1e-3, 1.0), 1000)
+    problem = replace(problem, X=problem.X + 5)
+    fit = call_with_backend(
+        name, adapters.fit_and_describe, name, adapters.make_task(problem, "float32")
+    )
+    assert judge_fit(problem, fit, "float32").verdict in ("agree", "limited")
+
+
+def test_float32_cholesky_is_refined_to_within_the_standard_errors():
+    problem = make_low_noise_problem(Model(), 100_000)
+    fit, result = fit_and_judge("numpy", problem, "float32")
+    assert "refinement" in fit.method
+    assert result.verdict == "agree"
+    noise = np.random.default_rng(1).normal(size=len(problem.y))
+    fit, _ = fit_and_judge("numpy", replace(problem, y=problem.y + 30 * noise), "float32")
+    assert fit.method.startswith("Cholesky in float32,")
 
 
 def test_sklearn_stops_soon_if_the_duality_gap_is_below_rounding():

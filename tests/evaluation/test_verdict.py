@@ -237,6 +237,19 @@ def test_no_good_solver_fails_and_no_gross_error_passes(generate_problem, count)
     assert sum(o.is_false for o in injected) < 0.01 * len(injected)
 
 
+@pytest.mark.slow
+def test_no_verdict_is_false_beside_a_dominant_effect():
+    outcomes = [
+        outcome
+        for seed in range(30)
+        for outcome in false_verdicts.iter_outcomes(
+            false_verdicts.generate_dominant_effect_problem(seed), seed, "float32"
+        )
+    ]
+    assert sum(o.kind == false_verdicts.AnswerKind.STDERR for o in outcomes) == 90
+    assert [outcome for outcome in outcomes if outcome.is_false] == []
+
+
 @pytest.mark.parametrize("seed", [3709, 5030])
 def test_fitting_the_noise_of_a_dependency_does_not_raise_the_required_r2(seed):
     outcomes = false_verdicts.iter_outcomes(

@@ -58,6 +58,7 @@ class ProblemEvaluator:
         `rounding` gives the precision of a printed table. `diagnose=False` leaves the cause unset.
         """
         objective, dtype, first = self.objective, key[2], fits[0]
+        fits = [replace(fit, standardized=first.standardized) for fit in fits]
         tolerance = Tolerance(
             self.request.get_tolerance(dtype),
             self.request.stderr_tol,
@@ -99,6 +100,7 @@ class ProblemEvaluator:
             code=first.code,
             warnings=first.warnings,
             notes=judgement.notes,
+            unjudged=judgement.unjudged,
         )
 
     def describe_reference(self) -> ReferenceSolution:

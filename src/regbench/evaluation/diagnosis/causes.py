@@ -69,7 +69,7 @@ def diagnose_fit(
         if not fit.converged:
             return _explain_reported_failure(fit, errors, stability_bound)
         if not np.isfinite([fit.intercept, *fit.coef]).all():
-            return _explain_non_finite(stability_bound, experiment)
+            return _explain_non_finite(fit, stability_bound, experiment)
         if cause := _diagnose_missed_dependency(fit, errors, stability_bound):
             return cause
         exact = Fit(reference.intercept, reference.coef)
@@ -162,7 +162,7 @@ def _is_gradient_rounding_noise(fit: Fit, bound: StabilityBound) -> bool:
     return mean_error <= 10 * bound.residual_noise and bool(is_small[std > 0].all())
 
 
-def _explain_non_finite(bound: StabilityBound, experiment: Experiment | None) -> Cause:
+def _explain_non_finite(fit: Fit, bound: StabilityBound, experiment: Experiment | None) -> Cause:
     reference = bound.reference
     is_singular = bound.eps * bound.inverse_norm**2 > 0.1
     if experiment and experiments.detect_overflow(reference.problem, experiment):
@@ -173,7 +173,7 @@ def _explain_non_finite(bound: StabilityBound, experiment: Experiment | None) ->
         finding, remedy = conditioning.describe_dependency(reference)
         return Cause(CauseKind.NOT_FINITE, f"{_NOT_FINITE} X'X is singular: {finding}. {remedy}")
     if is_singular:
-        issue = conditioning.find_worst_issue(reference, target=False)
+        issue = conditioning.find_worst_issue(reference, offsets=not fit.standardized, target=False)
         text = f"X'X is singular in {bound.dtype}: {issue.finding}. {issue.remedy}"
         return Cause(CauseKind.NOT_FINITE, f"{_NOT_FINITE} {text}")
     return Cause(CauseKind.NOT_FINITE, _NOT_FINITE)
@@ -246,7 +246,8 @@ def _diagnose_rounding(
     """Detect rounding errors that ill-conditioning amplified, which cannot be reproduced."""
     context, reference = investigation.context, bound.reference
     is_accurate = partial(investigation.is_accurate_on_probe, errors.error)
-    issue = conditioning.find_worst_issue(reference)
+    is_raw = not context.fit.standardized  # otherwise, offsets and scales do not reach the solver
+    issue = conditioning.find_worst_issue(reference, offsets=is_raw)
     has_small_backward_error = False
     with suppress(BudgetExhaustedError):
         tolerance = (10 + math.sqrt(context.row_count)) * bound.eps
@@ -259,7 +260,7 @@ def _diagnose_rounding(
     else:  # an explicit inverse, or an SVD of unscaled columns, leaves a larger gradient
         evidence = "The solver is accurate on well-conditioned data"
         condition = 100 * bound.inverse_norm
-        if errors.error > bound.eps * condition:
+        if is_raw and errors.error > bound.eps * condition:
             issue = conditioning.find_worst_issue(reference, scales=True)
             condition = reference.condition
         is_supported = errors.error <= bound.eps * condition < math.inf and is_accurate()

@@ -35,4 +35,6 @@ def get_glm_convergence_remedy(fit: Fit) -> str:
         return 'Pass solver="newton-cholesky" and tol=1e-12.'
     if mentions_call(fit, "Poisson(y, A"):
         return "Use GLM with the Poisson family, which has better starting values."
+    if fit.standardized:
+        return "Allow more steps, or use Newton's method."
     return "Standardise the columns, or allow more steps."

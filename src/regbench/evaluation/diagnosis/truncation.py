@@ -47,6 +47,7 @@ def detect_svd_truncation(reference: Reference, fit: Fit) -> Truncation | None:
             _fit_truncation(reference, fit, preprocessing)
             for preprocessing in reversed(Preprocessing)
             if reference.problem.intercept or preprocessing != Preprocessing.NONE
+            if preprocessing == Preprocessing.STANDARDIZE or not fit.standardized
         ]
     plausible = [
         found for found in candidates if found and found.dropped_ratio < MAX_SINGULAR_RATIO
