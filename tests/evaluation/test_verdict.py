@@ -197,7 +197,7 @@ def test_most_severe_answer_decides_although_another_has_a_larger_error():
     exact = get_exact_fit(problem)
     wrong_sign = replace_coef(problem, exact, exact.coef * [1, -1])
     fits = [replace(exact, coef=exact.coef * [1 + 2.5e-4, 1]), wrong_sign]
-    result = ProblemEvaluator(problem, Request()).judge_fits(
+    result = ProblemEvaluator(problem, Request(rtol=1e-3)).judge_fits(
         ("a", "cpu", "float32"), fits, diagnose=False
     )
     assert result.verdict == "disagree"
