@@ -16,6 +16,7 @@ from regbench import InputError
 from regbench.checks import baseline, repeat
 from regbench.cli.app import app
 from regbench.inputs.request import DEFAULT_BACKENDS
+from regbench.runner import run
 
 ACCURACY_BASELINE = Path(__file__).parents[2] / "benchmarks" / "baseline.json"
 pytestmark = pytest.mark.slow
@@ -105,6 +106,22 @@ def test_live_finds_a_known_failure_that_gets_worse():
     process = run_live_check("solution *= 1 + 1e-6", "solution *= 1.05")
     assert process.exit_code == 1
     assert "A known failure got worse" in process.output
+
+
+def test_ctrl_c_keeps_the_finished_problems(monkeypatch):
+    invoke_cli("run", "line", "longley", "--backend", "numpy", "--rounds", "0", "--out", "before")
+    run_case = run.run_case
+
+    def interrupt_second_problem(pool, case, problem):
+        if case.name == "longley":
+            raise KeyboardInterrupt
+        return run_case(pool, case, problem)
+
+    monkeypatch.setattr(run, "run_case", interrupt_second_problem)
+    assert invoke_cli("check", "before", "--out", "o").exit_code == 130
+    saved = regbench.load("o/current.json")
+    assert [problem.name for problem in saved.problems] == ["line"]
+    assert not saved.complete
 
 
 def test_live_without_rounds_does_not_mention_times():

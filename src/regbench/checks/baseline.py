@@ -159,7 +159,8 @@ def _compare_results(
     effects: MinimumEffectSizes,
 ) -> ResultComparison:
     before, after = (side.result if side else None for side in (old, new))
-    changes: dict[Aspect, Change] = {"answer": rules.compare_answers(before, after)}
+    problem = new.problem if new else None
+    changes: dict[Aspect, Change] = {"answer": rules.compare_answers(before, after, problem)}
     if not (old and new) or Verdict.SKIPPED in (old.result.verdict, new.result.verdict):
         return ResultComparison(key, before, after, changes)
     if changed_input := _find_changed_input(old, new):

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from regbench.checks.answer_change import describe_answer_change
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.comparison import Change, ChangeStatus
 from regbench.results.schema import (
     FAILING_VERDICTS,
     PASSING_VERDICTS,
     MemoryUsage,
+    ProblemResult,
     Result,
     Verdict,
 )
@@ -34,6 +36,8 @@ _ROUNDING_CAUSES = (
     CauseKind.REPORTED_R2,
     CauseKind.STANDARD_ERRORS,
 )
+# Rounding and a missing seed can also be diagnosed as these.
+_UNSPECIFIC_CAUSES = (None, CauseKind.UNKNOWN, CauseKind.NOT_CONVERGED, CauseKind.DIVERGED)
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,13 @@ def get_severity_key(result: Result) -> tuple[int, float]:
     return result.verdict.severity, -(result.digits or 0.0)
 
 
-def compare_answers(old: Result | None, new: Result | None) -> Change:
-    """Classify the change in verdict and accuracy from `old` to `new`."""
+def compare_answers(
+    old: Result | None, new: Result | None, problem: ProblemResult | None = None
+) -> Change:
+    """Classify the change in verdict and accuracy from `old` to `new`.
+
+    With the `problem` that both solved, two wrong answers are also compared with each other.
+    """
     cause = f" {new.cause}" if new and new.cause else ""
     if new is None or new.verdict == Verdict.SKIPPED:
         if old is None or old.verdict in (Verdict.SKIPPED, Verdict.ERROR):
@@ -80,6 +89,8 @@ def compare_answers(old: Result | None, new: Result | None) -> Change:
     if new.verdict == Verdict.DISAGREE:
         if deterioration := _describe_deterioration(old, new):
             return Change(ChangeStatus.WORSE, f"A known failure got worse: {deterioration}.{cause}")
+        if problem and (change := _compare_wrong_answers(problem, old, new)):
+            return replace(change, sentence=change.sentence + cause)
         return describe_unchanged_verdict(old, new)
     lost_digits = _count_lost_digits(old.digits, new.digits, new.dtype)
     if lost_digits >= ROUNDING_DIGITS_MARGIN:
@@ -107,10 +118,35 @@ def _count_lost_digits(old: float | None, new: float | None, dtype: str) -> floa
     return min(old, ceiling) - min(new, ceiling)
 
 
+def _is_random(old: Result, new: Result) -> bool:
+    return is_random_failure(old) or (old.varies is None and bool(new.varies))
+
+
+def _is_reproducible(old: Result, new: Result) -> bool:
+    return not _is_random(old, new) and old.cause_kind not in _ROUNDING_CAUSES
+
+
+def _compare_wrong_answers(problem: ProblemResult, old: Result, new: Result) -> Change | None:
+    """Classify a reproducible failure whose answer changed materially; None for any other."""
+    # An error from rounding has no reproducible direction. A systematic fault that replaces it has.
+    has_new_fault = new.cause_kind not in (*_ROUNDING_CAUSES, *_UNSPECIFIC_CAUSES)
+    if _is_random(old, new) or not (_is_reproducible(old, new) or has_new_fault):
+        return None
+    if not (description := describe_answer_change(problem, old, new)):
+        return None
+    sentence = f"A known failure changed to another wrong answer: {description}."
+    was_repeated = any(
+        r.varies is not None or (r.seconds and r.seconds.samples) for r in (old, new)
+    )
+    if not was_repeated and new.cause_kind in _UNSPECIFIC_CAUSES:
+        advice = "It was fitted once, so it may lack a seed. Check it with --rounds 1."
+        return Change(ChangeStatus.INCONCLUSIVE, f"{sentence} {advice}")
+    return Change(ChangeStatus.WORSE, sentence)
+
+
 def _describe_deterioration(old: Result, new: Result) -> str | None:
     """Say how one `disagree` result is materially worse than another; None if it is not."""
-    is_random = is_random_failure(old) or (old.varies is None and bool(new.varies))
-    is_reproducible = not is_random and old.cause_kind not in _ROUNDING_CAUSES
+    is_random, is_reproducible = _is_random(old, new), _is_reproducible(old, new)
     margin = FAILURE_DIGITS_MARGIN if is_reproducible else ROUNDING_DIGITS_MARGIN
     if _count_lost_digits(old.digits, new.digits, new.dtype) >= margin:
         return f"its accuracy fell from {old.digits:.1f} to {new.digits:.1f} digits"

@@ -16,6 +16,7 @@ from regbench.cli.common import (
 )
 from regbench.cli.live_options import LiveOptions, plan_checked_run
 from regbench.errors import InputError
+from regbench.formatting import join_names
 from regbench.inputs.request import format_flag
 from regbench.reports.formats.check import print_check
 from regbench.reports.registry import CHECK_RENDERERS
@@ -23,9 +24,9 @@ from regbench.results import output
 from regbench.results.comparison import CheckResult
 from regbench.results.schema import RunResults
 from regbench.results.storage import load_results, save_results
-from regbench.runner.run import execute_run
+from regbench.runner.run import RunPlan, execute_run
 
-type _CheckOutcome = tuple[CheckResult, Sequence[RunResults]]
+type _RunsByFilename = dict[str, RunResults]
 
 
 def check_environments(
@@ -44,12 +45,12 @@ def check_environments(
     backends = options.get("backend") or sides.choose_backends()
     comparison = live.build_comparison({**options, "data": tuple(data), "backend": backends})
 
-    def run_check() -> _CheckOutcome:
-        pythons, runs = sides.prepare_interpreters(backends), []
+    def run_check(runs: _RunsByFilename) -> CheckResult:
+        pythons = sides.prepare_interpreters(backends)
         for side, python in zip(("old", "new"), pythons, strict=True):
             print_progress(f"Fitting in the {side} environment")
-            runs.append(comparison.execute_run(python))
-        return comparison.compare_runs(runs[0], runs[1], pythons), runs
+            _record_run(runs, f"{side}.json", comparison.plan, python)
+        return comparison.compare_runs(runs["old.json"], runs["new.json"], pythons)
 
     inputs = list_input_paths(comparison.plan.request, comparison.plan.specs)
     return _write_check(run_check, ("old.json", "new.json"), inputs, output_directory)
@@ -75,19 +76,28 @@ def check_baseline(
             raise InputError(f"{unused[0]} has no use when two results files are compared.")
         check = baseline.compare_runs(saved, load_results(current_path), effects)
         inputs = [baseline_path, current_path]
-        return _write_check(lambda: (check, ()), (), inputs, output_directory)
+        return _write_check(lambda _: check, (), inputs, output_directory)
     plan = plan_checked_run(repeat.rebuild_request(saved, {**options, "data": data}))
 
-    def run_check() -> _CheckOutcome:
-        current = execute_run(plan)
-        return baseline.compare_runs(saved, current, effects), (current,)
+    def run_check(runs: _RunsByFilename) -> CheckResult:
+        _record_run(runs, "current.json", plan)
+        return baseline.compare_runs(saved, runs["current.json"], effects)
 
     inputs = [baseline_path, *list_input_paths(plan.request, plan.specs)]
     return _write_check(run_check, ("current.json",), inputs, output_directory)
 
 
+def _record_run(
+    runs: _RunsByFilename, filename: str, plan: RunPlan, python: str | None = None
+) -> None:
+    """Update `runs[filename]` after each problem, so that Ctrl-C loses only the current one."""
+    runs[filename] = execute_run(
+        plan, python=python, on_problem_finished=lambda _, run: runs.update({filename: run})
+    )
+
+
 def _write_check(
-    run_check: Callable[[], _CheckOutcome],
+    run_check: Callable[[_RunsByFilename], CheckResult],
     results_filenames: Sequence[str],
     inputs: Sequence[Path],
     output_directory: Path | None,
@@ -96,14 +106,19 @@ def _write_check(
     filenames = [*results_filenames, *(f"check.{suffix}" for suffix in CHECK_RENDERERS)]
     with output.lock_output_directory(output_directory) as directory:
         output.check_output_paths([directory / name for name in filenames], inputs)
+        runs: _RunsByFilename = {}
         try:
-            check, runs = run_check()
+            check = run_check(runs)
         except KeyboardInterrupt:
-            print("Interrupted.")
-            return INTERRUPTED_STATUS
-        output.archive_previous_outputs(directory, filenames)
-        for filename, results in zip(results_filenames, runs, strict=True):
+            check = None
+        if check or runs:
+            output.archive_previous_outputs(directory, filenames)
+        for filename, results in runs.items():
             save_results(results, directory / filename)
+        if not check:
+            paths = join_names(str(directory / filename) for filename in runs)
+            print(f"Interrupted. The finished problems are in {paths}." if runs else "Interrupted.")
+            return INTERRUPTED_STATUS
         for suffix, render_check in CHECK_RENDERERS.items():
             output.write_text(directory / f"check.{suffix}", render_check(check))
     print_check(check, Console(highlight=False))
