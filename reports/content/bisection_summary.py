@@ -24,9 +24,13 @@ _STATUS_STYLES = {
 
 
 def format_headline(bisection: BisectionResult) -> str:
+    if bisection.is_partial and not bisection.first_bad:
+        return f"The search stopped before both ends of {bisection.package} were compared."
     if not bisection.first_bad:
         return f"No regression was located in {bisection.package}."
     last_good = f"The last good release of {bisection.package} is {bisection.last_good}"
+    if bisection.is_partial:
+        last_good = f"The search stopped early. {last_good} so far"
     if bisection.unresolved:
         candidates = join_names([*bisection.unresolved, bisection.first_bad])
         return f"{last_good}, and the first bad is one of {candidates}."
@@ -38,7 +42,7 @@ def format_headline(bisection: BisectionResult) -> str:
 
 def describe_coverage(bisection: BisectionResult) -> str:
     releases = bisection.releases
-    version_range = f" from {releases[0].version} to {releases[-1].version}" if releases else ""
+    version_range = f" from {releases[0].version} to {releases[-1].version}" if releases[1:] else ""
     release_count = text.format_count(bisection.release_count, "release")
     return f"Tried {len(releases)} of the {release_count}{version_range}."
 
@@ -55,6 +59,12 @@ def collect_findings(bisection: BisectionResult) -> list[Finding]:
         if release.status in (ReleaseStatus.SKIPPED, ReleaseStatus.INCONCLUSIVE)
         and release.reason not in ("", bisection.cause)
     ]
+    if bisection.is_partial:
+        reason = bisection.error or "Run the command again to finish. Its environments are cached."
+        title = "Interrupted" if bisection.interrupted else "Stopped"
+        findings.append(Finding(Style.LIMITED, title, (text.format_sentence(reason),)))
+        if not bisection.first_bad:
+            return findings
     paragraphs = tuple(filter(None, (bisection.cause, bisection.attribution_detail)))
     if bisection.first_bad:
         aspect = f" in {'the answer' if bisection.aspect == 'answer' else bisection.aspect}"

@@ -14,13 +14,15 @@ from typer.testing import CliRunner
 
 from regbench import InputError
 from regbench.checks.environments import get_cache_directory
-from regbench.checks.package_index import PackageIndex
+from regbench.checks.package_index import PackageIndex, ProcessKilledError
+from regbench.checks.releases import ReleaseRunner
 from regbench.cli.app import app
 from tests.support.wheels import (
     SOLVER_SOURCE,
     build_numpy_wheel,
     build_solver_wheel,
     build_wheel,
+    configure_local_index,
     serve_index,
 )
 
@@ -32,17 +34,7 @@ RUN_ARGUMENTS = ["line", "--backend", "adapter.py:fit", "--out", "out"]
 
 @pytest.fixture(autouse=True)
 def index(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith(("UV_", "PIP_"))]:
-        monkeypatch.delenv(name)
-    (directory := tmp_path / "wheels").mkdir()
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(directory))
-    monkeypatch.setenv("UV_NO_CONFIG", "1")
-    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("PATH", os.defpath)
+    directory = configure_local_index(tmp_path, monkeypatch)
     build_numpy_wheel(directory)
     Path("adapter.py").write_text("from solver import fit\n")
     return directory
@@ -195,6 +187,40 @@ def test_ctrl_c_during_a_build_leaves_the_cache_usable(index, monkeypatch):
     assert run_bisect("1", "2")[1]["first_bad"] == "2"
 
 
+@pytest.mark.parametrize(
+    ("error", "exit_status"), [(KeyboardInterrupt(), 130), (ProcessKilledError("uv", 9), 2)]
+)
+def test_a_stopped_search_keeps_its_results_and_advises_no_pin(
+    index, monkeypatch, error, exit_status
+):
+    for version in range(1, 6):
+        build_solver_wheel(index, "solver", str(version), WRONG_ANSWER if version == 5 else "pass")
+    run_release = ReleaseRunner.run_release
+
+    def fail_at_release_4(runner, version):
+        if str(version) == "4":
+            raise error
+        return run_release(runner, version)
+
+    monkeypatch.setattr(ReleaseRunner, "run_release", fail_at_release_4)
+    process, saved = run_bisect("1", "5", "--rounds", "0")
+    assert process.exit_code == exit_status
+    assert [release["status"] for release in saved["releases"]] == ["good", "good", "bad"]
+    assert (saved["last_good"], saved["unresolved"], saved["pin"]) == ("3", ["4"], None)
+    assert "stopped early" in Path("out/bisect.html").read_text()
+
+
+def test_a_change_between_two_wrong_answers_is_located_despite_an_override(index):
+    for version, factor in {"1": 1.01, "2": 1.01, "3": 0.992}.items():
+        build_solver_wheel(index, "solver", version, f"solution *= {factor}")
+    Path("pyproject.toml").write_text('[tool.uv]\noverride-dependencies = ["solver==2"]\n')
+    _, saved = run_bisect("1", "3", "--rounds", "0")
+    assert saved["pin"] == "solver==2"
+    assert "another wrong answer" in saved["cause"]
+    arguments = ["check", "--old", "solver==1", "--new", "solver==3", *RUN_ARGUMENTS]
+    assert invoke_cli(*arguments).exit_code == 1
+
+
 def test_an_unreachable_index_is_named_without_its_credentials(monkeypatch):
     monkeypatch.delenv("PIP_FIND_LINKS")
     with socket.socket() as unserved:  # bound and not listening, so connections are refused
@@ -208,7 +234,6 @@ def test_an_unreachable_index_is_named_without_its_credentials(monkeypatch):
 
 def test_the_documented_git_bisect_script_finds_the_commit(tmp_path, index, monkeypatch):
     Path("uv.toml").write_text(f"no-index = true\nfind-links = [{str(index)!r}]\n")
-    monkeypatch.delenv("UV_NO_CONFIG")
     monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
     page = (Path(__file__).parents[2] / "docs" / "bisect.md").read_text()
     Path("judge.sh").write_text(page.partition("```bash\n")[2].partition("```")[0])

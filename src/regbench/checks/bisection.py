@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from packaging.version import Version
 
 from regbench.checks import baseline
 from regbench.checks.attribution import attribute_regression
-from regbench.checks.package_index import InstallError
+from regbench.checks.package_index import InstallError, ToolError
 from regbench.checks.releases import (
     Classification,
     EnvironmentRun,
     ReleaseRunner,
+    TrackedRegression,
     classify_check,
 )
 from regbench.errors import InputError
@@ -64,76 +66,126 @@ def find_boundary(count: int, classify: Callable[[int], ReleaseStatus]) -> tuple
 
 
 def bisect_versions(runner: ReleaseRunner, versions: Sequence[Version]) -> BisectionResult:
-    """Verify both ends of `versions`, locate the regression, and attribute it."""
-    last_index = len(versions) - 1
-    runs = {0: _run_end(runner, "--good", versions[0])}
-    runs[last_index] = _run_end(runner, "--bad", versions[-1])
-    tracked, check = runner.find_regression(runs[0], runs[last_index])
-    if not tracked and not runs[0].failed_run and (failed_run := runs[last_index].failed_run):
-        runs[last_index] = failed_run  # the regression is an error with the newest dependencies
-        tracked, check = runner.find_regression(runs[0], failed_run)
-    classifications = {
-        0: Classification(ReleaseStatus.GOOD),
-        last_index: classify_check(check, tracked) if tracked else _classify_unchanged_end(check),
-    }
+    """Verify both ends of `versions`, locate the regression, and attribute it.
 
-    def build_result() -> BisectionResult:
-        releases = tuple(
-            _build_release_result(versions[index], classifications[index], runs.get(index))
-            for index in sorted(classifications)
-        )
-        return BisectionResult(
-            runner.package, runner.comparison.plan.request, releases, len(versions)
+    After Ctrl-C or a `ToolError`, the result has the releases that were classified until then.
+    """
+    search = _ReleaseSearch(runner, versions)
+    try:
+        return search.locate_regression()
+    except (KeyboardInterrupt, ToolError) as error:
+        if not search.classifications:
+            raise
+        is_interrupted = isinstance(error, KeyboardInterrupt)
+        return replace(
+            search.build_result(),
+            interrupted=is_interrupted,
+            error=None if is_interrupted else str(error),
         )
 
-    if not tracked:
-        return replace(build_result(), cause=classifications[last_index].reason)
 
-    def classify_release(index: int) -> ReleaseStatus:
+class _ReleaseSearch:
+    """The runs and classifications of one bisection, by index in `versions`."""
+
+    def __init__(self, runner: ReleaseRunner, versions: Sequence[Version]) -> None:
+        self._runner, self._versions, self._last_index = runner, versions, len(versions) - 1
+        self._runs: dict[int, EnvironmentRun] = {}
+        self._tracked: TrackedRegression | None = None
+        self.classifications: dict[int, Classification] = {}
+
+    def locate_regression(self) -> BisectionResult:
+        runner, versions, runs = self._runner, self._versions, self._runs
+        self._compare_ends()
+        if not (tracked := self._tracked):
+            return replace(self.build_result(), cause=self.classifications[self._last_index].reason)
+        low, high = find_boundary(len(versions), partial(self._classify_release, tracked))
+        attribution = attribute_regression(
+            runner.package,
+            runs[low].environment,
+            runs[high].environment,
+            partial(self._classify_packages, tracked, runs[high]),
+        )
+        result, later_regression = self.build_result(), ""
+        later_check = baseline.compare_answers(runs[high].results, runs[self._last_index].results)
+        if later_check.exit_status == 1:
+            later_regression = (
+                f" The answers of {versions[-1]} are worse again: to locate that change, "
+                f"bisect with --good {versions[high]}."
+            )
+        return replace(
+            result,
+            cause=result.cause + later_regression,
+            attribution=attribution.attribution,
+            attribution_detail=attribution.detail,
+            pin=" ".join(f"{name}=={version}" for name, version in attribution.pins.items()),
+        )
+
+    def _compare_ends(self) -> None:
+        runner, runs, last_index = self._runner, self._runs, self._last_index
+        good = runs[0] = _run_end(runner, "--good", self._versions[0])
+        self.classifications[0] = Classification(ReleaseStatus.GOOD)
+        runs[last_index] = _run_end(runner, "--bad", self._versions[-1])
+        tracked, check = runner.find_regression(good, runs[last_index])
+        if not tracked and not good.failed_run and (failed_run := runs[last_index].failed_run):
+            runs[last_index] = failed_run  # the regression is an error with the newest dependencies
+            tracked, check = runner.find_regression(good, failed_run)
+        self.classifications[last_index] = (
+            classify_check(check, tracked) if tracked else _classify_unchanged_end(check)
+        )
+        self._tracked = tracked
+
+    def _classify_release(self, tracked: TrackedRegression, index: int) -> ReleaseStatus:
         try:
-            run = runner.run_release(versions[index])
+            run = self._runner.run_release(self._versions[index])
             if run.failed_run and (
-                run.failed_run.error_signatures <= runs[last_index].error_signatures
+                run.failed_run.error_signatures <= self._runs[self._last_index].error_signatures
             ):
                 run = run.failed_run
-            runs[index] = run
-            classifications[index] = runner.classify_run(runs[0], runs[index], tracked)
+            self._runs[index] = run
+            self.classifications[index] = self._runner.classify_run(self._runs[0], run, tracked)
         except InstallError as error:
-            classifications[index] = Classification(ReleaseStatus.SKIPPED, str(error))
-        return classifications[index].status
+            self.classifications[index] = Classification(ReleaseStatus.SKIPPED, str(error))
+        return self.classifications[index].status
 
-    def classify_packages(packages: Mapping[str, str], python_version: str) -> ReleaseStatus:
-        runner.comparison.report_progress("Changing one package at a time")
+    def _classify_packages(
+        self,
+        tracked: TrackedRegression,
+        first_bad: EnvironmentRun,
+        packages: Mapping[str, str],
+        python_version: str,
+    ) -> ReleaseStatus:
+        self._runner.comparison.report_progress("Changing one package at a time")
         try:
-            run = runner.run_packages(packages, python_version)
+            run = self._runner.run_packages(packages, python_version)
         except InstallError:
             return ReleaseStatus.SKIPPED
         # Incompatible packages can raise errors, which must not be taken for the regression.
-        if not run.error_signatures <= runs[high].error_signatures:
+        if not run.error_signatures <= first_bad.error_signatures:
             return ReleaseStatus.SKIPPED
-        return runner.classify_run(runs[0], run, tracked).status
+        return self._runner.classify_run(self._runs[0], run, tracked).status
 
-    low, high = find_boundary(len(versions), classify_release)
-    attribution = attribute_regression(
-        runner.package, runs[low].environment, runs[high].environment, classify_packages
-    )
-    later_regression = ""
-    if baseline.compare_answers(runs[high].results, runs[last_index].results).exit_status == 1:
-        later_regression = (
-            f" The answers of {versions[-1]} are worse again: to locate that change, "
-            f"bisect with --good {versions[high]}."
+    def build_result(self) -> BisectionResult:
+        """Return the releases classified so far, and the narrowest range that they give."""
+        runner, versions = self._runner, self._versions
+        classifications = dict(sorted(self.classifications.items()))
+        releases = tuple(
+            _build_release_result(versions[index], classification, self._runs.get(index))
+            for index, classification in classifications.items()
         )
-    return replace(
-        build_result(),
-        last_good=str(versions[low]),
-        first_bad=str(versions[high]),
-        unresolved=tuple(map(str, versions[low + 1 : high])),
-        aspect=tracked.aspect,
-        cause=classifications[high].reason + later_regression,
-        attribution=attribution.attribution,
-        attribution_detail=attribution.detail,
-        pin=" ".join(f"{name}=={version}" for name, version in attribution.pins.items()),
-    )
+        request = runner.comparison.plan.request
+        result = BisectionResult(runner.package, request, releases, len(versions))
+        if not self._tracked:
+            return result
+        low = max(i for i, c in classifications.items() if c.status == ReleaseStatus.GOOD)
+        high = min(i for i, c in classifications.items() if c.status == ReleaseStatus.BAD)
+        return replace(
+            result,
+            last_good=str(versions[low]),
+            first_bad=str(versions[high]),
+            unresolved=tuple(map(str, versions[low + 1 : high])),
+            aspect=self._tracked.aspect,
+            cause=classifications[high].reason,
+        )
 
 
 def _run_end(runner: ReleaseRunner, flag: str, version: Version) -> EnvironmentRun:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import shutil
 import sys
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,9 +15,11 @@ from pathlib import Path
 import platformdirs
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
+from regbench.checks import integrity
 from regbench.checks.interpreters import run_probe
-from regbench.checks.package_index import InstallError, PackageIndex
+from regbench.checks.package_index import InstallError, PackageIndex, ProcessKilledError, ToolError
 
 _OLDEST_MINOR_VERSION = 9  # of Python 3, for a worker
 # Dependencies published up to this long after a release count as its contemporaries.
@@ -40,6 +43,12 @@ class BuiltEnvironment:
     packages: Mapping[str, str]  # each version, by canonical name
 
 
+@dataclass(frozen=True)
+class _Resolution:
+    versions: dict[str, str]  # of every package to install, by canonical name
+    upload_time: datetime | None  # of the newest requested release, if the index gives it
+
+
 def get_cache_directory() -> Path:
     return platformdirs.user_cache_path("regbench") / "environments"
 
@@ -47,7 +56,7 @@ def get_cache_directory() -> Path:
 class EnvironmentBuilder:
     def __init__(self, index: PackageIndex, supporting_requirements: Sequence[Requirement]) -> None:
         self._index, self._supporting = index, supporting_requirements
-        self._resolutions: dict[tuple[str, ...], dict[str, str] | InstallError] = {}
+        self._resolutions: dict[tuple[str, ...], _Resolution | InstallError] = {}
 
     @cached_property
     def _interpreters(self) -> dict[str, str]:
@@ -70,38 +79,36 @@ class EnvironmentBuilder:
         for version in versions:
             is_installed = self._interpreters[version] != version
             if is_installed and all(
-                isinstance(self._resolve_versions(s, version), dict) for s in sides
+                isinstance(self._resolve_versions(s, version), _Resolution) for s in sides
             ):
                 return list(dict.fromkeys([version, *versions]))
         return versions
 
     def iter_environments(
-        self,
-        requirements: Sequence[Requirement],
-        python_versions: Sequence[str],
-        upload_time: datetime | None = None,
+        self, requirements: Sequence[Requirement], python_versions: Sequence[str]
     ) -> Iterator[BuiltEnvironment]:
         """Yield environments in which `requirements` import; raise `InstallError` if there is none.
 
-        Dependencies are the newest, then those of `upload_time`, then the oldest that are allowed.
+        Dependencies are the newest, then contemporaries, then the oldest that are allowed.
         All environments have the first Python version that gives one.
         """
-        strategies: list[tuple[str, ...]] = [(), ("--resolution", "lowest")]
-        if upload_time:
-            cutoff = upload_time + _CONTEMPORARY_PERIOD
-            strategies.insert(1, ("--exclude-newer", f"{cutoff:%Y-%m-%d}"))
         resolution_errors, build_errors = [], []
         for python_version in python_versions:
             newest = self._resolve_versions(requirements, python_version)
             if isinstance(newest, InstallError):
                 resolution_errors.append(newest)
                 continue
+            strategies: list[tuple[str, ...]] = [(), ("--resolution", "lowest")]
+            if newest.upload_time:
+                cutoff = newest.upload_time + _CONTEMPORARY_PERIOD
+                strategies.insert(1, ("--exclude-newer", f"{cutoff:%Y-%m-%d}"))
+            requested = {name: newest.versions[name] for name in _list_names(requirements)}
             attempted, has_yielded = [], False
             for strategy in strategies:
-                packages = self._resolve_versions(requirements, python_version, strategy)
-                if isinstance(packages, InstallError):
+                resolution = self._resolve_versions(requirements, python_version, strategy)
+                if isinstance(resolution, InstallError):
                     continue
-                packages |= {name: newest[name] for name in _list_names(requirements)}
+                packages = resolution.versions | requested
                 if packages in attempted:
                     continue
                 attempted.append(packages)
@@ -118,19 +125,20 @@ class EnvironmentBuilder:
 
     def _resolve_versions(
         self, requirements: Sequence[Requirement], python_version: str, flags: Sequence[str] = ()
-    ) -> dict[str, str] | InstallError:
-        """Return the version of every package to install, or the resolver's error."""
-        lines = [str(requirement) for requirement in (*requirements, *self._supporting)]
-        key = (python_version, *flags, *lines)
+    ) -> _Resolution | InstallError:
+        """Return the packages to install, or the resolver's error."""
+        all_requirements = (*requirements, *self._supporting)
+        key = (python_version, *flags, *map(str, all_requirements))
         if key not in self._resolutions:
-            arguments = ["pip", "compile", "-", "--only-binary", ":all:", "--no-annotate"]
-            arguments += ["--no-header", "--python", sys.executable]
-            arguments += ["--python-version", python_version, *flags]
+            arguments = ["pip", "compile", "-", "--only-binary", ":all:", "--format", "pylock.toml"]
+            arguments += ["--python", sys.executable, "--python-version", python_version, *flags]
             try:
-                pins = self._index.run_uv(arguments, lines).split()
-                self._resolutions[key] = dict(pin.split("==") for pin in pins if "==" in pin)
+                lock_text = self._index.run_uv(arguments, list(map(str, all_requirements)))
             except InstallError as error:
                 self._resolutions[key] = error
+            else:
+                self._resolutions[key] = resolution = _parse_lock(lock_text, requirements)
+                _verify_requirements(resolution.versions, all_requirements)
         return self._resolutions[key]
 
     def build_environment(
@@ -138,25 +146,82 @@ class EnvironmentBuilder:
     ) -> BuiltEnvironment:
         """Install exactly `packages`, unless they are cached, and check that `imported` import."""
         interpreter = self._interpreters[python_version]
-        pins = sorted(f"{name}=={version}" for name, version in packages.items())
-        identity = json.dumps([interpreter, pins, self._index.locations])
+        identity = json.dumps([interpreter, sorted(packages.items()), self._index.locations])
         directory = get_cache_directory() / hashlib.sha256(identity.encode()).hexdigest()[:16]
-        python, completion_marker = directory / "bin" / "python", directory / "requirements.txt"
+        python = directory / "bin" / "python"
+        names = _list_names([*imported, *self._supporting])
+        probe = [str(python), "-I", "-c", _IMPORT_PROBE, *names]
         directory.parent.mkdir(parents=True, exist_ok=True)
         with directory.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (completion_marker.exists() and python.exists()):
-                shutil.rmtree(directory, ignore_errors=True)  # an interrupted build
-                self._index.run_uv(
-                    ["venv", "--no-project", "--python", interpreter, str(directory)]
-                )
-                arguments = ["pip", "install", "--only-binary", ":all:", "--no-deps", "-r", "-"]
-                self._index.run_uv([*arguments, "--python", str(python)], pins)
-                completion_marker.write_text("\n".join(pins))
-        names = _list_names([*imported, *self._supporting])
-        if failure := run_probe([str(python), "-I", "-c", _IMPORT_PROBE, *names]):
-            raise InstallError(f"The import fails: {failure}")
+            changed_files = integrity.find_changed_files(directory)
+            # An import that fails in a cached environment is confirmed in a new one.
+            if changed_files != [] or run_probe(probe):
+                # uv hard-links files from its cache, so a modified file is damaged there too.
+                is_cache_damaged = any(path.exists() for path in changed_files or ())
+                self._install_packages(directory, packages, python_version, not is_cache_damaged)
+                if not (is_cache_damaged or integrity.matches_wheel_records(directory)):
+                    self._install_packages(directory, packages, python_version, use_cache=False)
+                integrity.write_manifest(directory)
+                if failure := run_probe(probe):
+                    raise InstallError(f"The import fails: {failure}")
         return BuiltEnvironment(str(python), python_version, dict(packages))
+
+    def _install_packages(
+        self, directory: Path, packages: Mapping[str, str], python_version: str, use_cache: bool
+    ) -> None:
+        """Replace `directory` with an environment that has exactly `packages`."""
+        interpreter = self._interpreters[python_version]
+        shutil.rmtree(directory, ignore_errors=True)
+        try:
+            self._index.run_uv(
+                [
+                    "venv",
+                    "--no-project",
+                    "--python",
+                    interpreter,
+                    str(directory),
+                ]
+            )
+        except ToolError as error:
+            if interpreter != python_version or isinstance(error, ProcessKilledError):
+                raise
+            raise InstallError(f"It needs Python {python_version}. {error}") from None
+        pins = sorted(f"{name}=={version}" for name, version in packages.items())
+        arguments = ["pip", "install", "--only-binary", ":all:", "--no-deps"]
+        arguments += ["-r", "-", "--python", str(directory / "bin" / "python")]
+        self._index.run_uv(arguments if use_cache else [*arguments, "--no-cache"], pins)
+        installed = {(name, Version(v)) for name, v in integrity.list_installed_pins(directory)}
+        if differences := installed ^ {(name, Version(v)) for name, v in packages.items()}:
+            found = " ".join(f"{name}=={version}" for name, version in differences & installed)
+            raise ToolError(
+                f"uv was asked for {' '.join(pins)}, but {directory} has "
+                f"{found or 'only some of them'}. Run `uv cache clean`, and check the index."
+            )
+        (directory / "requirements.txt").write_text("\n".join(pins))
+
+
+def _parse_lock(text: str, requested: Sequence[Requirement]) -> _Resolution:
+    """Parse a pylock.toml."""
+    packages = {package["name"]: package for package in tomllib.loads(text).get("packages", ())}
+    upload_times = [
+        wheel["upload-time"]
+        for name in _list_names(requested)
+        for wheel in packages.get(name, {}).get("wheels", ())[:1]
+        if "upload-time" in wheel
+    ]
+    versions = {name: package["version"] for name, package in packages.items()}
+    return _Resolution(versions, max(upload_times, default=None))
+
+
+def _verify_requirements(versions: Mapping[str, str], requirements: Sequence[Requirement]) -> None:
+    for requirement in requirements:
+        version = versions.get(canonicalize_name(requirement.name))
+        if version is None or not requirement.specifier.contains(version, prereleases=True):
+            raise ToolError(
+                f"uv resolved {requirement} to {version or 'nothing'}. "
+                "Build the environment yourself, and give its interpreter to `regbench check`."
+            )
 
 
 def _list_names(requirements: Sequence[Requirement]) -> list[str]:

@@ -1,9 +1,11 @@
 """Validation of the interpreter of another environment."""
 
 import shutil
+import signal
 import subprocess
 from collections.abc import Sequence
 
+from regbench.checks.package_index import ProcessKilledError
 from regbench.errors import InputError
 from regbench.results.output import expand_home
 
@@ -42,5 +44,7 @@ def run_probe(command: Sequence[str]) -> str | None:
         return str(error)
     if process.returncode == 0:
         return None
+    if process.returncode in (-signal.SIGKILL, -signal.SIGTERM):  # a crash has another signal
+        raise ProcessKilledError(command[0], -process.returncode)
     last_line = process.stderr.decode(errors="replace").strip().rpartition("\n")[2][-200:]
     return last_line or f"exit status {process.returncode}"

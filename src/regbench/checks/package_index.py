@@ -1,130 +1,118 @@
-"""The user's package index, as uv and pip configure it."""
+"""The user's package index. uv is the only client, for listing releases and for installing them."""
 
-import ast
-import logging
-import os
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
-from datetime import datetime
 from functools import cached_property
-from logging.handlers import BufferingHandler
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import uv
 from packaging.version import Version
 
+from regbench.checks.client_settings import read_client_settings
 from regbench.errors import InputError
 from regbench.formatting import join_names
 
-_UV_VARIABLES = {
-    "index-url": "UV_INDEX_URL",
-    "extra-index-url": "UV_EXTRA_INDEX_URL",
-    "find-links": "UV_FIND_LINKS",
-}
+# The failures that a release causes. Any other says nothing about the release.
+_RELEASE_FAILURE = re.compile(r"No solution found|The wheel is invalid|Invalid zip file structure")
+_AUTHENTICATION_HINT = re.compile(r"hint: An index URL .* could not be queried.*")
 
 
 class InstallError(InputError):
-    """Requirements could not be resolved, installed or imported."""
+    """The requirements have no solution among the index's wheels, or cannot be imported."""
 
 
-def _read_pip_settings() -> dict[str, str]:
-    command = [sys.executable, "-P", "-m", "pip", "config", "list"]
-    listing = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-    values = dict(line.split("=", 1) for line in listing.splitlines() if "=" in line)
-    return {
-        key.removeprefix(section): ast.literal_eval(value)
-        for section in ("global.", "install.", ":env:.")  # in increasing precedence
-        for key, value in values.items()
-        if key.startswith(section)
-    }
+class ToolError(InputError):
+    """uv or a probe failed for a reason outside the release: a signal, the network or the disk."""
 
 
-def _is_available(location: str) -> bool:
-    """pip ignores a local directory that does not exist, and uv fails on one."""
-    parts = urlsplit(location)
-    return parts.scheme not in ("", "file") or Path(parts.path).exists()
+class ProcessKilledError(ToolError):
+    def __init__(self, program: str, signal_number: int) -> None:
+        super().__init__(f"{program} was killed by signal {signal_number}. Run the command again.")
 
 
 class PackageIndex:
-    """Runs uv. pip's index settings apply wherever no `UV_*` variable overrides them."""
+    """Runs uv with the user's client settings, and with none of their other settings."""
 
     def __init__(self) -> None:
-        settings = _read_pip_settings()
-        self._variables = {}
-        for key, variable in _UV_VARIABLES.items():
-            locations = settings.get(key, "").split()
-            if key != "index-url":
-                locations = list(filter(_is_available, locations))
-            if locations:
-                self._variables[variable] = ("," if key == "find-links" else " ").join(locations)
-        if "UV_EXTRA_INDEX_URL" in self._variables.keys() - os.environ.keys():
-            self._variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # pip merges its indexes
-        has_uv_index = {"UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX"} & os.environ.keys()
-        no_index = settings.get("no-index", "").lower() in ("1", "true", "yes", "on")
-        self._index_flags = ["--no-index"] if no_index and not has_uv_index else []
+        self._settings = read_client_settings()
+
+    def _execute_uv(
+        self, arguments: Sequence[str], requirements: Sequence[str], **variables: str
+    ) -> subprocess.CompletedProcess[str]:
+        """`requirements` go to standard input, not to argv. A killed uv is run once more."""
+        with TemporaryDirectory(prefix="regbench-") as directory:  # private: URLs hold passwords
+            config_path, bundle_path = Path(directory, "uv.toml"), Path(directory, "bundle.pem")
+            config_path.write_text(self._settings.config, encoding="utf-8")
+            if self._settings.certificates:
+                bundle_path.write_bytes(self._settings.certificates)
+                variables["SSL_CERT_FILE"] = str(bundle_path)
+            options = ["--color", "never", "--config-file", str(config_path)]
+            for _ in range(2):
+                process = subprocess.run(
+                    [uv.find_uv_bin(), *options, *arguments],
+                    input="".join(f"{requirement}\n" for requirement in requirements),
+                    env={**self._settings.variables, "UV_NO_WRAP": "1", **variables},
+                    capture_output=True,
+                    text=True,
+                    check=False,
+                )
+                if process.returncode >= 0:
+                    return process
+        raise ProcessKilledError("uv", -process.returncode)
 
     def run_uv(self, arguments: Sequence[str], requirements: Sequence[str] = ()) -> str:
-        """Run uv and return its output. `requirements` go to its standard input, not to argv."""
-        flags = self._index_flags if arguments[0] == "pip" else []
-        process = subprocess.run(
-            [uv.find_uv_bin(), "--color", "never", *arguments, *flags],
-            input="".join(f"{requirement}\n" for requirement in requirements),
-            env={**self._variables, **os.environ},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if process.returncode:
-            start = max(process.stderr.find("error:"), 0)
-            message = " ".join(process.stderr[start:].partition("hint:")[0].split())
-            raise InstallError(message.removeprefix("error: ")[:400])
-        return process.stdout
+        """Run uv and return its output."""
+        process = self._execute_uv(arguments, requirements)
+        if process.returncode == 0:
+            return process.stdout
+        if _is_release_failure(process.stderr):
+            raise InstallError(_format_uv_error(process.stderr))
+        raise ToolError(f"uv failed: {_format_uv_error(process.stderr)}")
 
     @cached_property
-    def locations(self) -> dict[str, list[str]]:
-        """The index URLs and find-links locations that uv uses, by flag."""
+    def locations(self) -> list[str]:
+        """The index URLs and find-links locations that uv uses."""
         flags = ["--emit-index-url", "--emit-find-links", "--no-header", "--python", sys.executable]
-        locations: dict[str, list[str]] = {"--index-url": [], "--find-links": []}
-        for line in self.run_uv(["pip", "compile", "-", *flags]).splitlines():
-            flag, _, location = line.partition(" ")
-            locations.get(flag.replace("extra-", ""), []).append(location)
-        return locations
+        lines = self.run_uv(["pip", "compile", "-", *flags]).splitlines()
+        return [line.partition(" ")[2] for line in lines if line.startswith("--")]
 
-    def list_releases(self, package: str) -> dict[Version, datetime | None]:
-        """Return each release of `package`, installable or not, with its upload time if known."""
-        from unearth import PackageFinder
+    def list_releases(self, package: str) -> list[Version]:
+        """Return each release of `package`, installable or not.
 
-        indexes, find_links = self.locations["--index-url"], self.locations["--find-links"]
-        if not (indexes or find_links):
+        uv has no command for this. With both wheels and source distributions forbidden, its
+        resolver rejects every release in turn, and logs each one.
+        """
+        arguments = ["pip", "compile", "-", "--no-binary", ":all:", "--only-binary", ":all:"]
+        arguments += ["--no-deps", "--prerelease", "allow", "--python", sys.executable]
+        log_filter = "uv_resolver::candidate_selector=trace"
+        log = self._execute_uv(arguments, [package], RUST_LOG=log_filter).stderr
+        locations = join_names(map(_remove_credentials, self.locations))
+        if not locations:
             raise InputError("No package index is configured: no-index is set without find-links.")
-        plain_hosts = [
-            u.hostname or "" for u in map(urlsplit, indexes + find_links) if u.scheme == "http"
-        ]
-        finder = PackageFinder(
-            index_urls=indexes,
-            find_links=find_links,
-            trusted_hosts=plain_hosts,
-            ignore_compatibility=True,
-        )
-        logger, warnings = logging.getLogger("unearth"), BufferingHandler(capacity=1000)
-        logger.addHandler(warnings)
-        try:
-            files = list(finder.find_all_packages(package, allow_yanked=True))
-        except Exception as error:  # the HTTP client's exception classes are private to unearth
+        if not _is_release_failure(log):
             raise InputError(
-                f"Cannot reach the package index ({self._format_locations()}): {error}. "
+                f"Cannot reach the package index ({locations}): {_format_uv_error(log)}. "
                 "Check the network, and the index settings of uv or pip."
-            ) from None
-        finally:
-            logger.removeHandler(warnings)
-        if not files:
-            details = "".join(f" {record.getMessage()}." for record in warnings.buffer[:1])
-            raise InputError(f"No release of {package} is on {self._format_locations()}.{details}")
-        return {Version(file.version): file.link.upload_time for file in files if file.version}
+            )
+        if not (versions := re.findall(r"Found candidate for package .* (\S+) version", log)):
+            raise InputError(f"No release of {package} is on {locations}.")
+        return sorted(set(map(Version, versions)))
 
-    def _format_locations(self) -> str:
-        """List the locations without their credentials."""
-        urls = (urlsplit(location) for group in self.locations.values() for location in group)
-        return join_names(u._replace(netloc=u.netloc.rpartition("@")[2]).geturl() for u in urls)
+
+def _is_release_failure(log: str) -> bool:
+    return bool(_RELEASE_FAILURE.search(log)) and not _AUTHENTICATION_HINT.search(log)
+
+
+def _format_uv_error(log: str) -> str:
+    hint = _AUTHENTICATION_HINT.search(log)
+    error = hint[0] if hint else log[max(log.find("error:"), 0) :].partition("hint:")[0]
+    return re.sub(r"^(error|hint): ", "", " ".join(error.split()))[:400].rstrip(".")
+
+
+def _remove_credentials(location: str) -> str:
+    url = urlsplit(location)
+    return url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()

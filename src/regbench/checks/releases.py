@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -57,13 +56,12 @@ class ReleaseRunner:
     def __init__(
         self,
         package: str,
-        upload_times: Mapping[Version, datetime | None],
         ends: Sequence[Version],
         builder: EnvironmentBuilder,
         comparison: EnvironmentComparison,
     ) -> None:
         self.package, self.comparison = package, comparison
-        self._upload_times, self._builder = upload_times, builder
+        self._builder = builder
         self._python_versions = builder.rank_python_versions(*map(self._pin_version, ends))
 
     def _pin_version(self, version: Version | str) -> list[Requirement]:
@@ -74,7 +72,7 @@ class ReleaseRunner:
         self.comparison.report_progress(f"Trying {self.package} {version}")
         runs, errors = [], []
         for environment in self._builder.iter_environments(
-            self._pin_version(version), self._python_versions, self._upload_times[version]
+            self._pin_version(version), self._python_versions
         ):
             try:
                 runs.append(self._run_environment(environment))

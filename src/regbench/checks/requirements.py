@@ -10,9 +10,8 @@ from packaging.version import InvalidVersion, Version
 
 from regbench import plugins
 from regbench.errors import InputError
+from regbench.execution.backend_spec import _DISTRIBUTION_BY_MODULE
 from regbench.inputs.request import DEFAULT_BACKENDS
-
-_DISTRIBUTION_BY_MODULE = {"sklearn": "scikit-learn", "sklearnex": "scikit-learn-intelex"}
 
 
 def parse_package_name(text: str) -> str:

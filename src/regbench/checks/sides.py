@@ -6,6 +6,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from regbench.checks import interpreters, requirements
+from regbench.checks.environments import EnvironmentBuilder
+from regbench.checks.package_index import InstallError, PackageIndex
 from regbench.errors import InputError
 
 
@@ -36,9 +38,6 @@ class CheckSides:
         """Return the old and new interpreters. Built sides share a Python version if they can."""
         pythons = {flag: side for flag, side in self._sides.items() if isinstance(side, str)}
         if self._to_build:
-            from regbench.checks.environments import EnvironmentBuilder
-            from regbench.checks.package_index import InstallError, PackageIndex
-
             extras = self._extra_requirements
             supporting = requirements.list_supporting_requirements(backends, extras)
             builder = EnvironmentBuilder(PackageIndex(), supporting)

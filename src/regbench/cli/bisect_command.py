@@ -38,10 +38,9 @@ def run_bisection(
         output.check_output_paths([directory / name for name in filenames], inputs)
         try:
             index = PackageIndex()
-            upload_times = index.list_releases(package)
-            versions = select_versions(package, upload_times, *ends)
+            versions = select_versions(package, index.list_releases(package), *ends)
             builder = EnvironmentBuilder(index, supporting)
-            runner = ReleaseRunner(package, upload_times, ends, builder, comparison)
+            runner = ReleaseRunner(package, ends, builder, comparison)
             result = bisect_versions(runner, versions)
         except KeyboardInterrupt:
             print("Interrupted.")
@@ -52,4 +51,4 @@ def run_bisection(
             output.write_text(directory / f"bisect.{suffix}", render_bisection(result))
     print_bisection(result, Console(highlight=False))
     print(f"\nReport: {directory / 'bisect.html'} (and .md, .json)")
-    return result.exit_status
+    return INTERRUPTED_STATUS if result.interrupted else result.exit_status

@@ -63,8 +63,16 @@ class BisectionResult:
     attribution: Attribution | None = None
     attribution_detail: str = ""  # the experiment and its outcome, as sentences
     pin: str | None = None  # requirements that avoid the regression, such as "numpy==2.1.3"
+    interrupted: bool = False  # True if Ctrl-C stopped the search
+    error: str | None = None  # a failure of uv or the network that stopped the search
+
+    @property
+    def is_partial(self) -> bool:
+        return self.interrupted or self.error is not None
 
     @property
     def exit_status(self) -> int:
-        """0 if the change is located at one release, otherwise 3."""
+        """0 if the change is located at one release, 2 after an `error`, otherwise 3."""
+        if self.error:
+            return 2
         return 0 if self.first_bad and not self.unresolved else 3
