@@ -136,6 +136,16 @@ def test_spreadsheet_statistics_above_the_terms(verify_text):
         assert verify_text(text, frame, formula="y ~ a").exit_status == 1
 
 
+@pytest.mark.parametrize(("error", "expected"), [(3e-7, "agree"), (1e-5, "disagree")])
+def test_r_glm_summary_may_print_unconverged_digits(verify_text, error, expected):
+    frame = generate_table(12)
+    fit = smf.logit("label ~ a", frame).fit()
+    table = pd.concat([fit.params + error * fit.bse, fit.bse], axis=1)
+    text = f"  Estimate Std. Error\n{table.to_csv(sep=' ', header=False, float_format='%.9f')}"
+    ((_, result),) = verify_text(text, frame, formula="label ~ a", model="logistic")
+    assert result.verdict == expected
+
+
 def test_infinite_f_is_named_with_the_exact_value(verify_text):
     frame = generate_table(9)
     fit = smf.ols("y ~ a - 1", frame).fit()

@@ -134,8 +134,10 @@ class Judgement:
             remedy = " Use float64." if self._dtype == "float32" else ""
             text = f"{small_effect} The effect is too small for {self._dtype} to resolve.{remedy}"
             return Cause(CauseKind.PRECISION, text)
+        # The largest error as printed can be within its term's last digit.
+        errors = replace(self.errors, worst_term=self.judged_errors.worst_term)
         cause = diagnose_variation(self._all_errors) or objective.diagnose_fit(
-            self.fit, self.errors, self._dtype, self._get_diagnosis_rtol(), experiment
+            self.fit, errors, self._dtype, self._get_diagnosis_rtol(), experiment
         )
         return replace(cause, text=f"{small_effect} {cause.text}".lstrip())
 

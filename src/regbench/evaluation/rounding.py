@@ -59,8 +59,8 @@ class PrintedRounding:
 def find_useless_r2(objective: Objective, fit: Fit, rounding: PrintedRounding) -> float | None:
     """Return the R² of a useless fit that prints as `fit` does. None if the digits exclude one.
 
-    A printed R² or deviance shows the quality of the fit directly, so the digits of the estimates
-    then count only where they are all zero.
+    A printed R², F or deviance shows the quality of the fit directly, so the digits of the
+    estimates then count only where they are all zero.
     """
     reference = objective.reference
     printed = stack_parameters(reference, fit.intercept, fit.coef)
@@ -68,7 +68,9 @@ def find_useless_r2(objective: Objective, fit: Fit, rounding: PrintedRounding) -
         is_close = objective.measure_errors(fit.intercept, fit.coef).error <= MAX_R2_LOSS
         return None if is_close else -np.inf
     has_r2 = fit.r2 is not None and rounding.r2 < MAX_R2_LOSS
-    if has_r2 or any(s.kind == StatisticKind.DEVIANCE for s in rounding.statistics):
+    if has_r2 or any(
+        s.kind in (StatisticKind.F, StatisticKind.DEVIANCE) for s in rounding.statistics
+    ):
         optimum = remove_print_rounding(objective, fit, rounding.coef)
         unrounded = stack_parameters(reference, optimum.intercept, optimum.coef)
         printed, half_units = np.where(printed == 0, 0.0, unrounded), np.zeros(len(printed))

@@ -60,7 +60,7 @@ class CoefficientTable:
     standard_errors: Sequence[str] | None = None
     declaration: ModelDeclaration = field(default_factory=ModelDeclaration)
     exponent_digits: tuple[int, int] = (1, 1)  # of estimates and standard errors printed with %g
-    is_rounded_twice: bool = False
+    is_r_summary: bool = False
     notes: tuple[str, ...] = ()
     tests: Mapping[StatisticKind, Sequence[str]] = field(default_factory=dict)  # t and p columns
     distribution: str = ""  # "t" or "z", if the column headers name one
@@ -139,7 +139,7 @@ def _parse_r_summary(text: str, header: re.Match[str]) -> CoefficientTable:
         columns["Estimate"],
         columns.get("Std. Error"),
         declaration,
-        is_rounded_twice=True,
+        is_r_summary=True,
         tests={kind: columns[key] for kind, key in test_keys.items() if key in columns},
         distribution=_search_group(r"Pr\(>\|([tz])", text) or "",
         statistics=statistics,

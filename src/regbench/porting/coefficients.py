@@ -25,7 +25,9 @@ from regbench.results.schema import RunResults
 from regbench.runner.verification import judge_answer
 from regbench.worker.term_mapping import TermMapping, UnmatchedTermsError, map_by_name
 
-_DOUBLE_ROUNDING_FACTOR = 1.1  # rounding to d + 1 digits and then to d errs by up to 0.55 units
+_DOUBLE_ROUNDING_FACTOR = 1.1  # R rounds to d + 1 digits and then to d: up to 0.55 units
+# In standard errors. R's glm stops at a deviance change of 1e-8, and summary can print more digits.
+_R_GLM_CONVERGENCE_ERROR = 1e-6
 _FRACTION_KINDS = (StatisticKind.P, StatisticKind.F_P, StatisticKind.R2, StatisticKind.ADJUSTED_R2)
 _COVARIANCE_KINDS = (StatisticKind.T, StatisticKind.P, StatisticKind.F, StatisticKind.F_P)
 
@@ -78,7 +80,7 @@ def _convert_table(
         if not request.selection.decimal:
             raise
         separator = request.selection.decimal
-    scale = _DOUBLE_ROUNDING_FACTOR if table.is_rounded_twice else 1.0
+    scale = _DOUBLE_ROUNDING_FACTOR if table.is_r_summary else 1.0
     estimates, half_units = parse_printed_column(
         table.estimates, separator, table.exponent_digits[0]
     )
@@ -100,7 +102,7 @@ def _convert_table(
     summand_counts = np.count_nonzero(factors, axis=1)
     sources = np.abs(factors).argmax(axis=1)
     source_factors = np.where(summand_counts == 1, factors.sum(axis=1), np.nan)
-    unjudged = list(table.unjudged)
+    unjudged = []
     labels = np.array(["(intercept)", *problem.terms])[rows][summand_counts > 1].tolist()
     if labels and (table.standard_errors or table.tests):
         subject = f"standard errors and tests of {join_quoted_names(labels)}"
@@ -110,6 +112,8 @@ def _convert_table(
         fit = replace(fit, stderr=errors[sources] * np.abs(source_factors))
     if problem.model.loss != "squared":
         error_half_units += GLM_STDERR_RTOL * np.nan_to_num(errors)
+        if table.is_r_summary and request.rtol is None:
+            half_units += _R_GLM_CONVERGENCE_ERROR * np.nan_to_num(errors)
 
     statistics, r2_half_unit = [], 0.0
     has_intercept = _has_intercept_term(mapping.matrix[:, is_estimated])
@@ -133,7 +137,7 @@ def _convert_table(
         statistics=tuple(statistics),
         distribution=table.distribution,
         has_intercept=has_intercept,
-        unjudged=tuple(unjudged),
+        unjudged=(*unjudged, *table.unjudged),
     )
     return fit, rounding, notes
 

@@ -40,19 +40,17 @@ def judge_answer(
     if other_type:
         fit = replace(fit, stderr=None, p_values=None)
     result = evaluator.judge_fits((name, fit.device or "cpu", dtype), [fit], **keywords)
+    if other_type:  # replaces the entry that says that none were reported
+        others = [name for name in result.unjudged if "standard errors" not in name]
+        result = replace(result, unjudged=(f"standard errors of type {other_type}", *others))
     if fit.stderr is None and (explicit_cov_type or request.cov_type != "nonrobust"):
         result = _reject_missing_stderr(result, request.cov_type, other_type)
-    elif other_type:
-        unjudged = f"standard errors of type {other_type}"
-        result = replace(result, unjudged=(unjudged, *result.unjudged))
     finished = {case.name: build_problem_result(case, evaluator, [result])}
     return build_results(request, [case], finished, {None: environment})
 
 
 def _reject_missing_stderr(result: Result, cov_type: str, other_type: str | None) -> Result:
     """Make `result` `disagree` if the model has `other_type`, and `skipped` if it has no type."""
-    if result.verdict in FAILING_VERDICTS and not result.negligible:
-        return result
     if other_type:
         verdict = Verdict.DISAGREE
         cause = (
@@ -67,7 +65,7 @@ def _reject_missing_stderr(result: Result, cov_type: str, other_type: str | None
             f"Standard errors of type {cov_type} were requested, but the model has none. Supply "
             "them, or omit --cov-type and --cluster to judge only the coefficients."
         )
-    if result.verdict in FAILING_VERDICTS:  # a wider tolerance would no longer make it pass
+    if result.verdict in FAILING_VERDICTS:  # no tolerance makes it pass
         return replace(
             result, cause=f"{result.cause} {cause}", negligible=False, accepting_option=None
         )
