@@ -112,3 +112,11 @@ def test_an_error_with_no_reproducible_direction_may_change_sign(fields, error, 
     exact = solve_ridge(problem, 0)
     old, new = (judge_answer(problem, exact + e, **fields) for e in (error, -error))
     assert get_status(old, new) == expected
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(2, "known failure"), (4, "worse")])
+def test_an_unconverged_error_may_not_triple(factor, expected):
+    problem = make_problem()
+    exact, fields = solve_ridge(problem, 0), {"cause_kind": CauseKind.NOT_CONVERGED}
+    old, new = (judge_answer(problem, exact + 0.02 * f, **fields) for f in (1, factor))
+    assert get_status(old, new) == expected

@@ -13,6 +13,8 @@ from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import ProblemResult, Result
 
+type _ErrorPairs = dict[str, tuple[float, float]]  # the old and new value, by name
+
 # A change is material above this fraction of both the old error and the standard error.
 _MATERIAL_FRACTION = 0.1
 # Without a standard error, as for a penalised fit, this fraction of the coefficient replaces it.
@@ -21,8 +23,8 @@ _MATERIAL_RELATIVE_CHANGE = 0.01
 _MIN_RELATIVE_MAGNITUDE = 0.01
 # Errors of private data are saved with two digits, so rounding alone changes them by up to 10%.
 _ERROR_CHANGE_FACTOR = 1.2
-# Rounding changes the path of an iterative solver, and so the point at which it stops.
-_UNCONVERGED_CHANGE_FACTOR = 3.0
+# Rounding changes where an iterative solver stops, so only the size of its error is compared.
+_UNCONVERGED_GROWTH_FACTOR = 3.0
 # An improvement divides every error by the first factor, or one by the second while none grows.
 _UNIFORM_IMPROVEMENT_FACTOR, _PARTIAL_IMPROVEMENT_FACTOR = 2.0, 10.0
 # With this many correct digits, an error can be a solver's stopping tolerance or rounding.
@@ -50,34 +52,29 @@ def describe_answer_change(problem: ProblemResult, old: Result, new: Result) -> 
         compared_errors.append(coefficient_errors)
     if _is_improvement(compared_errors):
         return None
-    is_unconverged = old.cause_kind == new.cause_kind == CauseKind.NOT_CONVERGED
+    if old.cause_kind == new.cause_kind == CauseKind.NOT_CONVERGED:
+        return _describe_error_growth(new, error_pairs, _UNCONVERGED_GROWTH_FACTOR)
     changes = np.abs(new_parameters - old_parameters) / floors
-    if is_unconverged:
-        thresholds = np.full_like(changes, _UNCONVERGED_CHANGE_FACTOR * old_errors.max())
-    else:
-        thresholds = _MATERIAL_FRACTION * old_errors
-    excesses = changes / np.maximum(thresholds, 1.0)
+    excesses = changes / np.maximum(_MATERIAL_FRACTION * old_errors, 1.0)
     if excesses[index := int(excesses.argmax())] > 1:
         name = f"the coefficient of {problem.terms[index - 1]!r}" if index else "the intercept"
         values = _format_values(old_parameters[index], new_parameters[index], expected[index])
         return "{} went from {} to {}, where the exact value is {}".format(name, *values)
-    factor = _UNCONVERGED_CHANGE_FACTOR if is_unconverged else _ERROR_CHANGE_FACTOR
-    return _describe_prediction_change(problem, new, error_pairs, factor)
+    # The predictions cover coefficients that are not unique or have no standard error.
+    if problem.reference.stderr and not problem.reference.dependent:
+        return None
+    is_two_sided = bool(problem.reference.dependent)
+    return _describe_error_growth(new, error_pairs, _ERROR_CHANGE_FACTOR, is_two_sided)
 
 
-def _describe_prediction_change(
-    problem: ProblemResult, new: Result, error_pairs: dict[str, tuple[float, float]], factor: float
+def _describe_error_growth(
+    new: Result, error_pairs: _ErrorPairs, factor: float, is_two_sided: bool = False
 ) -> str | None:
-    """Cover coefficients that are not unique or have no standard error.
-
-    Each error is a norm, so its change is a lower bound on the change of the predictions.
-    """
-    reference = problem.reference
-    has_all_stderr = reference.stderr and not reference.dependent
-    if has_all_stderr or (new.digits or 0.0) >= _NEAR_OPTIMUM_DIGITS:
+    """Each error is a norm, so its change is a lower bound on the change of the predictions."""
+    if (new.digits or 0.0) >= _NEAR_OPTIMUM_DIGITS:
         return None
     for name, (before, after) in error_pairs.items():
-        if after > factor * before or (reference.dependent and before > factor * after):
+        if after > factor * before or (is_two_sided and before > factor * after):
             return f"its {name} went from {before:.3g} to {after:.3g}"
     return None
 
@@ -108,9 +105,7 @@ def _compute_change_floors(problem: ProblemResult, new: Result, expected: Array)
     return np.where(is_dependent, math.inf, floors)
 
 
-def _collect_prediction_errors(
-    problem: ProblemResult, old: Result, new: Result
-) -> dict[str, tuple[float, float]]:
+def _collect_prediction_errors(problem: ProblemResult, old: Result, new: Result) -> _ErrorPairs:
     """Return the old and new value of each error of the predictions that both results have."""
 
     def compute_r2_distance(result: Result) -> float | None:
