@@ -90,7 +90,7 @@ def is_within_joint_distance(objective: Objective, errors: ErrorMetrics, limit: 
 def find_stderr_excess(objective: Objective, errors: ErrorMetrics, limit: float) -> str | None:
     """Return a clause that names what is more than `limit` standard errors off, if anything is."""
     distances = np.nan_to_num(np.abs(errors.parameter_errors) / objective.stderr_limit_units)
-    if (distance := distances.max()) > limit:
+    if (distance := float(distances.max())) > limit:
         term = int(distances.argmax()) - objective.problem.intercept
         subject = "the intercept"
         if term >= 0:
