@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import regbench
+from regbench.backends.versions import require_version
 from regbench.cli.common import show_unredacted_messages
 from regbench.execution.backend_spec import resolve_backends
 from regbench.execution.pool import WorkerPool
@@ -128,3 +129,16 @@ def test_common_errors_stay_recognisable(function, expected):
 
 def test_message_from_r_keeps_its_known_phrase():
     assert redact_message("R: glm.fit: y = 81234 did not converge") == "… did not converge"
+
+
+def test_builtin_adapters_skip_reason_is_kept():
+    with pytest.raises(regbench.Unsupported) as raised:
+        require_version("scikit-learn", "1.1.3", "1.2", "newton-cholesky")
+    raised.value.__traceback__ = raised.tb.tb_next  # without this test's frame
+    assert format_exception(raised.value, is_private=True) == str(raised.value)
+
+
+@pytest.mark.slow
+def test_sgd_warning_is_kept():
+    ((_, result),) = regbench.compare(X, Y, backends="torch[learning_rate=10]", rounds=0)
+    assert "diverged at a learning rate of 10" in result.warnings[0]

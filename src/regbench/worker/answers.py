@@ -93,9 +93,11 @@ def record_warnings(messages: list[str], is_private: bool) -> Iterator[None]:
     """Append to `messages` the warnings that Python would show by default, also on an exception."""
     records = []
 
-    def record_warning(message: Any, category: type, *_: Any, **__: Any) -> None:
-        stack = traceback.walk_stack(sys._getframe())
-        records.append((category.__name__, str(message), [frame.f_code for frame, _ in stack]))
+    def record_warning(message: Any, category: type, filename: str, *_: Any, **__: Any) -> None:
+        code_objects = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
+        # The SGD adapters' own warning names only a step count and a setting.
+        is_safe = filename == getattr(sys.modules.get("regbench.backends.sgd"), "__file__", None)
+        records.append((category.__name__, str(message), code_objects, is_private and not is_safe))
 
     with warnings.catch_warnings():
         warnings.simplefilter("default")  # once per location, so a training loop pays once
@@ -106,6 +108,6 @@ def record_warnings(messages: list[str], is_private: bool) -> Iterator[None]:
             yield
         finally:
             messages.extend(
-                f"{name}: {redact_message(text, code_objects) if is_private else text}"
-                for name, text, code_objects in records[:_MAX_RECORDED_WARNINGS]
+                f"{name}: {redact_message(text, code_objects) if redacts else text}"
+                for name, text, code_objects, redacts in records[:_MAX_RECORDED_WARNINGS]
             )

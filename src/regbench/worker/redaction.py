@@ -63,7 +63,7 @@ def redact_message(
 
 
 def list_literals(function: object) -> tuple[str, ...]:
-    """Return the string constants of `function`, which it may print before its process dies."""
+    """Return the string constants of `function`, for a message that has no traceback."""
     constants = getattr(getattr(function, "__code__", None), "co_consts", ())
     texts = (c.decode(errors="replace") if isinstance(c, bytes) else c for c in constants)
     return tuple(line for text in texts if isinstance(text, str) for line in text.splitlines())

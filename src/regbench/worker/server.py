@@ -149,13 +149,16 @@ def _redact_exception(error: BaseException) -> str:
         for exception in filter(None, (error, error.__cause__, error.__context__))
         for frame, _ in traceback.walk_tb(exception.__traceback__)
     ]
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    if isinstance(error, Unsupported) and all(name.startswith("regbench.") for name in modules):
+        return str(error)  # a built-in adapter's reason names only settings and versions
     code_objects = [frame.f_code for frame in frames]
     if constructor := getattr(type(error).__init__, "__code__", None):
         code_objects.append(constructor)
     own_constants = (  # another module's globals can hold data
         frame.f_globals.get(name)
-        for frame in frames
-        if str(frame.f_globals.get("__name__")).startswith("regbench.")
+        for frame, module in zip(frames, modules)
+        if module.startswith("regbench.")
         for name in frame.f_code.co_names
     )
     return redact_message(str(error), code_objects, own_constants)

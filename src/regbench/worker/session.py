@@ -22,7 +22,7 @@ from regbench.worker.messages import (
     SampleReply,
 )
 from regbench.worker.model_adapters import ModelAdapter
-from regbench.worker.redaction import redact_message
+from regbench.worker.redaction import list_literals, redact_message
 
 NO_WARM_UP_SECONDS = 0.25  # cold caches and threads do not measurably affect a longer fit
 _MAX_FITS_PER_SAMPLE = 500
@@ -130,7 +130,8 @@ class FitSession:
         """Return `answer` with the `recorded` warnings, and those that the backend put in `fit`."""
         messages = list(map(str, fit.warnings))
         if self.request.is_private:
-            messages = list(map(redact_message, messages))
+            literals = list_literals(getattr(self.backend, "function", self.backend.fit))
+            messages = [redact_message(message, constants=literals) for message in messages]
         return replace(answer, warnings=answers.limit_warnings([*recorded, *messages]))
 
     def _pop_new_fits(self) -> tuple[Fit, ...]:
