@@ -110,6 +110,7 @@ class Fit:
     warnings: tuple[str, ...] = ()  # raised during the fit; the worker sets this
     seconds: float | None = None  # the backend's own timing, if the fit ran in another process
     standardized: bool = False  # True if the solver centres and scales the columns itself
+    predictions: tuple[Any, ...] = ()  # of a returned model; the worker sets this
 
 
 class Backend(Protocol):

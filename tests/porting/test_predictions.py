@@ -12,7 +12,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from regbench import InputError, verify_model
+from regbench import InputError, compare, verify_model
 
 CONVERGED = {"solver": "newton-cholesky", "tol": 1e-13}
 generator = np.random.default_rng(0)
@@ -236,6 +236,27 @@ def test_method_that_cannot_be_checked_is_listed():
     model = FixedThresholdClassifier(CLASSIFIER, threshold=0.8).fit(X, LABELS)
     result = judge_model(model, X, LABELS)
     assert (result.verdict, result.unjudged) == ("agree", ("predict(X)",))
+
+
+@pytest.mark.slow
+def test_model_that_a_backend_returns_is_checked():
+    class SwappedClassifier(LogisticRegression):
+        def predict_proba(self, rows):
+            return super().predict_proba(rows)[:, ::-1]
+
+    def fit_saturated(rows, target):
+        model = LogisticRegression(alpha=0, **CONVERGED).fit(rows, target)
+        return lambda new: np.where(new[:, 0] > 0, 1, model.predict_proba(new)[:, 1])
+
+    def fit_probit(rows, target):
+        return sm.Probit(target, sm.add_constant(rows)).fit(disp=0)
+
+    estimators = [LogisticRegression(**CONVERGED), SwappedClassifier(**CONVERGED)]
+    results = compare(
+        X, LABELS, backends=[*estimators, fit_saturated, fit_probit], model="logistic", rounds=1
+    )
+    causes = [result.cause_kind for _, result in results]
+    assert causes == [None, "predictions", "predictions", "other-model"]
 
 
 def generate_dependent_columns(seed):

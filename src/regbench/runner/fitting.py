@@ -8,6 +8,7 @@ from itertools import chain
 
 from regbench.evaluation import cross_validation
 from regbench.evaluation.evaluator import Experiment, ProblemEvaluator, validate_problem
+from regbench.evaluation.predictions import judge_predictions
 from regbench.execution import timing
 from regbench.execution.pool import WorkerPool
 from regbench.execution.timing import Trial
@@ -92,6 +93,11 @@ def judge_trial(
             warnings=trial.failure.warnings,
         )
     result = evaluator.judge_fits(key, trial.fits, experiment, diagnose=diagnose)
+    if (first := trial.fits[0]).predictions:
+        reference = evaluator.describe_reference()
+        result = judge_predictions(
+            result, first, first.predictions, evaluator.problem, reference, evaluator.request
+        )
     return replace(result, seconds=trial.seconds, memory=trial.memory, own_solver=trial.own_solver)
 
 

@@ -73,6 +73,7 @@ def add_description(answer: Fit, described: Fit) -> Fit:
         translation=str(described.translation),
         method=str(described.method),
         code=str(described.code),
+        predictions=described.predictions,
     )
 
 

@@ -180,19 +180,19 @@ class UnloadRequest(WorkerRequest[None]):
 
 
 class _PortablePickler(pickle.Pickler):
-    """Pickles arrays as lists, because NumPy 1 cannot load the pickles of NumPy 2."""
+    """Pickles arrays as bytes, because NumPy 1 cannot load the pickles of NumPy 2."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            return _build_array, (value.tolist(), value.dtype.str)
+            return _build_array, (value.tobytes(), value.dtype.str, value.shape)
         if isinstance(value, np.generic):
             item = value.item()
             return type(item), (item,)
         return NotImplemented
 
 
-def _build_array(values: list[Any], dtype: str) -> Array:
-    return np.array(values, dtype)
+def _build_array(data: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
+    return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
 def serialize_message(message: object) -> bytes:

@@ -17,6 +17,7 @@ from regbench.worker import frameworks
 from regbench.worker.extraction import extract_fit
 from regbench.worker.messages import SourceColumns
 from regbench.worker.prediction_methods import ExtractionContext
+from regbench.worker.predictions import compute_predictions
 from regbench.worker.term_mapping import TermStructure
 
 _MAX_METHOD_LENGTH = 200
@@ -43,13 +44,18 @@ class ModelAdapter(Backend):
     source_columns: SourceColumns | None
 
     def extract_fit(self, data: LoadedCall, fit: Fit) -> Fit:
+        extracted = extract_fit(fit.native, self._build_context(data))[0]
+        return extracted if extracted is fit.native else replace(extracted, native=fit.native)
+
+    def describe(self, data: LoadedCall, fit: Fit) -> Fit:
+        return replace(fit, predictions=compute_predictions(fit.native, self._build_context(data)))
+
+    def _build_context(self, data: LoadedCall) -> ExtractionContext:
         task = data.task
         frame = data.features if self.needs_source_columns else None
-        context = ExtractionContext(
+        return ExtractionContext(
             task.X, self.structure, task.model.loss, task.cov_type, frame, frame is None
         )
-        extracted = extract_fit(fit.native, context)[0]
-        return extracted if extracted is fit.native else replace(extracted, native=fit.native)
 
 
 def _wrap_model(model: Any) -> Fit:
@@ -97,7 +103,7 @@ class FunctionAdapter(ModelAdapter):
     def describe(self, data: LoadedCall, fit: Fit) -> Fit:
         function = self.function.func if isinstance(self.function, partial) else self.function
         name = getattr(function, "__name__", type(function).__name__)
-        return replace(fit, method=fit.method or f"your function {name}")
+        return replace(super().describe(data, fit), method=fit.method or f"your function {name}")
 
 
 class EstimatorAdapter(ModelAdapter):
@@ -158,6 +164,7 @@ class EstimatorAdapter(ModelAdapter):
         method = " ".join(repr(estimator).split()) if has_repr else type(estimator).__name__
         if len(method) > _MAX_METHOD_LENGTH:
             method = type(estimator).__name__
+        fit = super().describe(data, fit)
         return replace(fit, r2=r2, translation=data.translation, method=f"{method}.fit")
 
 
