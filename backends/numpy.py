@@ -66,15 +66,17 @@ class Lstsq(Backend):
 
     def fit(self, data: Task) -> Fit:
         if not data.intercept:
-            return Fit(0.0, np.linalg.lstsq(data.X, data.y)[0])
-        solution = np.linalg.lstsq(np.column_stack([np.ones_like(data.y), data.X]), data.y)[0]
+            return Fit(0.0, np.linalg.lstsq(data.X, data.y, rcond=None)[0])
+        design = np.column_stack([np.ones_like(data.y), data.X])
+        solution = np.linalg.lstsq(design, data.y, rcond=None)[0]
         return Fit(float(solution[0]), solution[1:])
 
     def describe(self, data: Task, fit: Fit) -> Fit:
-        code = "intercept, coef = 0.0, np.linalg.lstsq(X, y)[0]\n"
+        code = "intercept, coef = 0.0, np.linalg.lstsq(X, y, rcond=None)[0]\n"
         if data.intercept:
             code = (
-                "solution = np.linalg.lstsq(np.column_stack([np.ones_like(y), X]), y)[0]\n"
+                "design = np.column_stack([np.ones_like(y), X])\n"
+                "solution = np.linalg.lstsq(design, y, rcond=None)[0]\n"
                 "intercept, coef = solution[0], solution[1:]\n"
             )
         method = "numpy.linalg.lstsq, SVD with the default cut-off"

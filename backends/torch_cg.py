@@ -79,7 +79,7 @@ class _TorchLinearModel:
         self.objective, self.l2 = objective, convert_penalty(objective, objective.l2)
         self.layer = build_layer(objective, np.zeros_like(objective.l2))
         self.parameters = list(self.layer.parameters())
-        self.optimizer = torch.optim.SGD(self.parameters)
+        self.optimizer = torch.optim.SGD(self.parameters, lr=1.0)
 
     def compute_gradient(self) -> Array:
         objective = self.objective

@@ -10,7 +10,8 @@ from regbench.backends import settings
 from regbench.backends.numpy import ClosedForm
 from regbench.backends.torch_device import TorchBackend
 from regbench.protocol import Fit, Task, Unsupported
-from regbench.solvers.closed_form import convert_arrays, solve_least_squares
+from regbench.solvers.closed_form import convert_arrays
+from regbench.solvers.linear_model import solve_task
 from regbench.solvers.torch_kernels import PinnedUploader, TorchKernels
 
 
@@ -20,6 +21,7 @@ class TorchCholesky(TorchBackend, ClosedForm):
     libraries = ("torch", "numpy")
     models = ("ols", "ridge")
     supports_offset = False
+    minimum_torch_version = "2.1"  # has Tensor.itemsize
 
     def __init__(self, triton: bool = False) -> None:
         self.engine = "triton" if settings.parse_boolean_option("triton", triton) else "torch"
@@ -38,7 +40,7 @@ class TorchCholesky(TorchBackend, ClosedForm):
         return convert_arrays(task, self._upload_array)
 
     def fit(self, data: Task) -> Fit:
-        intercept, coef, converged, method = solve_least_squares(data, self.kernels)
+        intercept, coef, converged, method = solve_task(data, self.kernels)
         return Fit(intercept, coef, converged, device=self.device, method=method)
 
     def describe(self, data: Task, fit: Fit) -> Fit:

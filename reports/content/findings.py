@@ -31,6 +31,10 @@ _STATISTIC_PREDICATES: dict[str | None, tuple[str, str]] = {
         "has the right coefficients but reports a different R²",
         "have the right coefficients but report a different R²",
     ),
+    CauseKind.REPORTED_STATISTIC: (
+        "has the right coefficients but reports a different statistic",
+        "have the right coefficients but report a different statistic",
+    ),
 }
 
 

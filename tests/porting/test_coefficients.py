@@ -77,6 +77,7 @@ def test_statsmodels_summary_agrees_with_its_covariance_type(verify_text, houses
     results = verify_text(str(getattr(fit, method)()), cov_type="HC1")
     assert results.exit_status == 0
     assert verify_text(str(fit.summary())).request.cov_type == "HC1"
+    assert verify_text(str(fit.summary()), cov_type="nonrobust").exit_status == 1
 
 
 def test_statsmodels_csv_and_summary2_declare_their_covariance_type(verify_text, houses):

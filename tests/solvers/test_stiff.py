@@ -6,7 +6,13 @@ from flint import arb, arb_mat, ctx
 
 from regbench import InputError, fit_linear_model
 from regbench.protocol import Model, Task
-from tests.support.solver_problems import make_table, start_backend
+from tests.support.solver_problems import (
+    BACKEND_NAMES,
+    make_table,
+    measure_fit_error,
+    start_backend,
+    wrap_as_problem,
+)
 
 PATTERNS = ("one heavy", "few heavy", "duplicate heavy", "few light", "light group", "graded")
 DTYPES_AND_EXPONENTS = [("float64", exponent) for exponent in (8, 12, 16, 36, 300)]
@@ -122,3 +128,10 @@ def test_backend_does_not_report_a_wrong_glm_as_converged():
     X, y = make_table(40, 3)
     task = Task(X, np.exp(y / 3), True, np.append(1e36, np.ones(39)), Model("poisson"))
     assert not start_backend("numpy").fit(task).converged
+
+
+@pytest.mark.parametrize("name", BACKEND_NAMES)
+def test_every_kernel_set_solves_stiff_weights(name):
+    X, y = make_table(40, 3)
+    weights = np.append(1e36, np.ones(39))
+    assert measure_fit_error(start_backend(name), wrap_as_problem(X, y, weights=weights)) < 1e-10

@@ -44,6 +44,7 @@ class Request:
     cov_type: str = "nonrobust"
     coefficients: str | None = None
     explicit_model: bool = False  # if False, "ols" yields to a built-in dataset's own model
+    explicit_cov_type: bool = False  # if False, "nonrobust" yields to a fitted model's own type
 
     def __post_init__(self) -> None:
         for name, choices in OPTION_CHOICES.items():
@@ -93,6 +94,11 @@ class Request:
         """The number of cross-validation folds; 0 for none."""
         return self.cv or (DEFAULT_FOLD_COUNT if len(set(self.alpha)) > 1 else 0)
 
+    @property
+    def names_cov_type(self) -> bool:
+        """Whether the user asked for standard errors of the type `cov_type`."""
+        return self.explicit_cov_type or self.cov_type != "nonrobust"
+
     def get_tolerance(self, dtype: str) -> float:
         return self.rtol or DEFAULT_TOLERANCES[dtype]
 
@@ -100,8 +106,7 @@ class Request:
         """Return a copy with `options`, which are named and typed as in `OPTION_TYPES`."""
         selection_options = {k: v for k, v in options.items() if hasattr(self.selection, k)}
         changes = {k: v for k, v in options.items() if k not in selection_options}
-        if "model" in options:
-            changes["explicit_model"] = True
+        changes |= {f"explicit_{name}": True for name in ("model", "cov_type") if name in options}
         if options.get("cluster"):
             changes.setdefault("cov_type", "cluster")
         return replace(self, selection=replace(self.selection, **selection_options), **changes)
@@ -112,7 +117,7 @@ class Request:
         for options in (self.selection, self):
             for option in fields(options):
                 name, value = option.name, getattr(options, option.name)
-                is_given = value != option.default or (name == "model" and self.explicit_model)
+                is_given = value != option.default or getattr(self, f"explicit_{name}", False)
                 if name == "data" or name not in OPTION_TYPES or not is_given:
                     continue
                 if isinstance(value, bool):
@@ -126,7 +131,7 @@ class Request:
 OPTION_TYPES: dict[str, Any] = {
     option.name: option.type
     for option in (*fields(Selection), *fields(Request))
-    if option.name not in ("selection", "explicit_model")
+    if option.name not in ("selection", "explicit_model", "explicit_cov_type")
 }
 
 

@@ -58,8 +58,7 @@ def verify_model(
         except InputError as error:
             raise InputError(f"Cannot judge {name}: {error}.") from None
         request, problem = build_problem(X, y, weights, options)
-        if not options.get("cov_type"):
-            request = declaration.adopt_cov_type(request)
+        request = declaration.adopt_cov_type(request)
         problem = load_single_problem(request, problem)
         context = _build_context(model, problem, request.cov_type, X)
         if inspect.isfunction(model) and hasattr(X, "detach"):
@@ -79,7 +78,6 @@ def verify_model(
             request.dtype,
             fit,
             declared_cov_type=declaration.cov_type,
-            explicit_cov_type=bool(options.get("cov_type")),
             rounding=statistics,
         )
         (problem_result,) = run.problems

@@ -53,7 +53,7 @@ class ModelDeclaration:
     def adopt_cov_type(self, request: Request) -> Request:
         """Use the model's robust covariance type, unless the request names one."""
         is_supported = self.cov_type in COVARIANCE_TYPES and self.cov_type != "cluster"
-        if self.cov_type and is_supported and request.cov_type == "nonrobust":
+        if self.cov_type and is_supported and not request.names_cov_type:
             return replace(request, cov_type=self.cov_type)
         return request
 

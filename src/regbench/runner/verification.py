@@ -23,15 +23,13 @@ def judge_answer(
     fit: Fit,
     *,
     declared_cov_type: str | None = None,
-    explicit_cov_type: bool = False,
     **keywords: Any,
 ) -> RunResults:
     """Judge `fit` as the backend `name`. `keywords` go to `ProblemEvaluator.judge_fits`.
 
     problem: must have its model set, as `Case.load_problem` returns it.
     declared_cov_type: the type that the model gives for its standard errors, if it gives one.
-    explicit_cov_type: whether the user named `request.cov_type`. Any type but the default counts
-        as named. The answer then passes only if it has standard errors of that type.
+        If the request names a type, the answer passes only if it has standard errors of that type.
     """
     environment = describe_machine()
     case = Case(problem.name, problem.name, lambda: problem, environment.cores, False, None)
@@ -43,7 +41,7 @@ def judge_answer(
     if other_type:  # replaces the entry that says that none were reported
         others = [name for name in result.unjudged if "standard errors" not in name]
         result = replace(result, unjudged=(f"standard errors of type {other_type}", *others))
-    if fit.stderr is None and (explicit_cov_type or request.cov_type != "nonrobust"):
+    if fit.stderr is None and request.names_cov_type:
         result = _reject_missing_stderr(result, request.cov_type, other_type)
     finished = {case.name: build_problem_result(case, evaluator, [result])}
     return build_results(request, [case], finished, {None: environment})

@@ -74,6 +74,7 @@ def add_description(answer: Fit, described: Fit) -> Fit:
         method=str(described.method),
         code=str(described.code),
         predictions=described.predictions,
+        standardized=bool(described.standardized),
     )
 
 

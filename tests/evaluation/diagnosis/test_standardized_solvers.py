@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import regbench
 from regbench.protocol import Fit, Model
 from tests.support.diagnosis import judge_fit, solve_by_lstsq
 from tests.support.judging import build_problem
@@ -37,3 +38,11 @@ def test_only_a_solver_on_raw_columns_is_told_to_standardize(make_case, standard
     problem, fit = make_case()
     cause = judge_fit(problem, replace(fit, standardized=standardized)).cause
     assert ("Standardise" in cause or "Subtract" in cause) != standardized
+
+
+@pytest.mark.slow
+def test_sgd_backend_is_not_told_to_standardize():
+    pytest.importorskip("torch")
+    ((_, result),) = regbench.compare("mixed-units", backends="torch[epochs=2]", rounds=0)
+    assert result.verdict == "disagree"
+    assert "Standardise" not in result.cause
