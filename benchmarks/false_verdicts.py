@@ -26,7 +26,7 @@ from regbench.evaluation.accuracy import (
     compute_residual_noise,
     compute_solution_scale,
 )
-from regbench.evaluation.objectives import OBJECTIVES, Objective
+from regbench.evaluation.objectives import Objective, get_objective_class
 from regbench.evaluation.verdict import Tolerance, classify_errors
 from regbench.inputs.problem import Problem
 from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit, Model, Task
@@ -258,13 +258,15 @@ def iter_injected_fits(objective: Objective, error: float, seed: int) -> Iterato
     scale = compute_solution_scale(
         reference, objective.get_stability_bound("float64").min_target_std
     )
-    if not len(varying := [index for index in reference.basis if std[index]]):
+    if not len(varying := [index for index in reference.factorization.columns.basis if std[index]]):
         return
     directions = {
         "one coefficient": np.arange(len(std)) == np.random.default_rng(seed).choice(varying)
     }
     if not len(reference.dependent):  # the hardest to detect: it barely changes the fitted values
-        weakest = np.linalg.svd(reference.inverse_hessian_factor * std[:, None])[0][:, 0]
+        weakest = np.linalg.svd(
+            reference.factorization.solve_working_problem().inverse_hessian_factor * std[:, None]
+        )[0][:, 0]
         directions["the weakest direction"] = weakest / np.abs(weakest).max()
     for name, direction in directions.items():
         step = direction * (error * scale) / np.where(std > 0, std, np.inf)
@@ -279,7 +281,7 @@ def negate_smallest_effect(objective: Objective) -> Fit | None:
     reference = objective.reference
     if objective.stderr is None:
         return None
-    degrees_of_freedom = len(objective.problem.y) - reference.rank
+    degrees_of_freedom = len(objective.problem.y) - reference.factorization.rank
     min_t = special.stdtrit(degrees_of_freedom, 1 - 1e-6) if objective.is_exact_fit else 1.0
     effects = np.abs(reference.coef) * reference.std[:-1]
     is_significant = np.abs(reference.coef) > min_t * objective.stderr[-len(effects) :]
@@ -320,7 +322,7 @@ def exceeds_stderr(objective: Objective, errors: ErrorMetrics) -> bool:
 
 def iter_outcomes(problem: Problem, seed: int, dtype: str | None = None) -> Iterator[Outcome]:
     """Judge every answer to one problem. Raises `InputError` if it has no finite optimum."""
-    objective, dtype = OBJECTIVES[problem.model.loss](problem), dtype or get_dtype(seed)
+    objective, dtype = get_objective_class(problem.model.family)(problem), dtype or get_dtype(seed)
     rtol = DEFAULT_TOLERANCES[dtype]
 
     def measure(fit: Fit) -> ErrorMetrics:

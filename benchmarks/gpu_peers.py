@@ -37,10 +37,10 @@ def make_task(row_count: int, term_count: int) -> Task:
     return Task(X, y)
 
 
-def fit_centred(task: Task, solve: Callable) -> Array:
+def fit_centered(task: Task, solve: Callable) -> Array:
     x_mean, y_mean = task.X.mean(dim=0), task.y.mean()
-    centred = task.X - x_mean
-    coef = solve(centred.T @ centred, centred.T @ (task.y - y_mean))
+    centered = task.X - x_mean
+    coef = solve(centered.T @ centered, centered.T @ (task.y - y_mean))
     return torch.cat([(y_mean - x_mean @ coef)[None], coef]).cpu().numpy()[1:]
 
 
@@ -95,8 +95,8 @@ def compare_on_device(backend: TorchCholesky, shapes: list[tuple[int, int]]) -> 
             "fit_linear_model": lambda task=task: (
                 fit_linear_model(task.X, task.y, engine=backend.engine).coef
             ),
-            "eigh": partial(fit_centred, task, solve_by_eigh),
-            "Cholesky": partial(fit_centred, task, solve_by_cholesky),
+            "eigh": partial(fit_centered, task, solve_by_eigh),
+            "Cholesky": partial(fit_centered, task, solve_by_cholesky),
         }
         if row_count <= MAX_LSTSQ_ROWS:
             design = torch.column_stack([torch.ones_like(task.y), task.X])

@@ -24,7 +24,7 @@ from regbench.datasets.suites.standard import SUITE as STANDARD_SUITE
 from regbench.inputs.request import DEFAULT_BACKENDS
 from regbench.inputs.selection import Selection
 from regbench.protocol import Task
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 
 
 def measure_medians(**options: Any) -> dict[tuple[str, str], float]:
@@ -98,7 +98,7 @@ def print_reference_table() -> None:
         time_call = partial(timeit.repeat, number=1, repeat=3 if problem.X.size < 2e7 else 1)
         peer = statistics.median(time_call(partial(LinearRegression().fit, problem.X, problem.y)))
         time.sleep(0.3)  # scikit-learn's BLAS threads are still spinning
-        seconds = statistics.median(time_call(partial(solve_reference, problem)))
+        seconds = statistics.median(time_call(partial(solve_least_squares_reference, problem)))
         shape = f"{row_count:,} x {term_count:,}"
         print_row(shape, f"{seconds:.2f} s", f"{peer:.2f} s", f"{seconds / peer:.2f}")
 

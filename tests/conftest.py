@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from regbench.families import POISSON, Family
+from regbench.penalties import Penalty
+from regbench.protocol import MODEL_PRESETS, Model, ModelPreset
+
 
 def _get_directory(variable):
     if not os.environ.get(variable):
@@ -18,3 +22,11 @@ def data_dir():
 @pytest.fixture(scope="session")
 def cases_dir():
     return _get_directory("REGBENCH_CASES_DIR")
+
+
+@pytest.fixture
+def unknown_model(monkeypatch):
+    """A model whose family has a preset, and no implementation in any component."""
+    family = Family("gamma", "inverse", "gamma regression", "y η − log η", POISSON.target_range)
+    monkeypatch.setitem(MODEL_PRESETS, "gamma", ModelPreset(family, Penalty()))
+    return Model("gamma")

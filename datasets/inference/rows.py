@@ -114,7 +114,7 @@ def _find_labels(columns: list[Column], is_kept: Array) -> dict[tuple[Column, st
     return labels
 
 
-def _classify_labelled_rows(
+def _classify_labeled_rows(
     labels: dict[tuple[Column, str], list[int]], numbers: list[Array]
 ) -> Array:
     """Return the number of signs, up to 2, that each row with one of `labels` is a summary."""
@@ -150,7 +150,7 @@ def _classify_labelled_rows(
             if is_unique and not is_subtotal and row >= max(3, row_count - _MAX_FOOTER_ROWS):
                 signs[row:] = signs[row:].clip(1)  # statistics of any name can follow
     if rejected:  # those rows are data, so they count towards the totals
-        return _classify_labelled_rows(
+        return _classify_labeled_rows(
             {k: v for k, v in labels.items() if k not in rejected}, numbers
         )
     return signs
@@ -226,12 +226,12 @@ def _classify_summary_rows(table: Table, columns: list[Column], selection: Selec
         return np.zeros(len(is_kept), dtype=int)
     with np.errstate(all="ignore"):
         labels, signs = _find_labels(columns, is_kept), np.zeros(len(is_kept), dtype=int)
-        unlabelled = np.delete(np.arange(len(signs)), [*chain(*labels.values())])
-        for ordered_rows in (unlabelled, unlabelled[::-1]):  # sums below, then above, their groups
+        unlabeled = np.delete(np.arange(len(signs)), [*chain(*labels.values())])
+        for ordered_rows in (unlabeled, unlabeled[::-1]):  # sums below, then above, their groups
             rows, sign_count = _classify_subtotals(numbers, ordered_rows)
             signs[rows] = signs[rows].clip(sign_count)
         numbers = [np.where(signs, np.nan, each) for each in numbers] if signs.any() else numbers
-        signs = np.maximum(signs, _classify_labelled_rows(labels, numbers))
+        signs = np.maximum(signs, _classify_labeled_rows(labels, numbers))
         data_rows = np.flatnonzero(signs == 0)
         for row in (*data_rows[-1:], *data_rows[:1]):
             signs[row] = _classify_edge_row(numbers, row, signs == 0)

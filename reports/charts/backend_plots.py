@@ -20,7 +20,7 @@ _MAX_RECORDING_RATIO = 2  # a recorded fit that is slower than a warm fit by mor
 def plot_backend_comparisons(
     problem: ProblemResult, palette: Palette, request: Request
 ) -> list[Chart]:
-    tolerances = _get_labelled_tolerances(problem, request)
+    tolerances = _get_labeled_tolerances(problem, request)
     charts = (
         _plot_accuracy(problem, palette, tolerances),
         _plot_error_against_time(problem, palette, tolerances),
@@ -30,7 +30,7 @@ def plot_backend_comparisons(
     return [chart for chart in charts if chart]
 
 
-def _get_labelled_tolerances(problem: ProblemResult, request: Request) -> dict[str, float]:
+def _get_labeled_tolerances(problem: ProblemResult, request: Request) -> dict[str, float]:
     tolerances = {result.dtype: request.get_tolerance(result.dtype) for result in problem.results}
     is_shared = len(set(tolerances.values())) == 1
     name = "relative tolerance" if request.stderr_tol else "tolerance"

@@ -7,7 +7,7 @@ from regbench.inputs.request import DEFAULT_BACKENDS
 from regbench.reports.content.text import ResultLabeler
 from regbench.results.schema import Result, RunResults, Verdict
 
-COLOUR_COUNT = 12  # CSS classes c0 to c11
+COLOR_COUNT = 12  # CSS classes c0 to c11
 
 # SVG paths relative to the marker's centre. Shapes distinguish series without colour.
 _MARKER_PATHS = (
@@ -32,7 +32,7 @@ class Series:
 
     @property
     def css_class(self) -> str:
-        return f"c{self.index % COLOUR_COUNT}{' gpu' * self.is_gpu}{' float32' * self.is_float32}"
+        return f"c{self.index % COLOR_COUNT}{' gpu' * self.is_gpu}{' float32' * self.is_float32}"
 
     @property
     def marker_path(self) -> str:

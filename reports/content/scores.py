@@ -23,15 +23,15 @@ def _select_scores[S: (Scores, CrossValidation)](
     reference_scores: S | None, backend_scores: list[tuple[str, S | None]]
 ) -> tuple[list[tuple[str, S]], bool]:
     """Return the labelled scores and whether they are unique. If not, omit the reference's."""
-    labelled = [(label, scores) for label, scores in backend_scores if scores]
+    labeled = [(label, scores) for label, scores in backend_scores if scores]
     exact = [("exact", reference_scores)] if reference_scores else []
-    is_unique = all(scores.unique for _, scores in exact + labelled)
-    return exact + labelled if is_unique else labelled, is_unique
+    is_unique = all(scores.unique for _, scores in exact + labeled)
+    return exact + labeled if is_unique else labeled, is_unique
 
 
 def _build_held_out_table(problem: ProblemResult, results: RunResults) -> Table:
     get_label = text.ResultLabeler(results)
-    labelled_scores, is_unique = _select_scores(
+    labeled_scores, is_unique = _select_scores(
         problem.reference.test, [(get_label(result), result.test) for result in problem.results]
     )
     rows = [
@@ -42,7 +42,7 @@ def _build_held_out_table(problem: ProblemResult, results: RunResults) -> Table:
             text.format_number(scores.rmse),
             text.format_number(scores.mae),
         ]
-        for label, scores in labelled_scores
+        for label, scores in labeled_scores
     ]
     headings = ["held out", "log loss", text.get_r2_label(problem.model), "RMSE", "MAE"]
     note = "" if is_unique else _NOT_UNIQUE_NOTE.format("training rows", "held-out")
@@ -51,7 +51,7 @@ def _build_held_out_table(problem: ProblemResult, results: RunResults) -> Table:
 
 def _build_cv_table(problem: ProblemResult, results: RunResults) -> Table:
     get_label = text.ResultLabeler(results)
-    labelled_scores, is_unique = _select_scores(
+    labeled_scores, is_unique = _select_scores(
         problem.reference.cv, [(get_label(result), result.cv) for result in problem.results]
     )
     # `CrossValidation.folds` is empty for small private tables, so the count is the request's.
@@ -66,7 +66,7 @@ def _build_cv_table(problem: ProblemResult, results: RunResults) -> Table:
             text.format_number(cv.rmse_mean),
             text.format_number(cv.rmse_sd, 3),
         ]
-        for label, cv in labelled_scores
+        for label, cv in labeled_scores
     ]
     headings = [title, "mean log loss", r2_heading, "sd", "mean RMSE", "sd"]
     note = "" if is_unique else _NOT_UNIQUE_NOTE.format("training folds", "cross-validation")

@@ -101,11 +101,11 @@ def build_accuracy_table(problem: ProblemResult, get_label: text.ResultLabeler) 
 
 
 def _group_labels(
-    labelled_values: Iterable[tuple[Result, str]], get_label: text.ResultLabeler
+    labeled_values: Iterable[tuple[Result, str]], get_label: text.ResultLabeler
 ) -> list[tuple[str, str]]:
     """Return (label, value) pairs, merging the results of a backend that all have one value."""
     by_backend: dict[str, list[tuple[Result, str]]] = defaultdict(list)
-    for result, value in labelled_values:
+    for result, value in labeled_values:
         if value and result.verdict != Verdict.SKIPPED:
             by_backend[result.backend].append((result, value))
     pairs = []

@@ -11,7 +11,7 @@ from regbench.reports.content.style import Style
 from regbench.reports.content.table import Cell, Column, Table
 from regbench.reports.content.text import escape_line
 
-COLOURS = {
+COLORS = {
     Style.AGREE: "green",
     Style.LIMITED: "yellow",
     Style.NEGLIGIBLE: "yellow",
@@ -41,7 +41,7 @@ def _print_wrapped(console: Console, text: Text, indent: int, hanging_indent: in
 
 def print_finding(console: Console, finding: Finding, indent: int = 0) -> None:
     title = f"{finding.style.symbol} {finding.title}"
-    print_paragraph(console, title, f"bold {COLOURS[finding.style]}", indent)
+    print_paragraph(console, title, f"bold {COLORS[finding.style]}", indent)
     for paragraph in finding.paragraphs:
         print_paragraph(console, paragraph, indent=indent + INDENT)
 
@@ -95,8 +95,8 @@ def _split_columns(widths: Sequence[int], max_width: int) -> list[list[int]]:
 
 
 def _style_cell(cell: Cell) -> Text:
-    colour = COLOURS[cell.style] if cell.style else ""
-    return Text(escape_line(cell.text), f"{'bold' * cell.bold} {colour}".strip())
+    color = COLORS[cell.style] if cell.style else ""
+    return Text(escape_line(cell.text), f"{'bold' * cell.bold} {color}".strip())
 
 
 def _pad_cell(cell: Text, width: int, column: Column) -> Text:

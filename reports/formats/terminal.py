@@ -7,7 +7,7 @@ from rich.console import Console
 from regbench.reports.content import findings, scores, speed, tables, text
 from regbench.reports.content.style import Style
 from regbench.reports.formats.console import (
-    COLOURS,
+    COLORS,
     INDENT,
     print_definitions,
     print_finding,
@@ -36,8 +36,8 @@ def print_results(results: RunResults, console: Console) -> None:
         if finding.style == Style.SKIPPED:
             print_paragraph(console, " ".join([finding.title, *finding.paragraphs]), skip_style)
     print_paragraph(console, speed.describe_busy_machine(results), "bold yellow")
-    headline_colour = COLOURS[findings.get_headline_style(results)]
-    print_paragraph(console, findings.format_headline(results), f"bold {headline_colour}")
+    headline_color = COLORS[findings.get_headline_style(results)]
+    print_paragraph(console, findings.format_headline(results), f"bold {headline_color}")
     for sentence in speed.describe_fastest_backends(results, limit=2):
         print_paragraph(console, sentence)
 

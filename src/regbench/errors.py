@@ -1,5 +1,44 @@
-"""The exception for errors that the user can correct."""
+"""The exception for errors that the user can correct, and the spelling of options in them."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_USES_KEYWORDS = ContextVar("uses_keywords", default=False)
 
 
 class InputError(ValueError):
     """Invalid data or usage. The message names the file, column or option, and the remedy."""
+
+
+@contextmanager
+def spell_options_as_keywords() -> Iterator[None]:
+    """Make `format_option` return Python keywords, for a call from Python."""
+    token = _USES_KEYWORDS.set(True)
+    try:
+        yield
+    finally:
+        _USES_KEYWORDS.reset(token)
+
+
+def format_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def format_option(name: str, value: object = None) -> str:
+    """Return an option as the user would type it: `--cv 5` in a shell, and `cv=5` in Python.
+
+    Without a `value`, it is only named. A list is a repeated flag, and False is `--no-NAME`.
+    """
+    if _USES_KEYWORDS.get():
+        return f"`{name}`" if value is None else f"{name}={value!r}"
+    if value is None or isinstance(value, bool):
+        return format_flag(f"no_{name}" if value is False else name)
+    items = map(str, value if isinstance(value, list) else [value])
+    return " ".join(
+        f"{format_flag(name)}{'=' if item.startswith('-') else ' '}{shlex.quote(item)}"
+        for item in items
+    )

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from regbench.families import GAUSSIAN, LOGISTIC, POISSON, Family
+from regbench.penalties import Penalty
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -12,9 +15,25 @@ if TYPE_CHECKING:
 else:
     Array = Any
 
-LEAST_SQUARES_MODELS = ("ols", "ridge", "lasso", "elastic-net")
+
+class ModelPreset(NamedTuple):
+    """What a model's name stands for: a family, and the penalty that applies by default."""
+
+    family: Family
+    default_penalty: Penalty
+
+
+MODEL_PRESETS = {
+    "ols": ModelPreset(GAUSSIAN, Penalty()),
+    "ridge": ModelPreset(GAUSSIAN, Penalty(1.0)),
+    "lasso": ModelPreset(GAUSSIAN, Penalty(1.0, 1.0, is_summed=False)),
+    "elastic-net": ModelPreset(GAUSSIAN, Penalty(1.0, 0.5, is_summed=False)),
+    "logistic": ModelPreset(LOGISTIC, Penalty()),
+    "poisson": ModelPreset(POISSON, Penalty()),
+}
+MODELS = tuple(MODEL_PRESETS)
+LEAST_SQUARES_MODELS = tuple(kind for kind in MODELS if MODEL_PRESETS[kind].family is GAUSSIAN)
 GLM_MODELS = ("logistic", "poisson")
-MODELS = (*LEAST_SQUARES_MODELS, *GLM_MODELS)
 COVARIANCE_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
 DEFAULT_TOLERANCES = {"float64": 1e-8, "float32": 1e-3}
 # Residuals below this fraction of the target's standard deviation are what remains of a formula
@@ -41,8 +60,17 @@ class Model:
     l1_ratio: float = 0.0  # 1 for the lasso
 
     def __post_init__(self) -> None:
-        if self.kind not in MODELS:
+        if self.kind not in MODEL_PRESETS:
             raise ValueError(f"model kind is {self.kind!r}; expected one of {', '.join(MODELS)}")
+
+    @property
+    def family(self) -> Family:
+        return MODEL_PRESETS[self.kind].family
+
+    @property
+    def penalty(self) -> Penalty:
+        is_summed = MODEL_PRESETS[self.kind].default_penalty.is_summed
+        return Penalty(self.alpha, self.l1_ratio, is_summed)
 
     @property
     def loss(self) -> str:
@@ -111,6 +139,8 @@ class Fit:
     seconds: float | None = None  # the backend's own timing, if the fit ran in another process
     standardized: bool = False  # True if the solver centres and scales the columns itself
     predictions: tuple[Any, ...] = ()  # of a returned model; the worker sets this
+    estimator: str = ""  # the class or function that ran, as "sklearn.Lasso", for the diagnosis
+    parameters: dict[str, Any] = field(default_factory=dict)  # its arguments, as plain values
 
 
 class Backend(Protocol):

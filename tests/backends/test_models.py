@@ -104,7 +104,7 @@ def test_a_backend_that_picks_another_alpha_or_fails_one_fold_fails_the_run():
     assert results.problems[0].results[2].cause_kind == "alpha-scaled"
 
 
-def test_tiny_folds_of_a_private_table_are_not_itemised():
+def test_tiny_folds_of_a_private_table_are_not_itemized():
     X, y = DIABETES.X[:12, :2], DIABETES.y[:12]
     ((problem, result),) = regbench.compare(X, y, backends="numpy", cv=12, rounds=0)
     assert result.cv.folds == ()
@@ -143,8 +143,8 @@ def test_a_pipelines_last_step_gets_the_weights_and_the_penalty():
     backends = [make_pipeline(StandardScaler(with_std=scale), Ridge()) for scale in (False, True)]
     options = {"model": "ridge", "alpha": 50, "weights": 1 + np.arange(442.0) % 3, "rounds": 0}
     results = regbench.compare(DIABETES.X, DIABETES.y, backends=backends, **options)
-    centred, scaled = results.problems[0].results
-    assert centred.verdict == "agree"
+    centered, scaled = results.problems[0].results
+    assert centered.verdict == "agree"
     assert scaled.cause_kind == "units"
 
 

@@ -212,7 +212,7 @@ EAST, WEST = SITES[: SITES.index("D")], SITES[SITES.index("D") :]
         "A,14,4.2\n,14,4.2\nB,31,2.8\nC,25,8.5\n,56,11.3\n" + WEST + ",97,16.8\n",
     ],
 )
-def test_unlabelled_subtotals_are_dropped(load_content, body):
+def test_unlabeled_subtotals_are_dropped(load_content, body):
     assert load_content(HEADER + body).y.tolist() == RATES
 
 

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regbench.evaluation.accuracy import count_digits, measure_errors
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 from tests.support.factories import make_problem
 
 PROBLEM = make_problem()
-REFERENCE = solve_reference(PROBLEM)
+REFERENCE = solve_least_squares_reference(PROBLEM)
 
 
 def test_error_is_the_standardized_difference_over_the_largest_effect():
@@ -26,7 +26,7 @@ def test_error_is_the_standardized_difference_over_the_largest_effect():
 def test_error_does_not_depend_on_units(exponents):
     *column_units, target_unit = 10.0 ** np.array(exponents)
     coef = REFERENCE.coef + np.array([0, 1e-4, 0])
-    scaled = solve_reference(
+    scaled = solve_least_squares_reference(
         replace(PROBLEM, X=PROBLEM.X * column_units, y=PROBLEM.y * target_unit)
     )
     actual = measure_errors(

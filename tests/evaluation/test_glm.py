@@ -122,14 +122,14 @@ def test_invalid_target_is_refused_with_its_row(kind, value):
         ProblemEvaluator(replace(problem, test=invalid), Request())
 
 
-def test_separated_data_are_refused_unless_penalised():
+def test_separated_data_are_refused_unless_penalized():
     problem = make_glm_problem("logistic", 300)
     separated = replace(problem, y=(problem.X[:, 1] > 1).astype(float))
     with pytest.raises(InputError, match="x1"):
         validate_problem(separated)
-    penalised = replace(separated, model=Model("logistic", 1.0))
-    validate_problem(penalised)
+    penalized = replace(separated, model=Model("logistic", 1.0))
+    validate_problem(penalized)
     assert (
-        judge_fit(penalised, fit_standardized(create_task(penalised, "float64"), "gelsy")).verdict
+        judge_fit(penalized, fit_standardized(create_task(penalized, "float64"), "gelsy")).verdict
         == "agree"
     )

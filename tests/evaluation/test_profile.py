@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from regbench.evaluation.profile import compute_profile
 from regbench.reference.glm import solve_glm_reference
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 from regbench.results.statistics import MIN_GROUP_SIZE, ColumnProfile
 from tests.support.factories import make_problem
 from tests.support.glm_factories import make_glm_problem
@@ -23,7 +23,7 @@ def make_ordered_problem(row_count=201, term_count=3, **fields):
 
 
 def profile_problem(problem, points=False):
-    return compute_profile(problem, solve_reference(problem), points)
+    return compute_profile(problem, solve_least_squares_reference(problem), points)
 
 
 def list_floats(profile):
@@ -54,7 +54,7 @@ def test_statistics_match_numpy(intercept, weighted):
         edges = histogram.start + histogram.step * np.arange(len(histogram.counts) + 1)
         assert list(histogram.counts) == np.histogram(values, edges)[0].tolist()
         assert histogram.hidden == 0
-    assert 1 - profile.sse / profile.sst == pytest.approx(solve_reference(problem).r2)
+    assert 1 - profile.sse / profile.sst == pytest.approx(solve_least_squares_reference(problem).r2)
     actual = np.array(profile.actual.x) + profile.residuals.y
     np.testing.assert_allclose(np.sort(actual), np.sort(problem.y), atol=0.02)
 

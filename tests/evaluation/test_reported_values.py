@@ -160,7 +160,7 @@ def test_requested_or_reported_values_without_a_check_are_listed(cov_type, field
     assert Judgement(objective, [fit], "float64", Tolerance(1e-8)).unjudged == expected
 
 
-def test_uncentred_r2_agrees_with_a_note_only_if_it_is_declared():
+def test_uncentered_r2_agrees_with_a_note_only_if_it_is_declared():
     problem = replace(PROBLEM, y=PROBLEM.y + 50, intercept=False)
     fit = get_exact_fit(problem)
     fit = replace(

@@ -149,5 +149,5 @@ def test_undefined_joint_distance_is_none(noise, shift):
 def test_failing_fold_gives_its_joint_distance():
     problem = make_dominant_problem(row_count=50)
     fold = judge_fit(problem, shift_parameters(problem, np.ones(4)))
-    merged = merge_fold_results(judge_fit(problem, get_exact_fit(problem)), [fold], itemised=False)
+    merged = merge_fold_results(judge_fit(problem, get_exact_fit(problem)), [fold], itemized=False)
     assert merged.joint_distance == fold.joint_distance

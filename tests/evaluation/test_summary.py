@@ -12,13 +12,15 @@ from regbench.inputs.problem import Problem
 from regbench.inputs.selection import Selection
 from regbench.protocol import Model
 from regbench.reference.glm import solve_glm_reference
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 from tests.support.factories import make_problem
 from tests.support.glm_factories import make_glm_problem
 
 
 def summarize_problem(problem, **options):
-    solve = solve_reference if problem.model.loss == "squared" else solve_glm_reference
+    solve = (
+        solve_least_squares_reference if problem.model.loss == "squared" else solve_glm_reference
+    )
     return compute_summary(problem, solve(problem), **options)
 
 
@@ -151,7 +153,7 @@ def test_statistics_are_undefined_without_residual_degrees_of_freedom():
     assert summary.estimates[1].p is None
 
 
-def test_penalised_models_and_tiny_private_tables_have_no_summary():
+def test_penalized_models_and_tiny_private_tables_have_no_summary():
     assert summarize_problem(make_problem(model=Model("ridge", 1.0))) is None
     assert summarize_problem(make_problem(row_count=5, term_count=1)) is None
     assert summarize_problem(make_problem(row_count=5, term_count=1), points=True).df_resid == 3

@@ -8,9 +8,8 @@ import pytest
 
 from regbench.errors import InputError
 from regbench.evaluation.evaluator import ProblemEvaluator
-from regbench.evaluation.objectives import OBJECTIVES
 from regbench.inputs.request import Request
-from regbench.protocol import MODELS, Fit, Model
+from regbench.protocol import Fit, Model
 from tests.support.factories import make_problem
 from tests.support.judging import build_problem, get_exact_fit, judge_fit, replace_coef
 
@@ -72,7 +71,7 @@ def test_r2_may_be_at_most_005_below_the_stable_solver(r2_loss, expected):
     assert judge_fit(problem, shifted, "float32").verdict == expected
 
 
-def test_error_that_centring_avoids_disagrees():
+def test_error_that_centering_avoids_disagrees():
     problem = replace(BASE, X=np.round(BASE.X * 8) + np.array([2.0**40, 0, 0]))
     exact = get_exact_fit(problem)
     assert (
@@ -202,13 +201,6 @@ def test_most_severe_answer_decides_although_another_has_a_larger_error():
     )
     assert result.verdict == "disagree"
     assert result.coef == tuple(wrong_sign.coef)
-
-
-def test_every_loss_has_an_objective_and_there_is_no_fallback(monkeypatch):
-    assert {Model(kind).loss for kind in MODELS} == set(OBJECTIVES)
-    monkeypatch.delitem(OBJECTIVES, "poisson")
-    with pytest.raises(KeyError):
-        ProblemEvaluator(replace(BASE, model=Model("poisson")), Request())
 
 
 def test_least_squares_refuses_an_offset():

@@ -342,7 +342,7 @@ def test_requested_covariance_type_must_be_the_models():
     assert verify_model(LinearRegression().fit(X, y), X, y, **options).exit_status == 3
 
 
-def test_glm_labelled_hc1_is_judged_as_hc0_unless_hc1_is_requested():
+def test_glm_labeled_hc1_is_judged_as_hc0_unless_hc1_is_requested():
     model = sm.Logit(LABELS, sm.add_constant(X)).fit(cov_type="HC1")
     assert judge_model(model, X, LABELS).stderr_digits > 8
     assert judge_model(model, X, LABELS, cov_type="HC1").cause_kind == "standard-errors"

@@ -291,7 +291,7 @@ def test_mean_function_on_dependent_columns_agrees(seed, alpha):
             assert result.coef == pytest.approx(parameters[1:], abs=1e-5)
 
 
-def test_penalised_pipeline_on_dependent_columns_agrees():
+def test_penalized_pipeline_on_dependent_columns_agrees():
     frame = pd.DataFrame(
         {"a": X[:, 0], "b": 10 * X[:, 0], "group": np.where(X[:, 1] > 0, "u", "v")}
     )

@@ -9,7 +9,7 @@ import pytest
 from regbench.protocol import Model
 from regbench.reference import covariance
 from regbench.reference.glm import solve_glm_reference
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 from tests.support.factories import make_problem
 from tests.support.glm_factories import make_glm_problem
 
@@ -42,8 +42,10 @@ def make_clustered_problem(kind, weighted=True, intercept=True):
 
 
 def get_estimator(problem):
-    solve = solve_reference if problem.model.loss == "squared" else solve_glm_reference
-    return solve(problem).covariance
+    solve = (
+        solve_least_squares_reference if problem.model.loss == "squared" else solve_glm_reference
+    )
+    return solve(problem).factorization.covariance
 
 
 def compute_all_stderr(problem):
@@ -159,7 +161,7 @@ def test_one_cluster_or_a_saturated_fit_has_no_standard_errors():
         assert np.isnan(convention.stderr).all()
 
 
-def test_penalised_fits_have_no_standard_errors():
+def test_penalized_fits_have_no_standard_errors():
     estimator = get_estimator(make_problem(model=Model("ridge", 1.0)))
     assert estimator.compute_stderr("HC1") is None
     assert list(estimator.iter_conventions()) == []

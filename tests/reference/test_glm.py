@@ -17,7 +17,11 @@ to_mpf = np.vectorize(mpmath.mpf, otypes=[object])
 
 
 def get_parameters(reference):
-    return reference.covariance.parameters.tolist()
+    return reference.parameters.tolist()
+
+
+def compute_stderr(reference):
+    return reference.factorization.covariance.compute_stderr("nonrobust")
 
 
 @mpmath.workdps(100)
@@ -129,7 +133,7 @@ def test_refinement_corrects_an_inexact_start(kind, monkeypatch):
     problem = make_glm_problem(kind)
     expected = get_parameters(solve_glm_reference(problem))
     start = np.array([Fraction(value + 0.01) for value in expected])
-    monkeypatch.setattr(newton, "_take_damped_steps", lambda *_: start)
+    monkeypatch.setattr("regbench.reference.glm.take_damped_steps", lambda *_: start)
     assert get_parameters(solve_glm_reference(problem)) == expected
     monkeypatch.setattr(newton, "_MAX_REFINEMENT_STEPS", 2)
     with pytest.raises(InputError, match="cannot be located to 14 digits"):
@@ -144,7 +148,7 @@ def test_spector_matches_the_published_logit_fit():
     X, y = table.exog.to_numpy(float), table.endog.to_numpy(float)
     reference = solve_glm_reference(make_glm_problem("logistic", X=X, y=y))
     assert np.round(get_parameters(reference), 4).tolist() == [-13.0213, 2.8261, 0.0952, 2.3787]
-    assert reference.stderr.round(3).tolist() == [4.931, 1.263, 0.142, 1.065]
+    assert compute_stderr(reference).round(3).tolist() == [4.931, 1.263, 0.142, 1.065]
     assert round(reference.log_likelihood, 3) == -12.890
     assert round(reference.r2, 4) == 0.3740
 
@@ -158,7 +162,7 @@ def test_randhie_matches_the_stata_fit_that_statsmodels_ships():
     X, y = table.exog.to_numpy(float), table.endog.to_numpy(float)
     reference = solve_glm_reference(make_glm_problem("poisson", X=X, y=y))
     assert [*reference.coef, reference.intercept] == pytest.approx(expected.params, rel=1e-6)
-    assert np.roll(reference.stderr, -1) == pytest.approx(expected.bse, rel=1e-6)
+    assert np.roll(compute_stderr(reference), -1) == pytest.approx(expected.bse, rel=1e-6)
     assert reference.log_likelihood == pytest.approx(expected.llf, rel=1e-9)
 
 
@@ -168,11 +172,11 @@ def test_dependent_columns_give_the_fit_of_the_independent_ones(kind):
     X = np.c_[problem.X, 2 * problem.X[:, 0], np.zeros(80)]
     expected = solve_glm_reference(problem)
     reference = solve_glm_reference(make_glm_problem(kind, X=X))
-    assert reference.rank == 4
+    assert reference.factorization.rank == 4
     assert reference.dependent.tolist() == [0, 3, 4]
     assert reference.coef.tolist() == [*expected.coef, 0, 0]
-    assert np.isnan(reference.stderr).tolist() == [False, True, False, False, True, True]
-    assert reference.stderr[2:4] == pytest.approx(expected.stderr[2:], rel=1e-12)
+    assert np.isnan(compute_stderr(reference)).tolist() == [False, True, False, False, True, True]
+    assert compute_stderr(reference)[2:4] == pytest.approx(compute_stderr(expected)[2:], rel=1e-12)
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -188,7 +192,7 @@ def test_symmetric_data_give_exact_zeros():
     assert get_parameters(solve_glm_reference(make_glm_problem("logistic", X=X, y=y))) == [0, 0]
 
 
-def test_penalised_wide_problem_has_a_zero_gradient():
+def test_penalized_wide_problem_has_a_zero_gradient():
     reference = solve_glm_reference(make_glm_problem("logistic", 20, 140, alpha=0.5))
     scores = (
         reference.compute_residuals(reference.problem) @ np.c_[np.ones(20), reference.problem.X]
@@ -201,9 +205,11 @@ def test_inverse_hessian_factor_inverts_the_mean_hessian(kind):
     reference = solve_glm_reference(make_glm_problem(kind, alpha=2.0))
     design = np.c_[np.ones(80), reference.problem.X]
     hessian = ((design.T * reference.working_weights) @ design + np.diag([0, 2, 2, 2])) / 80
-    factor = reference.with_intercept(reference.inverse_hessian_factor)
+    factor = reference.factorization.inverse_hessian_factor
     np.testing.assert_allclose(factor @ factor.T @ hessian, np.eye(4), atol=1e-13)
-    assert reference.working_reference.coef == pytest.approx(reference.coef, rel=1e-13)
+    assert reference.factorization.solve_working_problem().coef == pytest.approx(
+        reference.coef, rel=1e-13
+    )
 
 
 @both_families
@@ -212,12 +218,12 @@ def test_difference_of_another_answer_matches_direct_formulas(kind):
     reference = solve_glm_reference(problem)
     intercept, coef = reference.intercept + 0.1, reference.coef * 0.9
     change = 0.1 + problem.X @ (coef - reference.coef)
-    deviance = reference.family.compute_deviance(
+    deviance = reference.likelihood.compute_deviance(
         problem.y, intercept + problem.X @ coef + problem.offset
     ).sum()
     excess = deviance - reference.deviance + 1.5 * (coef @ coef - reference.coef @ reference.coef)
     difference = reference.measure_difference(intercept, coef)
-    assert difference.centre == pytest.approx(change.mean())
+    assert difference.center == pytest.approx(change.mean())
     assert difference.fitted == pytest.approx(change.std())
     assert difference.objective == pytest.approx(excess / reference.null_deviance)
     assert difference.r2 == pytest.approx(1 - deviance / reference.null_deviance)
@@ -254,7 +260,7 @@ def test_null_deviance_allows_for_a_wide_offset():
     problem = make_glm_problem("poisson", offset=offset)
     reference = solve_glm_reference(problem)
     eta = offset + np.log(problem.y.sum() / np.exp(offset).sum())
-    expected = reference.family.compute_deviance(problem.y, eta).sum()
+    expected = reference.likelihood.compute_deviance(problem.y, eta).sum()
     assert reference.null_deviance == pytest.approx(expected, rel=1e-13)
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from regbench.protocol import Model
 from regbench.reference import digits, gram, moments
-from regbench.reference.norms import spectral_norm
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
+from regbench.reference.norms import compute_spectral_norm
 from tests.support.factories import make_problem
 
 MODELS = {
@@ -62,14 +62,14 @@ def test_implicit_covariance_gives_the_same_solution(
     weights = np.random.default_rng(1).lognormal(0, 2, shape[0]) if weighted else None
     problem = make_problem(*shape, weights=weights, intercept=intercept, model=MODELS[model])
     problem = replace(problem, X=make_design(design, *shape))
-    expected = solve_reference(problem)
+    expected = solve_least_squares_reference(problem)
     monkeypatch.setattr(moments, "MAX_EXPLICIT_TERMS", 2)
-    assert_same_solution(solve_reference(problem), expected)
+    assert_same_solution(solve_least_squares_reference(problem), expected)
 
 
 @pytest.mark.parametrize("model", ["ols", "ridge"])
 def test_wide_factor_and_null_space_are_those_of_the_hessian(model):
-    reference = solve_reference(make_problem(10, 140, model=MODELS[model]))
+    reference = solve_least_squares_reference(make_problem(10, 140, model=MODELS[model]))
     hessian = np.cov(reference.problem.X.T, ddof=0) + reference.l2 * np.eye(140)
     factor, null_space = reference.inverse_hessian_factor, reference.null_space
     np.testing.assert_allclose(factor.T @ hessian @ factor, np.eye(factor.shape[1]), atol=1e-12)
@@ -96,7 +96,7 @@ def test_many_levels_give_the_group_means():
     levels, y = np.arange(4000) % 600, generator.integers(100, size=4000).astype(float)
     problem = make_problem(4000, 599, X=np.eye(600)[levels][:, 1:], y=y)
     means = np.bincount(levels, y) / np.bincount(levels)
-    reference = solve_reference(problem)
+    reference = solve_least_squares_reference(problem)
     assert reference.intercept == means[0]
     np.testing.assert_allclose(reference.coef, means[1:] - means[0], rtol=0, atol=2e-14)
     assert reference.condition == pytest.approx(np.linalg.cond(np.c_[np.ones(4000), problem.X]))
@@ -113,4 +113,4 @@ def test_digit_products_are_exact_at_the_largest_digits():
 
 def test_spectral_norm_of_a_large_matrix():
     values = np.linspace(0, 1, 600) ** 8 * 1e200
-    assert spectral_norm(np.diag(values)) == pytest.approx(1e200, rel=1e-9)
+    assert compute_spectral_norm(np.diag(values)) == pytest.approx(1e200, rel=1e-9)

@@ -9,7 +9,7 @@ from regbench.datasets.suites import hard
 from regbench.inputs.selection import Selection
 from regbench.protocol import Model
 from regbench.reference.glm import solve_glm_reference
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 from tests.support.factories import make_problem
 from tests.support.glm_factories import make_glm_problem
 
@@ -19,7 +19,7 @@ def round_to_digits(values, digit_count):
 
 
 def solve_design(X):
-    return solve_reference(make_problem(*X.shape, X=X))
+    return solve_least_squares_reference(make_problem(*X.shape, X=X))
 
 
 def make_dependent_columns(kind, row_count, generator):
@@ -48,7 +48,7 @@ def test_columns_dependent_to_15_digits_are_dependent(kind, row_count, digit_cou
     columns = make_dependent_columns(kind, row_count, generator)
     X = round_to_digits(np.c_[columns, generator.normal(size=row_count)], digit_count)
     reference = solve_design(X)
-    assert reference.rank == X.shape[1]
+    assert reference.factorization.rank == X.shape[1]
     assert reference.dependent.tolist() == list(range(columns.shape[1]))
 
 
@@ -64,7 +64,9 @@ def test_consecutive_timestamps_are_not_constant(start):
 
 @pytest.mark.parametrize("name", ["near-collinear", "epoch-seconds", "mixed-units"])
 def test_ill_conditioned_suite_problems_keep_full_rank(name):
-    assert solve_reference(hard.SUITE[name].load(Selection())).dependent.tolist() == []
+    assert (
+        solve_least_squares_reference(hard.SUITE[name].load(Selection())).dependent.tolist() == []
+    )
 
 
 @pytest.mark.parametrize("model", [Model(), Model("ridge", 1.0), Model("poisson")])
@@ -73,7 +75,7 @@ def test_a_level_missing_from_the_training_rows_makes_scores_not_unique(model, i
     levels = np.arange(60) // 20 if is_sorted else np.arange(60) % 3
     problem = make_glm_problem("poisson", 60, 1)
     X = np.c_[np.eye(3)[levels][:, 1:], problem.X + 1.7e9]
-    solve = solve_glm_reference if model.kind == "poisson" else solve_reference
+    solve = solve_glm_reference if model.kind == "poisson" else solve_least_squares_reference
     folds = replace(problem, X=X, terms=("b", "c", "x"), model=model).iter_folds(3)
     expected = not is_sorted or model.kind == "ridge"
     assert [solve(fold).test.unique for fold in folds] == [expected] * 3
@@ -82,14 +84,16 @@ def test_a_level_missing_from_the_training_rows_makes_scores_not_unique(model, i
 def test_a_dependency_that_held_out_rows_share_leaves_scores_unique():
     shares = round_to_digits(make_dependent_columns("shares", 40, np.random.default_rng(0)), 15)
     problem = make_problem(*shares.shape, X=shares).split_test_rows(0.5, 0)
-    assert solve_reference(problem).test.unique
+    assert solve_least_squares_reference(problem).test.unique
     problem.test.X[3, 0] += 1e-9
-    assert not solve_reference(problem).test.unique
+    assert not solve_least_squares_reference(problem).test.unique
 
 
 @pytest.mark.parametrize("term_count", [12, 140])
 def test_scores_of_a_wide_fit_are_not_unique(term_count):
-    assert not solve_reference(make_problem(10, term_count).split_test_rows(0.2, 0)).test.unique
+    assert not solve_least_squares_reference(
+        make_problem(10, term_count).split_test_rows(0.2, 0)
+    ).test.unique
 
 
 def test_dependent_columns_whose_spread_is_near_their_rounding_are_dependent():

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from regbench.inputs.problem import Problem
 from regbench.protocol import Model
 from regbench.reference.gram import compute_exact_gram
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 
 seeded_settings = settings(derandomize=True, deadline=None, max_examples=60)
 to_fractions = np.vectorize(Fraction, otypes=[object])
 
 
 def solve_arrays(X, y, **fields):
-    return solve_reference(build_problem(X, y, **fields))
+    return solve_least_squares_reference(build_problem(X, y, **fields))
 
 
 def build_problem(X, y, **fields):
@@ -70,7 +70,7 @@ def test_solution_is_the_rational_solution_rounded_once(problem):
         G[j, j] += Fraction(problem.model.alpha)
     exact = solve_by_elimination(G, c)
     r2 = 1 - (w @ (y - A @ exact) ** 2) / (w @ (y - w @ y / w.sum()) ** 2)
-    reference = solve_reference(problem)
+    reference = solve_least_squares_reference(problem)
     assert get_parameters(reference) == [float(value) for value in exact]
     assert reference.r2 == float(r2)
 
@@ -81,10 +81,10 @@ def test_l1_solutions_meet_the_optimality_conditions_in_rationals(problem):
     G, c, _, _, w = build_normal_equations(problem)
     alpha, ratio = Fraction(problem.model.alpha), Fraction(problem.model.l1_ratio)
     l1, l2 = alpha * ratio * w.sum(), alpha * (1 - ratio) * w.sum()
-    actual = np.array(get_parameters(solve_reference(problem)))
-    penalised = np.arange(len(G)) >= problem.intercept
-    G = G + np.diag(penalised * l2)
-    active, signs = (actual != 0) | ~penalised, np.sign(actual).astype(int) * penalised
+    actual = np.array(get_parameters(solve_least_squares_reference(problem)))
+    penalized = np.arange(len(G)) >= problem.intercept
+    G = G + np.diag(penalized * l2)
+    active, signs = (actual != 0) | ~penalized, np.sign(actual).astype(int) * penalized
     exact = to_fractions(np.zeros(len(G)))
     exact[active] = solve_by_elimination(G[np.ix_(active, active)], (c - l1 * signs)[active])
     assert actual.tolist() == [float(value) for value in exact]
@@ -130,7 +130,7 @@ def test_nearly_equal_columns_are_independent():
 def test_a_lasso_on_equal_columns_is_not_unique():
     a, b, noise = np.random.default_rng(0).normal(size=(3, 50))
     problem = build_problem(np.column_stack([a, b, a]), a + b + noise, model=Model("lasso", 0.1, 1))
-    assert solve_reference(problem).dependent.tolist() == [0, 2]
+    assert solve_least_squares_reference(problem).dependent.tolist() == [0, 2]
 
 
 @pytest.mark.parametrize("scale", [1e150, 1e-150])
@@ -151,8 +151,13 @@ def test_one_row_gives_only_an_intercept():
 def test_standard_errors_and_condition_match_the_textbook_formulas():
     rng = np.random.default_rng(0)
     X, y = rng.normal(3, 2, (40, 3)), rng.normal(size=40)
-    A, reference = np.column_stack([np.ones(40), X]), solve_reference(build_problem(X, y))
+    A, reference = (
+        np.column_stack([np.ones(40), X]),
+        solve_least_squares_reference(build_problem(X, y)),
+    )
     expected = np.sqrt(np.linalg.inv(A.T @ A).diagonal() * reference.sse / 36)
-    np.testing.assert_allclose(reference.stderr, expected, rtol=1e-12)
+    np.testing.assert_allclose(
+        reference.factorization.covariance.compute_stderr("nonrobust"), expected, rtol=1e-12
+    )
     np.testing.assert_allclose(reference.vif, np.linalg.inv(np.corrcoef(X.T)).diagonal())
     assert reference.condition == pytest.approx(np.linalg.cond(A))

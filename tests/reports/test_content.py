@@ -89,7 +89,7 @@ def test_failure_shows_its_cause_kinds_and_warnings(suffix):
         "port",
         verdict="disagree",
         cause="Two faults.",
-        cause_kinds=(CauseKind.ALPHA_SCALED, CauseKind.INTERCEPT_PENALISED),
+        cause_kinds=(CauseKind.ALPHA_SCALED, CauseKind.INTERCEPT_PENALIZED),
         warnings=("UserWarning: shapes differ",),
     )
     report = render_unwrapped(make_single_problem_run(result), suffix)
@@ -113,7 +113,7 @@ def test_agreeing_result_shows_its_errors_method_and_notes(suffix):
 
 @pytest.mark.parametrize("suffix", [*READABLE_FORMATS, "xml"])
 @pytest.mark.parametrize("own_solver", [True, False])
-def test_own_solver_is_labelled_even_if_untimed(suffix, own_solver):
+def test_own_solver_is_labeled_even_if_untimed(suffix, own_solver):
     result = make_timed_result("numpy", seconds=None, own_solver=own_solver)
     report = render_unwrapped(make_single_problem_run(result), suffix)
     assert ("regbench’s own solver" in report) == own_solver
@@ -145,7 +145,7 @@ def test_grid_search_and_scores_are_shown(suffix):
     ("options", "expected"),
     [({"cv": 4}, "4-fold CV"), ({"model": "ridge", "alpha": (1.0, 2.0)}, "5-fold CV")],
 )
-def test_fold_count_does_not_depend_on_itemised_folds(suffix, options, expected):
+def test_fold_count_does_not_depend_on_itemized_folds(suffix, options, expected):
     cv = CrossValidation((), 0.5, 0.1, 1.0, 0.1)
     problem = make_problem_result(make_timed_result("a", cv=cv))
     assert expected in make_run(problem, request=Request(**options)).render(suffix)

@@ -28,7 +28,7 @@ def test_terminal_heads_the_column_first_fit_if_no_result_has_samples():
 
 
 @pytest.mark.parametrize("suffix", ["html", "xml"])
-def test_first_fit_is_labelled(suffix):
+def test_first_fit_is_labeled(suffix):
     text = render_run(suffix, *make_mixed_results())
     assert "6 s (first fit)" in text
     assert "2 ms (first fit)" not in text

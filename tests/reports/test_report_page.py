@@ -129,7 +129,7 @@ def test_dataset_at_several_thread_counts_is_profiled_once():
     assert page.count("The data and the fit") == 1
 
 
-def test_backend_keeps_its_colour_across_dtypes_devices_and_runs():
+def test_backend_keeps_its_color_across_dtypes_devices_and_runs():
     results = [
         make_timed_result("mine"),
         make_timed_result("torch"),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from regbench.datasets.suites import hard, nist
 from regbench.inputs.selection import Selection
 from regbench.protocol import Model, Task
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 from regbench.solvers import basis
 from tests.support.solver_problems import (
     BACKEND_NAMES,
@@ -68,7 +68,10 @@ def test_agrees_across_shapes_scales_and_models(
 @pytest.mark.parametrize("shape", [(40, 6), pytest.param((6000, 60), marks=pytest.mark.slow)])
 def test_coefficients_have_ten_digits_at_any_condition_number(backend, shape, log_condition):
     problem = wrap_as_problem(*make_table(*shape, log_condition))
-    expected, actual = solve_reference(problem).coef, fit_problem(backend, problem).coef
+    expected, actual = (
+        solve_least_squares_reference(problem).coef,
+        fit_problem(backend, problem).coef,
+    )
     assert np.abs(actual - expected).max() < 1e-10 * np.abs(expected).max()
 
 
@@ -126,7 +129,7 @@ def test_shares_saved_with_few_digits_are_independent(backend, digit_count):
     rng = np.random.default_rng(digit_count)
     X = round_to_digits(rng.dirichlet([2, 3, 4], 200), digit_count)
     problem = wrap_as_problem(X, X @ [3, -2, 1] + 0.1 * rng.normal(size=200))
-    expected = solve_reference(problem).coef
+    expected = solve_least_squares_reference(problem).coef
     np.testing.assert_allclose(fit_problem(backend, problem).coef, expected, rtol=1e-10)
 
 
@@ -134,7 +137,9 @@ def test_shares_saved_with_few_digits_are_independent(backend, digit_count):
 def test_exact_integer_timestamps_are_not_rounding_error(backend, start):
     ticks = np.arange(40.0) % 11
     problem = wrap_as_problem(start + ticks[:, None], 2 * ticks + np.cos(np.arange(40)))
-    np.testing.assert_allclose(fit_problem(backend, problem).coef, solve_reference(problem).coef)
+    np.testing.assert_allclose(
+        fit_problem(backend, problem).coef, solve_least_squares_reference(problem).coef
+    )
 
 
 def test_pivoting_retains_a_small_direction_behind_collinear_columns(backend):
@@ -219,14 +224,14 @@ def test_float32_rounding_of_a_total_is_not_fitted(backend):
 @pytest.mark.parametrize("name", nist.SUITE)
 def test_every_nist_coefficient_has_eleven_digits(backend, name, data_dir):
     problem = nist.SUITE[name].load(Selection())
-    fit, exact = fit_problem(backend, problem), solve_reference(problem)
+    fit, exact = fit_problem(backend, problem), solve_least_squares_reference(problem)
     np.testing.assert_allclose([fit.intercept, *fit.coef], [exact.intercept, *exact.coef], 1e-11)
 
 
 def test_a_tenth_degree_polynomial_has_fourteen_digits(backend):
     x = np.linspace(-8.8, -3.1, 82)
     problem = wrap_as_problem(x[:, None] ** np.arange(1, 11), np.tanh(x + 6) + np.sin(99 * x) / 50)
-    expected = solve_reference(problem).coef
+    expected = solve_least_squares_reference(problem).coef
     np.testing.assert_allclose(fit_problem(backend, problem).coef, expected, rtol=1e-14)
 
 

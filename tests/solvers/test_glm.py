@@ -34,13 +34,13 @@ def measure_newton_step(task, fit):
     X, row_count = task.X.astype(float), len(task.y)
     weights = np.ones(row_count) if task.weights is None else task.weights.astype(float)
     to_mpf, exp = np.frompyfunc(mpmath.mpf, 1, 1), np.frompyfunc(mpmath.exp, 1, 1)
-    centre, std = X.mean(axis=0) * task.intercept, X.std(axis=0)
+    center, std = X.mean(axis=0) * task.intercept, X.std(axis=0)
     with mpmath.workdps(40):
         eta = to_mpf(X) @ to_mpf(fit.coef) + fit.intercept
         eta += 0 if task.offset is None else task.offset.astype(float)
         mean = exp(eta) if task.model.kind == "poisson" else 1 / (1 + exp(-eta))
         variance = mean if task.model.kind == "poisson" else mean * (1 - mean)
-        design = np.column_stack([np.full(row_count, int(task.intercept)), to_mpf(X) - centre])
+        design = np.column_stack([np.full(row_count, int(task.intercept)), to_mpf(X) - center])
         penalty = np.append(0, np.full(len(std), task.model.alpha))
         gradient = (weights * (task.y.astype(float) - mean)) @ design
         gradient -= penalty * np.append(0, to_mpf(fit.coef))
@@ -109,7 +109,7 @@ def test_dependent_columns_give_the_same_linear_predictor(kind, extra_column):
     )
 
 
-def test_penalised_fit_with_more_columns_than_rows(kind):
+def test_penalized_fit_with_more_columns_than_rows(kind):
     task = make_task(kind, 10, 14, alpha=1e-3)
     assert measure_newton_step(task, fit_task(task)) < 1e-10
 

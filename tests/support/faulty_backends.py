@@ -47,8 +47,8 @@ def return_nan(X, y):
 
 
 def fit_with_weight_decay(X, y):
-    centred = X - X.mean(0)
-    coef = np.linalg.solve(centred.T @ centred + 0.5 * np.eye(X.shape[1]), centred.T @ y)
+    centered = X - X.mean(0)
+    coef = np.linalg.solve(centered.T @ centered + 0.5 * np.eye(X.shape[1]), centered.T @ y)
     return y.mean() - X.mean(0) @ coef, coef
 
 

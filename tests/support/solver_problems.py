@@ -9,7 +9,7 @@ from regbench.backends.numpy import ClosedForm
 from regbench.evaluation.accuracy import measure_errors
 from regbench.inputs.problem import Problem
 from regbench.protocol import DEFAULT_TOLERANCES, Task
-from regbench.reference.solution import solve_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 
 GPU_BACKEND_NAMES = ("torch-cuda", "triton-cuda")
 BACKEND_NAMES = ["numpy"]
@@ -65,7 +65,7 @@ def measure_fit_error(backend, problem, dtype="float64", method=""):
     fit = fit_problem(backend, problem, dtype)
     assert fit.converged
     assert fit.method.startswith(method)
-    return measure_errors(solve_reference(problem), fit.intercept, fit.coef).max_error
+    return measure_errors(solve_least_squares_reference(problem), fit.intercept, fit.coef).max_error
 
 
 def round_to_digits(values, digit_count):

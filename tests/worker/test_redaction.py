@@ -121,7 +121,7 @@ def test_redacted_message_does_not_depend_on_the_values(seed):
         (lambda: getattr(X, LEVELS[0]), "has no attribute … ("),
     ],
 )
-def test_common_errors_stay_recognisable(function, expected):
+def test_common_errors_stay_recognizable(function, expected):
     with pytest.raises(Exception, match=r".") as raised:
         function()
     assert expected in format_exception(raised.value, is_private=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regbench.protocol import Array
-from regbench.reference.glm import AnyReference
+from regbench.reference.interface import Reference
 
 # An answer whose R² is further than this below a stable solver's is never accepted.
 MAX_R2_LOSS = 0.05
@@ -27,7 +27,7 @@ class ErrorMetrics:
     prediction_rmse: float = math.inf  # RMS error of the linear predictor, in its own units
     r2_error: float = math.inf  # |R² - exact R²| / max(1, |exact R²|)
     r2: float | None = None  # the answer's own
-    r2_uncentred: float | None = None
+    r2_uncentered: float | None = None
     worst_term: int | None = None  # None for the intercept
 
     @property
@@ -51,12 +51,12 @@ def compute_min_r2(attainable_r2: float) -> float:
     return attainable_r2 - MAX_R2_LOSS * max(1.0, abs(attainable_r2))
 
 
-def stack_parameters(reference: AnyReference, intercept: float, coef: Array) -> Array:
+def stack_parameters(reference: Reference, intercept: float, coef: Array) -> Array:
     """Return the parameter vector: `intercept`, if the problem has one, followed by `coef`."""
     return np.append([intercept] if reference.problem.intercept else [], coef)
 
 
-def compute_solution_scale(reference: AnyReference, min_target_std: float = 0.0) -> float:
+def compute_solution_scale(reference: Reference, min_target_std: float = 0.0) -> float:
     """Return S = max(max_j |b_j| s_j, s_y / 1000); with dependent terms, max(..., s_y).
 
     The target's mean is excluded, because a large one would hide any error in a slope.
@@ -70,7 +70,7 @@ def compute_solution_scale(reference: AnyReference, min_target_std: float = 0.0)
 
 @np.errstate(all="ignore")
 def measure_errors(
-    reference: AnyReference, intercept: float, coef: Array, min_target_std: float = 0.0
+    reference: Reference, intercept: float, coef: Array, min_target_std: float = 0.0
 ) -> ErrorMetrics:
     """Measure an answer, taking the target's standard deviation as at least `min_target_std`."""
     parameter_errors = stack_parameters(
@@ -88,7 +88,7 @@ def measure_errors(
     if len(reference.dependent):
         excess_objective = difference.objective if reference.l1 else 0.0
         coef_error = max(coef_error, difference.fitted / scale, excess_objective)
-    mean_error = abs(difference.centre) / max(scale, abs(float(reference.mean[-1])))
+    mean_error = abs(difference.center) / max(scale, abs(float(reference.mean[-1])))
     r2_error = 0.0
     if difference.r2 is not None and reference.r2 is not None:
         r2_error = abs(difference.r2 - reference.r2) / max(1.0, abs(reference.r2))
@@ -96,29 +96,29 @@ def measure_errors(
         parameter_errors,
         coef_error=coef_error,
         mean_error=mean_error,
-        signed_mean_error=difference.centre,
+        signed_mean_error=difference.center,
         fitted_error=difference.fitted / float(max(reference.std[-1], min_target_std) or scale),
-        prediction_rmse=math.hypot(difference.fitted, difference.centre),
+        prediction_rmse=math.hypot(difference.fitted, difference.center),
         r2_error=math.inf if math.isnan(r2_error) else r2_error,
         r2=difference.r2,
-        r2_uncentred=difference.r2_uncentred,
+        r2_uncentered=difference.r2_uncentered,
         worst_term=int(term_errors.argmax()) if term_errors.max() > mean_error else None,
     )
 
 
-def compute_sensitivities(reference: AnyReference) -> Array:
+def compute_sensitivities(reference: Reference) -> Array:
     """Return sqrt(diag(H⁻¹)), the intercept's first, for the Hessian H of the mean objective.
 
     This is the most that a parameter can change per unit of RMS change in the fitted values. A term
     outside the basis, such as a zero of the lasso, gets 1 / s_j, as if it were uncorrelated.
     """
-    factor = reference.with_intercept(reference.inverse_hessian_factor)
+    factor = reference.factorization.inverse_hessian_factor
     row_norms = np.hypot.reduce(factor, axis=1, initial=0)
     column_std = stack_parameters(reference, 1.0, reference.std[:-1])
     return np.where(row_norms > 0, row_norms, 1 / np.where(column_std > 0, column_std, np.inf))
 
 
-def compute_residual_noise(reference: AnyReference, dtype: str) -> float:
+def compute_residual_noise(reference: Reference, dtype: str) -> float:
     """Return eps (|b_0| + Σ |b_j| rms(x_j) + rms(y)): the rounding of a residual in `dtype`."""
     magnitude = np.abs(reference.coef) @ reference.norm[:-1] + abs(reference.intercept)
     return float(np.finfo(dtype).eps) * float(magnitude + reference.norm[-1])

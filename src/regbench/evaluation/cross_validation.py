@@ -21,16 +21,16 @@ from regbench.results.schema import (
 )
 
 
-def aggregate_fold_scores(folds: Sequence[Scores | None], itemised: bool) -> CrossValidation | None:
+def aggregate_fold_scores(folds: Sequence[Scores | None], itemized: bool) -> CrossValidation | None:
     """Return the folds' means and standard deviations, or None unless every fold has scores.
 
-    Each fold's own scores are kept only if `itemised`.
+    Each fold's own scores are kept only if `itemized`.
     """
     scores = [fold for fold in folds if fold]
     if not scores or len(scores) < len(folds):
         return None
     return CrossValidation(
-        tuple(scores) if itemised else (),
+        tuple(scores) if itemized else (),
         *_compute_mean_and_std([fold.r2 for fold in scores]),
         *_compute_mean_and_std([fold.rmse for fold in scores]),
         log_loss_mean=_compute_mean_and_std([fold.log_loss for fold in scores])[0],
@@ -44,9 +44,9 @@ def _compute_mean_and_std(values: Sequence[float | None]) -> tuple[float | None,
     return finite_or_none(array.mean()), finite_or_none(array.std())
 
 
-def merge_fold_results(result: Result, folds: Sequence[Result], itemised: bool) -> Result:
+def merge_fold_results(result: Result, folds: Sequence[Result], itemized: bool) -> Result:
     """Add the folds' scores to `result`. It fails if any fold does; a skipped fold is ignored."""
-    result = replace(result, cv=aggregate_fold_scores([fold.test for fold in folds], itemised))
+    result = replace(result, cv=aggregate_fold_scores([fold.test for fold in folds], itemized))
     failures = {
         number: fold for number, fold in enumerate(folds, 1) if fold.verdict in FAILING_VERDICTS
     }

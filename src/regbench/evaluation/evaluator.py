@@ -9,7 +9,7 @@ import numpy as np
 from regbench.evaluation.accuracy import count_digits
 from regbench.evaluation.diagnosis import Experiment
 from regbench.evaluation.judgement import Judgement
-from regbench.evaluation.objectives import OBJECTIVES
+from regbench.evaluation.objectives import get_objective_class
 from regbench.evaluation.profile import compute_profile
 from regbench.evaluation.rounding import PrintedRounding
 from regbench.evaluation.verdict import (
@@ -30,7 +30,7 @@ __all__ = ["Experiment", "ProblemEvaluator", "validate_problem"]
 
 def validate_problem(problem: Problem) -> None:
     """Raise `InputError` if `problem` has no finite optimum to judge against. Solves nothing."""
-    OBJECTIVES[problem.model.loss].validate_problem(problem)
+    get_objective_class(problem.model.family).validate_problem(problem)
 
 
 class ProblemEvaluator:
@@ -38,7 +38,7 @@ class ProblemEvaluator:
 
     def __init__(self, problem: Problem, request: Request) -> None:
         self.problem, self.request = problem, request
-        self.objective = OBJECTIVES[problem.model.loss](problem, request.cov_type)
+        self.objective = get_objective_class(problem.model.family)(problem, request.cov_type)
         self.reference = self.objective.reference
         self._is_private = problem.private and not request.points
         # With the coefficients and R², standard errors would determine the rows of a tiny table.

@@ -12,8 +12,9 @@ import numpy as np
 from regbench.evaluation.accuracy import MAX_R2_LOSS, count_digits
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
+from regbench.links import get_link
 from regbench.protocol import Array, Fit
-from regbench.reference.families import FAMILIES
+from regbench.reference.families import get_likelihood
 from regbench.reference.solution import finite_or_none
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import ReferenceSolution, Result, Verdict
@@ -98,7 +99,9 @@ class _PredictionComparator:
     ) -> None:
         X, coef, sign = problem.X, fit.coef, -1 if is_negated else 1
         intercept, means = fit.intercept, X.mean(axis=0)
-        self._family = FAMILIES.get(problem.model.loss)
+        family = problem.model.family
+        self._link = get_link(family)
+        self._family = None if family.is_least_squares else get_likelihood(family)
         self._has_labels = problem.model.loss == "logistic"
         self._offset = np.zeros(len(X)) if problem.offset is None else sign * problem.offset
         self._eta = sign * (X @ coef + intercept)
@@ -110,7 +113,7 @@ class _PredictionComparator:
         weights = np.ones(len(X)) if problem.weights is None else problem.weights
         if self._family:
             self._eta_std = self._target_std = max(float(self._exact_eta.std()), 1.0)
-            information = weights @ self._family.compute_variance(self._exact_eta + self._offset)
+            information = weights @ self._family.compute_curvature(self._exact_eta + self._offset)
             stderr, noise = float(np.sqrt(reference.rank / information)), math.inf
         else:
             self._target_std = float(problem.y.std() or np.abs(problem.y).max() or 1.0)
@@ -148,20 +151,20 @@ class _PredictionComparator:
             deviations, errors = values - eta, values - exact_eta
         else:
             if scale == "linear":
-                deviations, means = values - eta, family.compute_mean(values + offset)
+                deviations, means = values - eta, self._link.apply_inverse(values + offset)
             else:
-                expected = family.compute_mean(eta)
+                expected = self._link.apply_inverse(eta)
                 deviations = np.where(values == expected, 0, values - expected)  # both may be inf
                 means = values
                 if offset.any():
-                    means = family.compute_mean(family.apply_link(values) + offset)
+                    means = self._link.apply_inverse(self._link.apply(values) + offset)
                 # The floor admits the rounding and clipping of a mean that is nearly saturated.
-                variances = family.compute_variance(self._eta)
+                variances = family.compute_curvature(self._eta)
                 slopes = np.maximum(variances[rows], np.minimum(variances.mean(), 1))
                 tolerances = tolerances + expected / slopes * (
                     _SINGLE_ROUNDING if self._is_single else _DOUBLE_ROUNDING
                 )
-            errors = means - family.compute_mean(exact_eta + offset)
+            errors = means - self._link.apply_inverse(exact_eta + offset)
         eta_deviations = _replace_nan(np.abs(deviations) / slopes)
         magnitude = self._magnitude if prediction.rounds_inputs else self._centered_magnitude
         is_rounding = (

@@ -13,8 +13,8 @@ import numpy as np
 
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array
-from regbench.reference.glm import AnyReference, GlmReference
-from regbench.reference.solution import Reference, finite_or_none
+from regbench.reference.interface import Reference
+from regbench.reference.solution import LeastSquaresSolution, finite_or_none
 from regbench.results.statistics import MIN_GROUP_SIZE, ColumnProfile, Histogram, Profile, Scatter
 
 MAX_SAMPLE_SIZE = 20_000  # rows for quartiles, histograms and groups
@@ -38,7 +38,7 @@ class _ColumnStatistics:
 
 
 @np.errstate(all="ignore")
-def compute_profile(problem: Problem, reference: AnyReference, points: bool) -> Profile:
+def compute_profile(problem: Problem, reference: Reference, points: bool) -> Profile:
     """Describe the columns and the residuals. `points` allows single rows of a private table."""
     points, row_count = points or not problem.private, len(problem.y)
     weights = np.ones(row_count) if problem.weights is None else problem.weights
@@ -47,7 +47,7 @@ def compute_profile(problem: Problem, reference: AnyReference, points: bool) -> 
     if not points and 1 / (shares @ shares) < 2 * MIN_GROUP_SIZE - 1e-6:  # Kish's effective size
         return profile
 
-    design = reference.design if isinstance(reference, GlmReference) else reference
+    design = reference.factorization.columns
     statistics = _compute_statistics(problem, design, shares)
     is_withheld = np.zeros(len(statistics.mean), bool)
     if not points:
@@ -93,8 +93,8 @@ def compute_profile(problem: Problem, reference: AnyReference, points: bool) -> 
     target, *terms = (describe_column(*pair) for pair in enumerate(order.tolist()))
     profile = replace(
         profile,
-        sse=finite_or_none(design.sse) if design is reference else None,
-        sst=finite_or_none(design.sst) if design is reference else None,
+        sse=finite_or_none(design.sse) if problem.model.family.is_least_squares else None,
+        sst=finite_or_none(design.sst) if problem.model.family.is_least_squares else None,
         sampled=sample_size,
         target=target,
         terms=tuple(terms),
@@ -112,20 +112,22 @@ def compute_profile(problem: Problem, reference: AnyReference, points: bool) -> 
 
 
 def _iter_scaled_blocks(
-    problem: Problem, shares: Array, centre: Array, scale: Array
+    problem: Problem, shares: Array, center: Array, scale: Array
 ) -> Iterator[Array]:
     """Yield blocks of rows of sqrt(shares) ([X, y] - centre) / scale."""
-    block_size = max(256, _BLOCK_CELLS // len(centre))
+    block_size = max(256, _BLOCK_CELLS // len(center))
     for start in range(0, len(shares), block_size):
         rows = slice(start, start + block_size)
         block = np.column_stack((problem.X[rows], problem.y[rows]))
-        block -= centre
+        block -= center
         block /= np.where(scale > 0, scale, 1.0)
         block *= np.sqrt(shares[rows, None])
         yield block
 
 
-def _compute_statistics(problem: Problem, design: Reference, shares: Array) -> _ColumnStatistics:
+def _compute_statistics(
+    problem: Problem, design: LeastSquaresSolution, shares: Array
+) -> _ColumnStatistics:
     minimum = np.append(problem.X.min(axis=0), problem.y.min())
     maximum = np.append(problem.X.max(axis=0), problem.y.max())
     if problem.intercept:
@@ -143,7 +145,7 @@ def _compute_statistics(problem: Problem, design: Reference, shares: Array) -> _
 
 def _compute_correlations(
     problem: Problem,
-    design: Reference,
+    design: LeastSquaresSolution,
     shares: Array,
     statistics: _ColumnStatistics,
     indices: Array,

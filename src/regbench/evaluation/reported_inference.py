@@ -53,8 +53,8 @@ def format_exact_value(objective: Objective, value: float) -> str:
 def list_test_dfs(objective: Objective) -> list[float]:
     """Return the degrees of freedom that libraries use in t tests, regbench's first."""
     reference, clusters = objective.reference, objective.problem.clusters
-    dfs = [reference.covariance.get_degrees_of_freedom(objective.cov_type), math.inf]
-    dfs.append(len(objective.problem.y) - reference.rank)
+    dfs = [reference.factorization.covariance.get_degrees_of_freedom(objective.cov_type), math.inf]
+    dfs.append(len(objective.problem.y) - reference.factorization.rank)
     if clusters is not None:
         dfs += [len(np.unique(codes)) - 1 for codes in clusters.T]
     return dfs
@@ -175,7 +175,7 @@ class InferenceCheck:
     def _find_stderr_convention(self, actual: Array, error: float) -> StderrConvention | None:
         """Return the closest convention, if it reproduces `actual` and removes most of `error`."""
         best, best_error = None, min(max(self.rtol, self.rounding_error), error / 10)
-        for convention in self._objective.reference.covariance.iter_conventions():
+        for convention in self._objective.reference.factorization.covariance.iter_conventions():
             if not (convention.stderr > 0).any():
                 continue
             remaining = measure_stderr_error(actual, convention.stderr, self._stderr_units)

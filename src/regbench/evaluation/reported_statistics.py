@@ -47,7 +47,7 @@ class StatisticsCheck:
         self._objective, self._errors, self._inference = objective, errors, inference
         self._rounding, self._dtype = rounding, dtype
         self._is_least_squares = objective.problem.model.loss == "squared"
-        self._df_resid = len(objective.problem.y) - objective.reference.rank
+        self._df_resid = len(objective.problem.y) - objective.reference.factorization.rank
 
     def list_unjudged(self) -> list[str]:
         """Name the statistics that have no exact value to compare with."""
@@ -146,8 +146,12 @@ class StatisticsCheck:
             return
         weights = np.ones(len(problem.y)) if problem.weights is None else problem.weights
         exact = objective.describe_reference()
-        total = np.float64(exact.null_deviance or objective.design.sst)
-        deviance = objective.design.sse if exact.deviance is None else exact.deviance
+        total = np.float64(exact.null_deviance or objective.reference.factorization.columns.sst)
+        deviance = (
+            objective.reference.factorization.columns.sse
+            if exact.deviance is None
+            else exact.deviance
+        )
         excess = abs(reference.r2 - own_r2) * total * bool(rtol)
         deviances = np.array([deviance * (1 - 2 * rtol), deviance * (1 + 2 * rtol) + excess])
         is_resolved = objective.is_stderr_resolved(self._dtype, self._inference.rtol)
@@ -160,7 +164,7 @@ class StatisticsCheck:
         totals = {True: total, False: weights @ problem.y**2}
         for is_centered in (True,) if self._rounding.has_intercept else (False, True):
             ratios = deviances / self._df_resid / totals[is_centered]  # σ² / total
-            df_model = reference.rank - is_centered
+            df_model = reference.factorization.rank - is_centered
             if kind == StatisticKind.ADJUSTED_R2:
                 values = 1 - ratios * (len(problem.y) - is_centered)
                 yield values[0] + rtol, values[1] - rtol
@@ -180,5 +184,7 @@ class StatisticsCheck:
         has_same_terms = is_centered == objective.problem.intercept == self._rounding.has_intercept
         if len(reference.dependent) or not has_same_terms:
             return math.nan
-        wald_statistic = reference.covariance.compute_wald_statistic(objective.cov_type)
-        return wald_statistic / (reference.rank - is_centered)
+        wald_statistic = reference.factorization.covariance.compute_wald_statistic(
+            objective.cov_type
+        )
+        return wald_statistic / (reference.factorization.rank - is_centered)

@@ -139,7 +139,7 @@ def _find_null_space_step(objective: Objective, errors: Array, half_units: Array
     from scipy.optimize import linprog
 
     reference = objective.reference
-    null_space = reference.null_space
+    null_space = reference.factorization.columns.null_space
     if objective.problem.intercept:
         null_space = np.vstack([-reference.mean[:-1] @ null_space, null_space])
     # A value that is exact, such as 0 for an aliased term, gets a tiny unit.

@@ -20,9 +20,10 @@ from regbench.evaluation.accuracy import (
 )
 from regbench.evaluation.stable_solver import Factorization, LeastSquaresSystem, StableSolver
 from regbench.protocol import Array
-from regbench.reference.glm import AnyReference
+from regbench.reference.interface import Reference
+from regbench.reference.least_squares import LeastSquaresReference
+from regbench.reference.norms import compute_spectral_norm
 from regbench.reference.rank import DECIMAL_ROUNDING
-from regbench.reference.solution import Reference, spectral_norm
 
 TRIAL_COUNT = 6  # row orders; one solve can have a small rounding error by chance
 RANK_CUTOFFS = (0.5, 8.0, 32.0)  # in units of eps, relative to the largest singular value
@@ -58,7 +59,7 @@ def _is_more_accurate(errors: ErrorMetrics, other: ErrorMetrics, rtol: float) ->
     )
 
 
-class BaseStabilityBound[ReferenceType: AnyReference](ABC):
+class BaseStabilityBound[ReferenceType: Reference](ABC):
     """What a stable solver achieves on one problem in one precision. Trials run on demand."""
 
     min_target_std = 0.0  # as in `measure_errors`
@@ -144,8 +145,10 @@ class BaseStabilityBound[ReferenceType: AnyReference](ABC):
         """The reciprocal of the least singular value of [1, X], with columns of unit norm."""
         reference = self.reference
         column_norms = np.hypot(reference.norm[:-1], math.sqrt(reference.l2))
-        factor = reference.with_intercept(reference.inverse_hessian_factor)
-        return spectral_norm(factor * stack_parameters(reference, 1.0, column_norms)[:, None])
+        factor = reference.factorization.inverse_hessian_factor
+        return compute_spectral_norm(
+            factor * stack_parameters(reference, 1.0, column_norms)[:, None]
+        )
 
     @cached_property
     def backward_error(self) -> float:
@@ -176,10 +179,12 @@ class BaseStabilityBound[ReferenceType: AnyReference](ABC):
     @cached_property
     def _max_rank(self) -> int:
         """A rank-revealing solver finds each dependency, unless rounding the data has hidden it."""
-        rank = len(self.reference.basis)
+        rank = len(self.reference.factorization.columns.basis)
         if not len(self.reference.dependent):
             return rank
-        residuals = self._solver.measure_dependencies(self.reference.null_space)
+        residuals = self._solver.measure_dependencies(
+            self.reference.factorization.columns.null_space
+        )
         return rank + int((residuals > MAX_DEPENDENCY_RESIDUAL * self.eps).sum())
 
     @np.errstate(all="ignore")
@@ -228,7 +233,7 @@ class BaseStabilityBound[ReferenceType: AnyReference](ABC):
         coef_limit, mean_limit, fitted_limit, gradient_limit, r2_limit = (
             margin * self._list_compared_errors(errors)
         )
-        if rank < min(len(reference.basis), len(is_kept)):
+        if rank < min(len(reference.factorization.columns.basis), len(is_kept)):
             coef_limit = max(coef_limit, 2.0)  # dropping a column moves coefficients this far
         if rank:  # LAPACK's divide-and-conquer SVD has a backward error of up to about 8 eps
             condition = singular_values[0] / singular_values[-1]
@@ -247,7 +252,7 @@ class BaseStabilityBound[ReferenceType: AnyReference](ABC):
         fitted_limit += fitted_noise / self.target_std
         gradient_limit += fitted_noise / self.target_std
         r2_limit = margin * r2_limit + ((mean_noise + fitted_noise) / self.target_std) ** 2
-        if 0 < rank == len(reference.basis) < len(is_kept):
+        if 0 < rank == len(reference.factorization.columns.basis) < len(is_kept):
             # If a dependency is only approximate, the fit depends on which column is dropped.
             angle = factorization.singular_values[~is_kept].max() / singular_values[-1]
             basis_noise = ROUNDING_MARGIN * angle * self._residual_ratio
@@ -264,14 +269,14 @@ class BaseStabilityBound[ReferenceType: AnyReference](ABC):
             parameter_limits[0] += mean_noise
         # Fitting the rounding noise of a dependency gives huge coefficients. It does not excuse an
         # error in an answer that found the dependency.
-        fits_noise = rank > len(reference.basis)
+        fits_noise = rank > len(reference.factorization.columns.basis)
         min_effect = 1e-4 * np.abs(coef * reference.std[:-1]).max() if fits_noise else 0.0
         mean_unit = max(self._solution_scale, target_mean)
         prediction_limit = math.hypot(fitted_limit * self.target_std, mean_limit * mean_unit)
         return _StableAnswer(errors, error_limits, parameter_limits, prediction_limit, min_effect)
 
 
-class StabilityBound(BaseStabilityBound[Reference]):
+class StabilityBound(BaseStabilityBound[LeastSquaresReference]):
     """The bound for least squares, with the a priori error bounds that diagnosis uses."""
 
     @override

@@ -97,8 +97,8 @@ class StableSolver:
 
     def estimate_input_noise(self, factorization: Factorization, relative_error: float) -> Array:
         """Bound the change in each singular value if each input has this `relative_error`."""
-        uncentred_norms = np.hypot(self._means[:-1] / self._scales[:-1], 1.0)
-        return np.asarray(relative_error * uncentred_norms @ np.abs(factorization.right_vectors))
+        uncentered_norms = np.hypot(self._means[:-1] / self._scales[:-1], 1.0)
+        return np.asarray(relative_error * uncentered_norms @ np.abs(factorization.right_vectors))
 
     @np.errstate(all="ignore")
     def solve(self, factorization: Factorization, is_kept: Array) -> tuple[float, Array]:

@@ -12,17 +12,19 @@ from scipy import special
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array
 from regbench.reference.covariance import CovarianceEstimator
-from regbench.reference.glm import AnyReference, GlmReference
-from regbench.reference.solution import Reference, finite_or_none
+from regbench.reference.glm import GlmReference
+from regbench.reference.interface import Reference
+from regbench.reference.least_squares import LeastSquaresReference
+from regbench.reference.solution import finite_or_none
 from regbench.results.statistics import MIN_GROUP_SIZE, Estimate, Summary
 
 
 @np.errstate(all="ignore")
 def compute_summary(
-    problem: Problem, reference: AnyReference, points: bool = False, cov_type: str = "nonrobust"
+    problem: Problem, reference: Reference, points: bool = False, cov_type: str = "nonrobust"
 ) -> Summary | None:
     """Return None for a penalised fit, and for a private table whose rows it would determine."""
-    row_count, covariance = len(problem.y), reference.covariance
+    row_count, covariance = len(problem.y), reference.factorization.covariance
     if problem.private and not points and row_count <= MIN_GROUP_SIZE:
         return None
     if (stderr := covariance.compute_stderr(cov_type)) is None:
@@ -30,22 +32,22 @@ def compute_summary(
     degrees_of_freedom = covariance.get_degrees_of_freedom(cov_type)
     summary = Summary(
         estimates=_compute_estimates(covariance, stderr, degrees_of_freedom),
-        df_model=reference.rank - problem.intercept,
-        df_resid=row_count - reference.rank,
+        df_model=reference.factorization.rank - problem.intercept,
+        df_resid=row_count - reference.factorization.rank,
         cov_type=cov_type,
         cluster_counts=covariance.cluster_counts if cov_type == "cluster" else (),
     )
     if isinstance(reference, GlmReference):
         summary = _add_glm_statistics(summary, reference)
-    else:
+    elif isinstance(reference, LeastSquaresReference):
         summary = replace(summary, df_inference=int(degrees_of_freedom))
         summary = _add_residual_tests(_add_least_squares_statistics(summary, reference), reference)
     if summary.log_likelihood is None:
         return summary
     return replace(
         summary,
-        aic=2 * reference.rank - 2 * summary.log_likelihood,
-        bic=math.log(row_count) * reference.rank - 2 * summary.log_likelihood,
+        aic=2 * reference.factorization.rank - 2 * summary.log_likelihood,
+        bic=math.log(row_count) * reference.factorization.rank - 2 * summary.log_likelihood,
     )
 
 
@@ -72,16 +74,16 @@ def _add_glm_statistics(summary: Summary, reference: GlmReference) -> Summary:
         summary,
         distribution="normal",
         log_likelihood=finite_or_none(reference.log_likelihood),
-        condition=finite_or_none(reference.design.condition),
+        condition=finite_or_none(reference.factorization.columns.condition),
         deviance=finite_or_none(reference.deviance),
         null_deviance=finite_or_none(reference.null_deviance),
-        pearson_chi2=finite_or_none(reference.covariance.pearson_chi2),
+        pearson_chi2=finite_or_none(reference.factorization.covariance.pearson_chi2),
         lr_chi2=finite_or_none(lr_chi2),
         lr_p=finite_or_none(special.chdtrc(summary.df_model, lr_chi2)),
     )
 
 
-def _add_least_squares_statistics(summary: Summary, reference: Reference) -> Summary:
+def _add_least_squares_statistics(summary: Summary, reference: LeastSquaresReference) -> Summary:
     problem, sse = reference.problem, np.float64(reference.sse)
     row_count = len(problem.y)
     weights = np.ones(row_count) if problem.weights is None else problem.weights
@@ -94,7 +96,9 @@ def _add_least_squares_statistics(summary: Summary, reference: Reference) -> Sum
         explained = np.maximum(total - sse, 0.0)
     wald_statistic = explained / variance
     if summary.cov_type != "nonrobust":
-        wald_statistic = np.float64(reference.covariance.compute_wald_statistic(summary.cov_type))
+        wald_statistic = np.float64(
+            reference.factorization.covariance.compute_wald_statistic(summary.cov_type)
+        )
     f = wald_statistic / summary.df_model
     log_variance = np.log(2 * np.pi * sse / row_count)
     return replace(
@@ -108,7 +112,7 @@ def _add_least_squares_statistics(summary: Summary, reference: Reference) -> Sum
     )
 
 
-def _add_residual_tests(summary: Summary, reference: Reference) -> Summary:
+def _add_residual_tests(summary: Summary, reference: LeastSquaresReference) -> Summary:
     problem, row_count = reference.problem, len(reference.problem.y)
     residuals = reference.compute_residuals(problem) / np.sqrt(reference.sse / row_count)
     if problem.weights is not None:

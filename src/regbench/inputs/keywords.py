@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from regbench.errors import InputError
+from regbench.errors import InputError, spell_options_as_keywords
 from regbench.inputs.request import OPTION_CHOICES, OPTION_TYPES
 
 KEYWORDS = OPTION_TYPES.keys() - {"data", "backend", "coefficients"}
@@ -52,7 +52,8 @@ def _format_keyword(match: re.Match[str]) -> str:
 @contextmanager
 def name_keywords_in_errors() -> Iterator[None]:
     try:
-        yield
+        with spell_options_as_keywords():
+            yield
     except InputError as error:
         error.args = (replace_flags_with_keywords(str(error)),)
         raise

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.inputs.design import Design
 from regbench.inputs.selection import Selection
 from regbench.protocol import Array, Model
 
@@ -143,6 +144,37 @@ class Problem:
             )
         if clusters.dtype.kind not in "iu" or clusters.min() < 0:
             raise InputError(f"{self.name}: clusters must be non-negative integer codes.")
+
+    @property
+    def design(self) -> Design:
+        return Design(self.X)
+
+    @cached_property
+    def row_weights(self) -> Array:
+        """`weights`, or ones if the problem is unweighted."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.row_weights.sum())
+
+    @property
+    def row_offsets(self) -> Array | float:
+        """`offset`, or zero if the problem has none."""
+        return 0.0 if self.offset is None else self.offset
+
+    def check_target_range(self) -> None:
+        """Raise `InputError` if a fitted or held-out target is outside the family's range."""
+        target_range = self.model.family.target_range
+        for rows in filter(None, (self, self.test)):
+            if not (is_valid := target_range.contains(rows.y)).all():
+                index = int(is_valid.argmin())
+                raise InputError(
+                    f"{self.name}: {self.target!r} is {rows.y[index]:g} in row "
+                    f"{rows.get_visible_row_number(index)}, but --model {self.model.kind} needs "
+                    f"{target_range.description}. Recode the column, or choose another --target "
+                    "or --model."
+                )
 
     @property
     def source_row_numbers(self) -> Array:

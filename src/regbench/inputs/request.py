@@ -53,7 +53,7 @@ class Request:
                     f"{format_flag(name)} is {value!r}; it must be one of {', '.join(choices)}."
                 )
         is_glm = self.model in GLM_MODELS
-        is_penalised = any(self.alpha) if is_glm else self.model != "ols"
+        is_penalized = any(self.alpha) if is_glm else self.model != "ols"
         constraints = (
             (self.test_size is None or 0 < self.test_size < 1, "--test-size must be in (0, 1)"),
             (0 <= self.seed < 2**32, "--seed must be from 0 to 4294967295"),
@@ -68,7 +68,7 @@ class Request:
                 "--l1-ratio needs --model elastic-net",
             ),
             (
-                self.cov_type == "nonrobust" or not is_penalised,
+                self.cov_type == "nonrobust" or not is_penalized,
                 "--cov-type needs a model without a penalty",
             ),
             (self.cv is None or self.cv >= 2, "--cv must be at least 2"),

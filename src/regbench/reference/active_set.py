@@ -11,7 +11,7 @@ from regbench.protocol import Array
 from regbench.reference.elimination import Solution, solve_normal_equations
 from regbench.reference.fixed_point import BITS, ONE, scatter_rows, to_floats, to_integers
 from regbench.reference.moments import Moments
-from regbench.reference.norms import spectral_norm
+from regbench.reference.norms import compute_spectral_norm
 from regbench.reference.rational import RationalVector
 
 # This much ridge makes every active set solvable, and is far too little to reach a float64 digit.
@@ -115,7 +115,7 @@ def _estimate_solution(moments: Moments, l1: Array, l2: Array) -> Array:
 
     right_side = to_floats(moments.target_covariance)
     quadratic = _Quadratic(right_side, l1, multiply_hessian, solve_submatrix, np.divide, 1e-13)
-    curvature = spectral_norm(matrix) ** (2 if moments.is_wide else 1) + diagonal.max()
+    curvature = compute_spectral_norm(matrix) ** (2 if moments.is_wide else 1) + diagonal.max()
     coef = _run_fista(quadratic, 1 / max(curvature, 1e-3))
     if not l2.any():  # a lasso has a solution with no more active columns than rows
         coef[np.argsort(-np.abs(coef))[len(moments.problem.y) - 1 :]] = 0

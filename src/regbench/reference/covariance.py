@@ -9,16 +9,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
+from regbench.inputs.problem import Problem
 from regbench.protocol import Array
-
-if TYPE_CHECKING:
-    from regbench.reference.glm import AnyReference
-    from regbench.reference.solution import Reference
+from regbench.reference.solution import LeastSquaresSolution
 
 _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 _MAX_LEVERAGE = 1 - 1e-10  # above this, e / (1 - h) is 0 / 0, so HC2 and HC3 are undefined
@@ -44,29 +41,29 @@ class _Sandwich:
 
 
 class CovarianceEstimator:
-    """Inference on the parameters of `fit`: the intercept first, if there is one.
+    """Inference on `parameters`, the optimum of `problem`: the intercept first, if there is one.
 
-    `least_squares` is `fit` itself or a GLM's working problem, and `get_residuals` its residuals.
+    `least_squares` solves `problem` or a GLM's working problem, and `get_residuals` returns its
+    residuals.
     """
 
     def __init__(
-        self, fit: "AnyReference", least_squares: "Reference", get_residuals: Callable[[], Array]
+        self,
+        problem: Problem,
+        parameters: Array,
+        rank: int,
+        least_squares: LeastSquaresSolution,
+        get_residuals: Callable[[], Array],
     ) -> None:
-        problem = fit.problem
-        self._fit, self._least_squares, self._get_residuals = fit, least_squares, get_residuals
-        self._is_glm = fit is not least_squares
+        self._problem, self.parameters, self._rank = problem, parameters, rank
+        self._least_squares, self._get_residuals = least_squares, get_residuals
+        self._has_dispersion = problem.model.family.has_dispersion
         self._row_count = len(problem.y)
         # NaN makes every estimate undefined when no degree of freedom is left.
-        self._df_resid = np.float64(self._row_count - fit.rank or np.nan)
-        weights = least_squares.problem.weights
-        weights = np.ones(self._row_count) if weights is None else weights
-        self._total_weight = float(weights.sum())
-        self._shares = weights / self._total_weight
+        self._df_resid = np.float64(self._row_count - rank or np.nan)
+        self._total_weight = least_squares.problem.total_weight
+        self._shares = least_squares.problem.row_weights / self._total_weight
         self._sandwiches: dict[tuple[float, int | None], _Sandwich] = {}
-
-    @property
-    def parameters(self) -> Array:
-        return np.append([self._fit.intercept] * self._fit.problem.intercept, self._fit.coef)
 
     @property
     def cluster_counts(self) -> tuple[int, ...]:
@@ -75,20 +72,20 @@ class CovarianceEstimator:
 
     def get_degrees_of_freedom(self, cov_type: str) -> float:
         """Return the degrees of freedom of t tests; infinity stands for the normal distribution."""
-        if self._is_glm:
+        if not self._has_dispersion:
             return math.inf
         if cov_type == "cluster":
             return min(self.cluster_counts) - 1
-        return self._row_count - self._fit.rank
+        return self._row_count - self._rank
 
     @np.errstate(all="ignore")
     def compute_stderr(self, cov_type: str) -> Array | None:
         """Return standard errors, NaN where undefined, or None for a penalised fit."""
-        if self._fit.problem.model.alpha:
+        if self._problem.model.alpha:
             return None
         if cov_type != "nonrobust":
             return self._to_stderr(self._compute_robust_sandwich(cov_type))
-        if self._is_glm:
+        if not self._has_dispersion:
             return self._factor_norms / math.sqrt(self._total_weight)
         return np.asarray(self._factor_norms * (self._least_squares.rmse / np.sqrt(self._df_resid)))
 
@@ -105,14 +102,16 @@ class CovarianceEstimator:
     @np.errstate(all="ignore")
     def compute_wald_statistic(self, cov_type: str) -> float:
         """Return the robust χ² statistic for all slopes being zero; NaN if V is singular."""
-        least_squares, ones = self._least_squares, int(self._fit.problem.intercept)
+        least_squares, ones = self._least_squares, int(self._problem.intercept)
         meat = self._compute_robust_sandwich(cov_type).meat[ones:, ones:]
         if not (meat.size and np.isfinite(meat).all()):
             return math.nan
         eigenvalues, eigenvectors = np.linalg.eigh(meat)
         if not eigenvalues[0] > max(1e-12 * eigenvalues[-1], self._variance_floor):
             return math.nan
-        fitted = least_squares.multiply_centred(least_squares.problem.X, self._fit.coef)
+        fitted = least_squares.multiply_centered(
+            self._problem.design.to_dense(), self.parameters[ones:]
+        )
         fitted *= self._shares / self._residual_scale
         slopes = sum(fitted[rows] @ block[:, ones:] for rows, block in self._iter_whitened_blocks())
         return float(np.sum((slopes @ eigenvectors) ** 2 / eigenvalues))
@@ -125,7 +124,7 @@ class CovarianceEstimator:
     def iter_conventions(self) -> Iterator[StderrConvention]:
         """Yield the standard errors under each known convention, the cheapest first."""
         for cov_type in ("nonrobust", *_LEVERAGE_POWERS, "cluster"):
-            if cov_type == "cluster" and self._fit.problem.clusters is None:
+            if cov_type == "cluster" and self._problem.clusters is None:
                 return
             if (stderr := self.compute_stderr(cov_type)) is None:
                 return
@@ -145,7 +144,7 @@ class CovarianceEstimator:
             }
         if cov_type == "HC0":
             ratios["times n/(n − 1)"] = n / (n - 1)
-        elif cov_type == "nonrobust" and self._is_glm:
+        elif cov_type == "nonrobust" and not self._has_dispersion:
             ratios["scaled by the Pearson dispersion"] = self.pearson_chi2 / df_resid
             ratios["times n/(n − k)"] = n / df_resid
         elif cov_type == "nonrobust":
@@ -155,7 +154,7 @@ class CovarianceEstimator:
                 "n − k + 1": df_resid + 1,
                 "n − k − 1": df_resid - 1,
             }
-            if self._fit.problem.weights is not None:
+            if self._problem.weights is not None:
                 divisors["Σw − k (frequency weights)"] = self._total_weight - (n - df_resid)
             ratios = {
                 f"with {name} in place of n − k": df_resid / divisors[name] for name in divisors
@@ -197,9 +196,10 @@ class CovarianceEstimator:
     @cached_property
     def _cluster_codes(self) -> list[Array]:
         """Consecutive codes for each cluster column and, if there are two, their intersection."""
-        problem = self._fit.problem
+        problem = self._problem
         if problem.clusters is None:
-            raise InputError(f"{problem.name}: --cov-type cluster needs --cluster COLUMN.")
+            option = format_option("cov_type", "cluster")
+            raise InputError(f"{problem.name}: {option} needs {format_option('cluster')}.")
         groupings = [np.unique(column, return_inverse=True)[1] for column in problem.clusters.T]
         if len(groupings) == 2:
             pairs = groupings[0] * self._row_count + groupings[1]
@@ -213,7 +213,7 @@ class CovarianceEstimator:
     @cached_property
     def _factor_norms(self) -> Array:
         """The norm of each row of `_factor`; NaN for parameters that are not identified."""
-        least_squares, ones = self._least_squares, int(self._fit.problem.intercept)
+        least_squares, ones = self._least_squares, int(self._problem.intercept)
         norms: Array = np.hypot.reduce(self._factor, axis=1, initial=0)
         norms[least_squares.dependent + ones] = np.nan
         if ones and not least_squares.is_intercept_unique:
@@ -255,7 +255,7 @@ class CovarianceEstimator:
 
     def _iter_whitened_blocks(self, order: Array | None = None) -> Iterator[tuple[Array, Array]]:
         """Yield (row indices, whitened rows), taking the rows in `order`."""
-        X = self._least_squares.problem.X
+        X = self._problem.design.to_dense()
         order = np.arange(len(X)) if order is None else order
         block_size = max(_MIN_BLOCK_ROWS, _BLOCK_CELLS // X.shape[1])
         for start in range(0, len(X), block_size):

@@ -1,9 +1,10 @@
-"""The binomial and Poisson families with their canonical links. `eta` is the linear predictor."""
+"""Each GLM family's loss, score and curvature. `eta` is the linear predictor η, and μ its mean."""
 
 from typing import Protocol
 
 import numpy as np
 
+from regbench.families import LOGISTIC, POISSON, Family
 from regbench.protocol import Array
 from regbench.reference.double_double import (
     DoubleDouble,
@@ -14,59 +15,42 @@ from regbench.reference.double_double import (
 )
 
 
-class Family(Protocol):
-    """Element-wise functions of one family."""
+class Likelihood(Protocol):
+    """Element-wise functions of one family's log-likelihood L."""
 
-    upper_limit: float  # of the target; the lower limit is 0
+    def compute_curvature(self, eta: Array) -> Array:
+        """Return -d²L/dη², which is the variance V(μ) for a canonical link."""
 
-    def apply_link(self, mean: Array) -> Array:
-        """Return η for the mean μ."""
+    def compute_score(self, y: Array, eta: Array) -> Array:
+        """Return dL/dη, which is y - μ for a canonical link."""
 
-    def compute_mean(self, eta: Array) -> Array:
-        """Return μ, the inverse link of η."""
-
-    def compute_variance(self, eta: Array) -> Array:
-        """Return the variance V(μ), which equals dμ/dη."""
-
-    def compute_residuals(self, y: Array, eta: Array) -> Array:
-        """Return y - μ."""
-
-    def compute_extended_residuals(self, y: Array, eta: DoubleDouble) -> DoubleDouble:
-        """Return y - μ in double-double precision."""
+    def compute_extended_score(self, y: Array, eta: DoubleDouble) -> DoubleDouble:
+        """Return dL/dη in double-double precision."""
 
     def compute_deviance(self, y: Array, eta: Array) -> Array:
         """Return twice the log-likelihood ratio of μ = y to μ(η)."""
 
     def compute_log_likelihood(self, y: Array, eta: Array) -> Array:
-        """Return the log probability of y."""
+        """Return L, the log probability of y."""
 
 
 def _compute_x_log_x(x: Array) -> Array:
     return np.asarray(x * np.log(np.where(x > 0, x, 1.0)))
 
 
-class Binomial(Family):
+class _Logistic(Likelihood):
     """μ = 1 / (1 + exp(-η)). Each formula keeps its relative accuracy as μ nears 0 or 1."""
 
-    upper_limit = 1.0
-
-    def apply_link(self, mean: Array) -> Array:
-        return np.asarray(np.log(mean) - np.log1p(-mean))
-
-    def compute_mean(self, eta: Array) -> Array:
-        odds = np.exp(-np.abs(eta))
-        return np.asarray(np.where(eta > 0, 1.0, odds) / (1 + odds))
-
-    def compute_variance(self, eta: Array) -> Array:
+    def compute_curvature(self, eta: Array) -> Array:
         odds = np.exp(-np.abs(eta))
         return np.asarray(odds / (1 + odds) ** 2)
 
-    def compute_residuals(self, y: Array, eta: Array) -> Array:
+    def compute_score(self, y: Array, eta: Array) -> Array:
         odds = np.exp(-np.abs(eta))
         tail = odds / (1 + odds)
         return np.asarray(np.where(eta > 0, (y - 1) + tail, y - tail))
 
-    def compute_extended_residuals(self, y: Array, eta: DoubleDouble) -> DoubleDouble:
+    def compute_extended_score(self, y: Array, eta: DoubleDouble) -> DoubleDouble:
         sign = np.where(eta[0] > 0, 1.0, -1.0)
         odds = compute_exp((-sign * eta[0], -sign * eta[1]))
         high, low = divide_pairs(odds, add_pairs(odds, (1.0, 0.0)))
@@ -80,25 +64,17 @@ class Binomial(Family):
         return np.asarray(eta * (y - (eta > 0)) - np.log1p(np.exp(-np.abs(eta))))
 
 
-class Poisson(Family):
+class _Poisson(Likelihood):
     """μ = exp(η)."""
 
-    upper_limit = np.inf
-
-    def apply_link(self, mean: Array) -> Array:
-        return np.asarray(np.log(mean))
-
     @np.errstate(over="ignore")
-    def compute_mean(self, eta: Array) -> Array:
+    def compute_curvature(self, eta: Array) -> Array:
         return np.asarray(np.exp(eta))
 
-    def compute_variance(self, eta: Array) -> Array:
-        return self.compute_mean(eta)
+    def compute_score(self, y: Array, eta: Array) -> Array:
+        return np.asarray(y - self.compute_curvature(eta))
 
-    def compute_residuals(self, y: Array, eta: Array) -> Array:
-        return np.asarray(y - self.compute_mean(eta))
-
-    def compute_extended_residuals(self, y: Array, eta: DoubleDouble) -> DoubleDouble:
+    def compute_extended_score(self, y: Array, eta: DoubleDouble) -> DoubleDouble:
         high, low = compute_exp(eta)
         return add_pairs((y, 0.0), (-high, -low))
 
@@ -115,4 +91,8 @@ class Poisson(Family):
         return np.asarray(saturated - self.compute_deviance(y, eta) / 2)
 
 
-FAMILIES: dict[str, Family] = {"logistic": Binomial(), "poisson": Poisson()}
+_LIKELIHOODS: dict[Family, Likelihood] = {LOGISTIC: _Logistic(), POISSON: _Poisson()}
+
+
+def get_likelihood(family: Family) -> Likelihood:
+    return family.select(_LIKELIHOODS, "the reference")

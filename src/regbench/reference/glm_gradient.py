@@ -19,7 +19,7 @@ from regbench.reference.digits import (
     split_integers,
 )
 from regbench.reference.double_double import DoubleDouble, add_pairs, multiply_pairs
-from regbench.reference.families import FAMILIES
+from regbench.reference.families import get_likelihood
 from regbench.reference.rational import get_binary_exponent, power_of_two
 
 _PARAMETER_BITS = 174  # kept below the largest term of η
@@ -31,8 +31,9 @@ def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Arra
 
     `parameters` holds 1 + term_count Fractions, the intercept first.
     """
-    family, width = FAMILIES[problem.model.kind], len(parameters)
-    exponents = compute_digit_exponents(np.append(1.0, compute_column_maxima(problem.X)))
+    likelihood, X = get_likelihood(problem.model.family), problem.design.to_dense()
+    width = len(parameters)
+    exponents = compute_digit_exponents(np.append(1.0, compute_column_maxima(X)))
     scales = np.array([power_of_two(exponent) for exponent in exponents.tolist()])
     unit = get_binary_exponent(np.abs(parameters * scales).max()) - _PARAMETER_BITS
     parameter_digits = split_integers((parameters * scales / power_of_two(unit) // 1)[None])
@@ -46,7 +47,7 @@ def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Arra
         count = len(eta[rows])
         workspace = buffer[: (MAX_DIGITS + 1) * width * count].reshape(-1, width, count)
         block = workspace[-1]
-        block[0], block[1:] = 1.0, problem.X[rows].T
+        block[0], block[1:] = 1.0, X[rows].T
         block *= np.ldexp(1.0, -exponents)[:, None]
         digits = split_floats(block, workspace[:-1])
 
@@ -54,7 +55,7 @@ def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Arra
         if problem.offset is not None:
             predictor = add_pairs(predictor, (problem.offset[rows], 0.0))
         eta[rows] = predictor[0]
-        residuals = family.compute_extended_residuals(problem.y[rows], predictor)
+        residuals = likelihood.compute_extended_score(problem.y[rows], predictor)
         if problem.weights is not None:
             residuals = multiply_pairs(residuals, (problem.weights[rows], 0.0))
         total += _multiply_residuals(digits, residuals)

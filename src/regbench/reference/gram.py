@@ -51,7 +51,7 @@ class Gram:
     def get_rows(self, indices: Array | slice) -> Array:
         return join_digits([digit[indices] for digit in self.digits])
 
-    def get_diagonal(self) -> Array:
+    def compute_diagonal(self) -> Array:
         return join_digits([digit.diagonal() for digit in self.digits])
 
     def compute_mean_products(self) -> Array:
@@ -87,7 +87,7 @@ class FactoredGram:
         selected = join_digits(self._digits[:, :, indices].astype(np.int64))
         return (self.columns @ (selected * self._weights[:, None])).T
 
-    def get_diagonal(self) -> Array:
+    def compute_diagonal(self) -> Array:
         rows = (join_digits(row.astype(np.int64)) for row in self._digits.transpose(1, 0, 2))
         return np.asarray(sum(row * row * w for row, w in zip(rows, self._weights, strict=True)))
 

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from regbench.inputs.problem import Problem
-from regbench.protocol import Array, Model
+from regbench.penalties import Penalty
+from regbench.protocol import Array
 from regbench.reference.fixed_point import BITS, ONE, SymmetricOperator, to_floats
 from regbench.reference.gram import FactoredGram, Gram, compute_exact_gram
 from regbench.reference.rank import BINARY_ROUNDING, estimate_input_errors
@@ -31,22 +32,23 @@ class Moments:
 
     def __init__(self, problem: Problem, has_full_rank: bool = False) -> None:
         self.problem, self._has_full_rank = problem, has_full_rank
-        row_count, self.term_count = problem.X.shape
+        row_count, self.term_count = problem.design.shape
         self.is_wide = self.term_count > max(row_count, MAX_EXPLICIT_TERMS)
         build_gram = FactoredGram if self.is_wide else compute_exact_gram
-        self.gram = gram = build_gram(problem.X, problem.y, problem.weights)
+        self.gram = gram = build_gram(problem.design.to_dense(), problem.y, problem.weights)
         exponents, (*totals, count) = gram.exponents[:-1], gram.get_rows(_LAST_ROW)[0]
 
         self.total_weight = count * power_of_two(gram.shift)
-        alpha, l1_ratio = Fraction(problem.model.alpha), Fraction(problem.model.l1_ratio)
-        exact_model = Model(problem.model.kind, alpha, l1_ratio)  # type: ignore[arg-type]
-        self.l1, self.l2 = map(Fraction, exact_model.get_penalties(self.total_weight))
+        penalty = problem.model.penalty
+        penalty = Penalty(Fraction(penalty.alpha), Fraction(penalty.l1_ratio), penalty.is_summed)
+        penalty = penalty.to_mean(self.total_weight)
+        self.l1, self.l2 = Fraction(penalty.l1), Fraction(penalty.l2)
 
         sums = np.array(totals, object) * int(problem.intercept)
         self.exact_mean = RationalVector(sums, Fraction(1, count)).shift_entries(exponents)
         self.mean = self.exact_mean.to_floats()
         scales = [power_of_two(exponent) for exponent in exponents.tolist()]
-        columns = list(zip(gram.get_diagonal(), sums, scales, strict=False))
+        columns = list(zip(gram.compute_diagonal(), sums, scales, strict=False))
         squares = [Fraction(square, count) * scale**2 for square, _, scale in columns]
         variances = [
             Fraction(square * count - total**2, count**2) * scale**2
@@ -57,8 +59,8 @@ class Moments:
         self.target_square, self.null_mse = squares[-1], variances[-1]
         self.target_variance = squares[-1] - (Fraction(totals[-1], count) * scales[-1]) ** 2
 
-        penalised = [*(variance + self.l2 for variance in variances[:-1]), variances[-1]]
-        sizes = (variance or square for variance, square in zip(penalised, squares, strict=True))
+        penalized = [*(variance + self.l2 for variance in variances[:-1]), variances[-1]]
+        sizes = (variance or square for variance, square in zip(penalized, squares, strict=True))
         self.units = np.array([get_binary_exponent(size) // 2 for size in sizes])
         self.covariance = self._build_covariance(gram, self.units)
 
@@ -71,15 +73,15 @@ class Moments:
         left_shifts, denominator = (shifts - lowest).astype(object), count**2 << (-2 * lowest)
 
         def compute_rows(indices: Array) -> Array:
-            centred = gram.get_rows(indices)[:, :-1] * count - np.outer(sums[indices], sums)
-            scaled = centred << (left_shifts[indices, None] + left_shifts + BITS)
+            centered = gram.get_rows(indices)[:, :-1] * count - np.outer(sums[indices], sums)
+            scaled = centered << (left_shifts[indices, None] + left_shifts + BITS)
             return np.asarray(scaled // denominator)
 
         def multiply_covariance(right: Array) -> Array:
             scaled = right.reshape(len(right), -1) << left_shifts[:, None]
             product = gram.multiply_integers(np.vstack([scaled, 0 * scaled[:1]]))
-            centred = product[:-1] * count - np.outer(sums, product[-1])
-            result: Array = (centred << (left_shifts[:, None] + BITS)) // denominator
+            centered = product[:-1] * count - np.outer(sums, product[-1])
+            result: Array = (centered << (left_shifts[:, None] + BITS)) // denominator
             return result.reshape(right.shape)
 
         def approximate_covariance() -> Array:
@@ -105,7 +107,7 @@ class Moments:
         if not (self.is_wide and len(indices)):
             return self.covariance.select_submatrix(indices)
         problem = self.problem
-        gram = compute_exact_gram(problem.X[:, indices], problem.y, problem.weights)
+        gram = compute_exact_gram(problem.design.to_dense()[:, indices], problem.y, problem.weights)
         covariance = self._build_covariance(gram, self.units[np.append(indices, -1)])
         return covariance.select_submatrix(np.arange(len(indices)))
 
@@ -120,7 +122,7 @@ class Moments:
         if self._has_full_rank:
             errors = BINARY_ROUNDING * self.std[:-1]
         else:
-            errors = estimate_input_errors(self.problem.X, self.norm[:-1])
+            errors = estimate_input_errors(self.problem.design.to_dense(), self.norm[:-1])
         return np.asarray(np.ldexp(errors, -self.units[:-1]))
 
     @cached_property
@@ -131,11 +133,14 @@ class Moments:
     @cached_property
     def standardized_rows(self) -> Array:
         """A in float64, with shape (row_count, term_count + 1), such that AᵀA is `covariance`."""
-        problem = self.problem
-        weights = np.ones(len(problem.y)) if problem.weights is None else problem.weights
-        centred = np.column_stack([problem.X, problem.y]) - self.mean - self.mean_remainder
+        problem, weights = self.problem, self.problem.row_weights
+        centered = (
+            np.column_stack([problem.design.to_dense(), problem.y])
+            - self.mean
+            - self.mean_remainder
+        )
         return np.asarray(
-            np.ldexp(centred, -self.units) * np.sqrt(weights / weights.sum())[:, None]
+            np.ldexp(centered, -self.units) * np.sqrt(weights / weights.sum())[:, None]
         )
 
     @property

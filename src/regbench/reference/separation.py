@@ -1,6 +1,6 @@
 """Separation: a direction along which a GLM's likelihood rises forever, so no optimum exists.
 
-A direction d separates if x·d ≤ 0 where y = 0, x·d ≥ 0 where y = 1 (logistic only), x·d = 0 in
+A direction d separates if x·d ≤ 0 where y = 0, x·d ≥ 0 where y = 1 (binary only), x·d = 0 in
 every other row, and x·d ≠ 0 in some row. A linear programme finds one (Konis 2007).
 """
 
@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array
-from regbench.reference.families import FAMILIES
 from regbench.reference.rank import DECIMAL_ROUNDING
 
 STRICT_TOLERANCE = 1e-13  # of a margin, relative to the terms that it sums
@@ -43,9 +42,8 @@ class _Constraints:
 
 def check_constant_target(problem: Problem) -> None:
     """Raise `SeparationError` if the intercept alone separates, which no penalty prevents."""
-    y = problem.y if problem.weights is None else problem.y[problem.weights > 0]
-    limits = (0.0, FAMILIES[problem.model.kind].upper_limit)
-    if problem.intercept and y[0] in limits and (y == y[0]).all():
+    y, target_range = problem.y[problem.row_weights > 0], problem.model.family.target_range
+    if problem.intercept and not target_range.contains_strictly(y[0]) and (y == y[0]).all():
         raise SeparationError(
             f"{problem.name}: {problem.target!r} is {y[0]:g} in every fitted row, so the "
             f"{problem.model.kind} intercept has no finite optimum. Use rows in which it varies."
@@ -53,7 +51,7 @@ def check_constant_target(problem: Problem) -> None:
 
 
 def check_separation(problem: Problem, tolerance: float = STRICT_TOLERANCE) -> None:
-    """Raise `SeparationError` if the logistic or Poisson `problem` has no finite optimum."""
+    """Raise `SeparationError` if the GLM `problem` has no finite optimum."""
     check_constant_target(problem)
     if problem.model.alpha:
         return
@@ -65,11 +63,12 @@ def check_separation(problem: Problem, tolerance: float = STRICT_TOLERANCE) -> N
     columns = tuple(problem.terms[index] for index in sorted(indices))
     is_complete = bool(separated.all())
     subject = join_quoted_names(columns) + (" predicts" if len(columns) == 1 else " predict")
-    outcome = repr(problem.target) + (" = 0" if problem.model.kind == "poisson" else "")
+    outcome = repr(problem.target) + ("" if problem.model.family.is_binary else " = 0")
     raise SeparationError(
         f"{problem.name}: {'complete' if is_complete else 'quasi-complete'} separation: {subject} "
         f"{outcome} perfectly in {separated.sum():,} of {len(separated):,} rows, so the "
-        f"{problem.model.kind} fit has no finite optimum. Add a penalty with --alpha, leave out "
+        f"{problem.model.kind} fit has no finite optimum. Add a penalty with "
+        f"{format_option('alpha')}, leave out "
         f"{'that column' if len(columns) == 1 else 'those columns'}, or merge rare levels.",
         columns,
         is_complete,
@@ -79,7 +78,7 @@ def check_separation(problem: Problem, tolerance: float = STRICT_TOLERANCE) -> N
 def _build_constraints(problem: Problem, tolerance: float) -> _Constraints:
     """Scale by medians, which keeps indicators sparse and is not distorted by outliers."""
     rows = np.empty((len(problem.y), 1 + len(problem.terms)), order="F")
-    rows[:, 0], rows[:, 1:] = problem.intercept, problem.X
+    rows[:, 0], rows[:, 1:] = problem.intercept, problem.design.to_dense()
     shift_errors = np.zeros(rows.shape[1])
     for index in range(1, rows.shape[1]):
         column = rows[:, index]
@@ -90,7 +89,7 @@ def _build_constraints(problem: Problem, tolerance: float) -> _Constraints:
         shift_errors[index] = DECIMAL_ROUNDING * abs(median) / scale
     row_scales = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)), 1e-300)
     rows /= np.where(problem.y == 0, -row_scales, row_scales)[:, None]
-    is_equality = (problem.y > 0) & (problem.y < FAMILIES[problem.model.kind].upper_limit)
+    is_equality = problem.model.family.target_range.contains_strictly(problem.y)
     return _Constraints(rows, is_equality, shift_errors, row_scales, tolerance)
 
 

@@ -11,12 +11,11 @@ from regbench.errors import InputError
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array
 from regbench.reference.active_set import solve_l1_problem
-from regbench.reference.covariance import CovarianceEstimator
 from regbench.reference.digits import is_sparse
 from regbench.reference.elimination import Solution, solve_normal_equations
 from regbench.reference.fixed_point import BITS, ONE, ZERO_THRESHOLD_BITS, flush_to_zero
 from regbench.reference.moments import Moments
-from regbench.reference.norms import spectral_norm
+from regbench.reference.norms import compute_spectral_norm
 from regbench.reference.rank import is_estimable
 from regbench.reference.rational import (
     RationalVector,
@@ -27,22 +26,20 @@ from regbench.reference.rational import (
 from regbench.reference.wide import MIN_DUAL_PENALTY, solve_wide_least_squares, solve_wide_ridge
 from regbench.results.schema import Scores
 
-__all__ = ["Reference", "SolutionDifference", "finite_or_none", "solve_reference", "spectral_norm"]
-
 
 @dataclass(frozen=True)
 class SolutionDifference:
     """An answer minus the reference. The first three fields are in the target's units."""
 
     terms: Array  # each coefficient's error, times its column's standard deviation
-    centre: float  # the error of the prediction at the mean
+    center: float  # the error of the prediction at the mean
     fitted: float  # the root mean square error of the centred fitted values
     objective: float  # the excess objective, relative to that of predicting the mean
     r2: float | None  # the answer's own
-    r2_uncentred: float | None
+    r2_uncentered: float | None
 
 
-class Reference:
+class LeastSquaresSolution:
     """The exact optimum of a least-squares problem, with or without a penalty.
 
     `mean`, `std` and `norm` (the root mean square) have an entry for each term, then one for the
@@ -54,7 +51,7 @@ class Reference:
         self.mean, self.std, self.norm = moments.mean, moments.std, moments.norm
         self.l1, self.l2 = round_to_float(moments.l1), round_to_float(moments.l2)
 
-        solution = self._solve_penalised() if moments.l1 or moments.l2 else self._unpenalised
+        solution = self._solve_penalized() if moments.l1 or moments.l2 else self._unpenalized
         self._solution = replace(solution, coef=flush_to_zero(solution.coef))
         coef = moments.from_fixed_point(self._solution.coef)
         intercept = moments.exact_mean[-1] - moments.exact_mean @ coef
@@ -75,14 +72,14 @@ class Reference:
         self.rmse = compute_square_root(mse)
 
     @cached_property
-    def _unpenalised(self) -> Solution:
+    def _unpenalized(self) -> Solution:
         moments = self._moments
         if moments.is_wide:
             return solve_wide_least_squares(moments)
         matrix = moments.select_covariance(np.arange(moments.term_count))
         return solve_normal_equations(matrix, moments.target_covariance, moments.input_errors)
 
-    def _solve_penalised(self) -> Solution:
+    def _solve_penalized(self) -> Solution:
         moments = self._moments
         if moments.l1:
             return solve_l1_problem(moments)
@@ -112,25 +109,25 @@ class Reference:
         """Measure a finite answer, without another pass over the rows."""
         moments, exact_coef = self._moments, RationalVector.from_floats(coef)
         fixed = moments.to_fixed_point(exact_coef)
-        centre = Fraction(intercept) + moments.exact_mean @ exact_coef - moments.exact_mean[-1]
-        centred_mse = self._compute_quadratic_form(fixed, -ONE)
-        mse = centred_mse + centre**2
+        center = Fraction(intercept) + moments.exact_mean @ exact_coef - moments.exact_mean[-1]
+        centered_mse = self._compute_quadratic_form(fixed, -ONE)
+        mse = centered_mse + center**2
         if not self.problem.intercept and intercept:  # the columns were not centred
             residuals = self.compute_residuals(self.problem, 0.0, coef)
             mean_residual = np.average(residuals, weights=self.problem.weights)
-            mse -= 2 * centre * Fraction(float(np.nan_to_num(mean_residual)))
-        excess = centred_mse / 2 + self._compute_penalty(exact_coef) - self._objective
+            mse -= 2 * center * Fraction(float(np.nan_to_num(mean_residual)))
+        excess = centered_mse / 2 + self._compute_penalty(exact_coef) - self._objective
         with np.errstate(over="ignore"):
             terms = (coef - self.coef) * self.std[:-1]
         return SolutionDifference(
             terms=terms,
-            centre=round_to_float(centre),
+            center=round_to_float(center),
             fitted=compute_square_root(
                 self._compute_quadratic_form(fixed - self._solution.coef, 0)
             ),
             objective=round_to_float(2 * excess / (moments.null_mse or moments.target_square or 1)),
             r2=_compute_r2(mse, moments.target_variance),
-            r2_uncentred=_compute_r2(mse, moments.target_square),
+            r2_uncentered=_compute_r2(mse, moments.target_square),
         )
 
     def compute_fitted_distance(self, coef: Array, other: Array) -> float:
@@ -146,6 +143,11 @@ class Reference:
         return products.shift_entries(units + units[-1] - 2 * BITS).to_floats()[:-1]
 
     @cached_property
+    def parameters(self) -> Array:
+        """The intercept, if the problem has one, followed by `coef`."""
+        return np.append([self.intercept] * self.problem.intercept, self.coef)
+
+    @cached_property
     def exact_mean(self) -> Array:
         """Each term's mean, as a Fraction."""
         return np.array([self._moments.exact_mean[j] for j in range(len(self.coef))], object)
@@ -154,7 +156,7 @@ class Reference:
         return Fraction(intercept) + self._moments.exact_mean @ RationalVector.from_floats(coef)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def multiply_centred(self, X: Array, right: Array) -> Array:
+    def multiply_centered(self, X: Array, right: Array) -> Array:
         """Return (X - mean) `right`. Subtracting first keeps large offsets from cancelling."""
         if right.ndim == 2 and is_sparse(X):
             from scipy.sparse import csr_array
@@ -173,34 +175,37 @@ class Reference:
 
     def whiten_rows(self, X: Array) -> Array:
         """Return [1, X] in coordinates where the objective's Hessian is the identity."""
-        whitened = self.multiply_centred(X, self.inverse_hessian_factor)
+        whitened = self.multiply_centered(X, self.inverse_hessian_factor)
         return np.column_stack([np.ones(len(X)), whitened]) if self.problem.intercept else whitened
 
-    def _predict_deviations(self, X: Array, intercept: float | None, coef: Array | None) -> Array:
+    def _predict_deviations(
+        self, problem: Problem, intercept: float | None, coef: Array | None
+    ) -> Array:
         """Return the predictions minus `mean[-1]`. Arguments that are None take exact values."""
+        X = problem.design.to_dense()
         if intercept is None and coef is None:
             return np.asarray(
-                self._moments.mean_remainder[-1] + self.multiply_centred(X, self.coef)
+                self._moments.mean_remainder[-1] + self.multiply_centered(X, self.coef)
             )
         coef = self.coef if coef is None else np.asarray(coef, float)
-        centre = self.predict_at_mean(self.intercept if intercept is None else intercept, coef)
-        return round_to_float(centre - Fraction(self.mean[-1])) + self.multiply_centred(X, coef)
+        center = self.predict_at_mean(self.intercept if intercept is None else intercept, coef)
+        return round_to_float(center - Fraction(self.mean[-1])) + self.multiply_centered(X, coef)
 
     def predict(
         self, problem: Problem, intercept: float | None = None, coef: Array | None = None
     ) -> Array:
         """Return the predictions for the rows of `problem`. The default is the optimum."""
-        return np.asarray(self.mean[-1] + self._predict_deviations(problem.X, intercept, coef))
+        return np.asarray(self.mean[-1] + self._predict_deviations(problem, intercept, coef))
 
     def compute_residuals(
         self, problem: Problem, intercept: float | None = None, coef: Array | None = None
     ) -> Array:
-        deviations = self._predict_deviations(problem.X, intercept, coef)
+        deviations = self._predict_deviations(problem, intercept, coef)
         return np.asarray(problem.y - self.mean[-1] - deviations)
 
     def has_unique_predictions(self, test: Problem) -> bool:
         """Return whether all optimal fits predict the same for the rows of `test`."""
-        X = test.X if test.weights is None else test.X[test.weights > 0]
+        X = test.design.to_dense()[test.row_weights > 0]
         return is_estimable(X, self.mean[:-1], self.norm[:-1], self.null_space)
 
     @cached_property
@@ -231,7 +236,7 @@ class Reference:
     @cached_property
     def rank(self) -> int:
         """The rank of the design, with its column of ones."""
-        return len(self._unpenalised.basis) + self.problem.intercept
+        return len(self._unpenalized.basis) + self.problem.intercept
 
     @cached_property
     def inverse_hessian_factor(self) -> Array:
@@ -265,18 +270,9 @@ class Reference:
     def vif(self) -> Array:
         """Each term's variance inflation factor; infinite for a dependent term."""
         std = np.ldexp(self.std, -self._moments.units)[:-1, None]
-        vif: Array = ((self._unpenalised.inverse_factor * std) ** 2).sum(axis=1)
-        vif[self._unpenalised.dependent] = np.inf
+        vif: Array = ((self._unpenalized.inverse_factor * std) ** 2).sum(axis=1)
+        vif[self._unpenalized.dependent] = np.inf
         return vif
-
-    @cached_property
-    def covariance(self) -> CovarianceEstimator:
-        return CovarianceEstimator(self, self, lambda: self.compute_residuals(self.problem))
-
-    @cached_property
-    def stderr(self) -> Array | None:
-        """The classical standard errors, as `CovarianceEstimator.compute_stderr` returns them."""
-        return self.covariance.compute_stderr("nonrobust")
 
     @cached_property
     def condition(self) -> float:
@@ -289,15 +285,12 @@ class Reference:
         scale = float(max(std.max(), np.abs(mean).max()))
         gram = np.pad(self.correlation[:-1, :-1], (ones, 0))
         gram = gram * np.outer(std / scale, std / scale) + np.outer(mean / scale, mean / scale)
-        factor = np.ldexp(self._unpenalised.inverse_factor, -self._moments.units[:-1, None])
-        return math.sqrt(spectral_norm(gram)) * scale * spectral_norm(self.with_intercept(factor))
-
-
-def solve_reference(problem: Problem) -> Reference:
-    """Solve a least-squares, ridge, lasso or elastic-net problem exactly."""
-    if problem.model.loss != "squared":
-        raise ValueError(f"model kind is {problem.model.kind!r}; call solve_glm_reference for it")
-    return Reference(Moments(problem))
+        factor = np.ldexp(self._unpenalized.inverse_factor, -self._moments.units[:-1, None])
+        return (
+            math.sqrt(compute_spectral_norm(gram))
+            * scale
+            * compute_spectral_norm(self.with_intercept(factor))
+        )
 
 
 def finite_or_none(value: float | None) -> float | None:

@@ -91,12 +91,11 @@ def solve_wide_ridge(moments: Moments) -> Solution:
 
 def _solve_dual(moments: Moments) -> RationalVector:
     problem = moments.problem
-    all_weights = np.ones(len(problem.y)) if problem.weights is None else problem.weights
-    rows = np.flatnonzero(all_weights)
-    weights = RationalVector.from_floats(all_weights[rows]).integers
+    rows = np.flatnonzero(problem.row_weights)
+    weights = RationalVector.from_floats(problem.row_weights[rows]).integers
     target, total = RationalVector.from_floats(problem.y[rows]), weights.sum()
 
-    gram = compute_exact_gram(problem.X[rows].T, np.zeros(moments.term_count), None)
+    gram = compute_exact_gram(problem.design.to_dense()[rows].T, np.zeros(moments.term_count), None)
     lowest = int(gram.exponents[:-2].min())
     shifts = (gram.exponents[:-2] - lowest).astype(object)
     kernel = gram.get_rows(slice(-2))[:, :-2] << (shifts[:, None] + shifts)
@@ -105,8 +104,8 @@ def _solve_dual(moments: Moments) -> RationalVector:
         sums = kernel @ weights
         kernel = (kernel * total - sums - sums[:, None]) * total + sums @ weights
         kernel_scale /= total**2
-        centred = target.integers * total - target.integers @ weights
-        target = RationalVector(centred, target.scale / total)
+        centered = target.integers * total - target.integers @ weights
+        target = RationalVector(centered, target.scale / total)
 
     # Scale the system to a diagonal near 1 and a right side of at most about 1.
     penalties = [moments.l2 * total / weight for weight in weights]

@@ -12,7 +12,7 @@ class CauseKind(StrEnum):
     SWAPPED = "swapped"
     WEIGHTS_IGNORED = "weights-ignored"
     ALPHA_SCALED = "alpha-scaled"
-    INTERCEPT_PENALISED = "intercept-penalised"
+    INTERCEPT_PENALIZED = "intercept-penalised"
     SHRUNK = "shrunk"
     LOWER_PRECISION = "lower-precision"
     CUT_OFF = "cut-off"

@@ -13,11 +13,9 @@ from regbench.errors import InputError
 from regbench.formatting import suggest_name
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.request import Request
-from regbench.protocol import GLM_MODELS, Model
+from regbench.protocol import MODEL_PRESETS, Model
 from regbench.resources import count_usable_cores
 from regbench.results.output import expand_home
-
-_DEFAULT_L1_RATIOS = {"lasso": 1.0, "elastic-net": 0.5}
 
 
 @dataclass(frozen=True)
@@ -81,10 +79,10 @@ def get_thread_counts(request: Request) -> list[int]:
 def _list_models(request: Request, dataset: Dataset) -> list[Model]:
     is_default = request.model == "ols" and not request.explicit_model
     kind = dataset.model_kind if is_default else request.model
-    l1_ratio = _DEFAULT_L1_RATIOS.get(kind, 0.0) if request.l1_ratio is None else request.l1_ratio
-    default_alpha = 0.0 if kind in ("ols", *GLM_MODELS) else 1.0
+    default = MODEL_PRESETS[kind].default_penalty
+    l1_ratio = default.l1_ratio if request.l1_ratio is None else request.l1_ratio
     return [
-        Model(kind, alpha, l1_ratio) for alpha in dict.fromkeys(request.alpha or [default_alpha])
+        Model(kind, alpha, l1_ratio) for alpha in dict.fromkeys(request.alpha or [default.alpha])
     ]
 
 

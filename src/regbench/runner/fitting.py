@@ -147,18 +147,18 @@ def _cross_validate(
         reference_scores.append(evaluator.describe_reference().test)
         fold_results.append(own_results)
     # The score of a very small fold would disclose a private row's residual.
-    is_itemised = (
+    is_itemized = (
         request.points
         or not problem.private
         or len(problem.y) >= MIN_GROUP_SIZE * request.fold_count
     )
-    reference_cv = cross_validation.aggregate_fold_scores(reference_scores, is_itemised)
+    reference_cv = cross_validation.aggregate_fold_scores(reference_scores, is_itemized)
     return replace(
         problem_result,
         notes=notes,
         reference=replace(problem_result.reference, cv=reference_cv),
         results=tuple(
-            cross_validation.merge_fold_results(result, own_folds, is_itemised)
+            cross_validation.merge_fold_results(result, own_folds, is_itemized)
             for result, *own_folds in zip(results, *fold_results, strict=True)
         ),
     )

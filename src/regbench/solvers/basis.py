@@ -38,7 +38,7 @@ def solve_by_change_of_basis(
             continue
         step = factor.apply_inverse(basis.gram[-1])
         combination = basis.transform[-1] - step @ basis.transform
-        effects = np.abs(combination) * basis.centred_norms
+        effects = np.abs(combination) * basis.centered_norms
         scale = float(max(effects[:-1].max(), 1e-3 * effects[-1]))
         required_splits = basis.count_required_splits(scale, tolerance * scale)
         if required_splits > split_count:
@@ -68,9 +68,9 @@ class _ColumnBasis:
         squares, total_weight = gram.diagonal(), gram[0, 0]
         means = gram[0] / total_weight
         self.norms = np.sqrt(squares)
-        self.centred_norms = np.sqrt(np.maximum(squares - means * gram[0], 0))
+        self.centered_norms = np.sqrt(np.maximum(squares - means * gram[0], 0))
         # Rounding is relative to the values as stored, offset included.
-        task, std = columns.task, self.centred_norms[1:-1] / total_weight**0.5
+        task, std = columns.task, self.centered_norms[1:-1] / total_weight**0.5
         rms = np.hypot(std, (means + shift)[1:-1])
         std = std if task.intercept else rms
         errors = estimate_column_errors(task, rms, std, columns.kernels.to_host)

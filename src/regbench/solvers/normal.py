@@ -50,8 +50,8 @@ def solve_with_factor(
     combination -= compute_dot(compute_dot(factor, gradient), factor)
 
     total_weight, sums, squared_combination = gram[0, 0], gram[0], combination * combination
-    centred_effects = squared_combination * (squares - sums / total_weight * sums)
-    centred_effects[-1] *= 1e-6
+    centered_effects = squared_combination * (squares - sums / total_weight * sums)
+    centered_effects[-1] *= 1e-6
     inflations = variances[1:] * (squares + penalty)[1:]
     slope_trace = inflations.sum()
     # The same trace for the unshifted columns' norms, within a factor of 2.
@@ -59,7 +59,7 @@ def solve_with_factor(
     return DirectSolution(
         combination,
         factor,
-        float(centred_effects.max() ** 0.5),
+        float(centered_effects.max() ** 0.5),
         float((inflations.max() * slope_trace) ** 0.5),
         float(slope_trace + variances[0] * total_weight),
         float(compute_dot(squared_combination, squares) ** 0.5),

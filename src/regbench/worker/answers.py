@@ -73,6 +73,8 @@ def add_description(answer: Fit, described: Fit) -> Fit:
         translation=str(described.translation),
         method=str(described.method),
         code=str(described.code),
+        estimator=str(described.estimator),
+        parameters=dict(described.parameters),
         predictions=described.predictions,
         standardized=bool(described.standardized),
     )

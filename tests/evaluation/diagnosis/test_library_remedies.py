@@ -49,9 +49,9 @@ def judge_statsmodels(problem, **options):
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_sklearn_default_penalty_then_default_tolerance_are_named(kind):
     problem = make_glm_problem(kind)
-    penalised = judge_estimator(problem)
-    assert penalised.cause_kinds == ("default-penalty",)
-    assert "Pass alpha=0" in penalised.cause
+    penalized = judge_estimator(problem)
+    assert penalized.cause_kinds == ("default-penalty",)
+    assert "Pass alpha=0" in penalized.cause
     stopped = judge_estimator(problem, alpha=0)
     assert stopped.cause_kinds == ("not-converged",)
     assert NEWTON_REMEDY in stopped.cause

@@ -41,7 +41,7 @@ def test_cut_off_names_every_offset_column_and_its_remedy_works():
     assert judge_fit(centered, solve_by_lstsq(centered, rcond=1e-8)).verdict == "agree"
 
 
-def test_cut_off_advises_standardising_if_that_is_enough():
+def test_cut_off_advises_standardizing_if_that_is_enough():
     X = np.column_stack([Z[:, 0] * 1e4, Z[:, 1], Z[:, 1] + 1e-7 * Z[:, 2]])
     problem, scaled = replace(PROBLEM, X=X), replace(PROBLEM, X=X / X.std(axis=0))
     assert "Standardise" in judge_fit(problem, solve_by_lstsq(problem, rcond=1e-9)).cause

@@ -25,7 +25,7 @@ from regbench.evaluation.stability import StabilityBound
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.protocol import Fit
-from regbench.reference.solution import Reference
+from regbench.reference.least_squares import LeastSquaresReference
 from regbench.results.cause_kinds import CauseKind
 
 CLOSE_FITTED_ERROR = 0.05  # in standard deviations of the target
@@ -131,7 +131,7 @@ def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBo
     return Cause(CauseKind.NOT_CONVERGED, f"{text}.")
 
 
-def _diagnose_frozen_zeros(fit: Fit, reference: Reference) -> Cause | None:
+def _diagnose_frozen_zeros(fit: Fit, reference: LeastSquaresReference) -> Cause | None:
     """Detect zeros that violate the KKT conditions far more than the other coefficients do."""
     if not (reference.l1 and fit.coef.any() and np.isfinite(fit.coef).all()):
         return None
@@ -157,7 +157,7 @@ def _is_gradient_rounding_noise(fit: Fit, bound: StabilityBound) -> bool:
     gradient = reference.l2 * fit.coef + reference.l1 * np.sign(fit.coef)
     gradient = gradient - reference.compute_residual_covariance(fit.coef)
     noise = 10 * bound.eps * (reference.std[-1] + np.abs(reference.coef) @ std)
-    mean_error = abs(reference.measure_difference(fit.intercept, fit.coef).centre)
+    mean_error = abs(reference.measure_difference(fit.intercept, fit.coef).center)
     is_small = np.abs(gradient) <= noise * std
     return mean_error <= 10 * bound.residual_noise and bool(is_small[std > 0].all())
 
@@ -225,7 +225,7 @@ def _diagnose_truncation(
 
 
 def _diagnose_inexact_zeros(
-    fit: Fit, errors: ErrorMetrics, reference: Reference, rtol: float
+    fit: Fit, errors: ErrorMetrics, reference: LeastSquaresReference, rtol: float
 ) -> Cause | None:
     """Detect a nearly correct L1 fit whose error is in coefficients that should be zero."""
     effects = np.abs(fit.coef) * reference.std[:-1] / compute_solution_scale(reference)

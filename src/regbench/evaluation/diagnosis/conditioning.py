@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from regbench.formatting import join_quoted_names
-from regbench.reference.solution import Reference, spectral_norm
+from regbench.reference.least_squares import LeastSquaresReference
+from regbench.reference.norms import compute_spectral_norm
 from regbench.results.cause_kinds import CauseKind
 
 POWER_ITERATIONS = 30
@@ -19,13 +20,17 @@ class ConditioningIssue:
     remedy: str
 
 
-def compute_collinearity(reference: Reference) -> float:
+def compute_collinearity(reference: LeastSquaresReference) -> float:
     """Return 1 / σ_min of the standardised columns."""
-    return spectral_norm(reference.inverse_hessian_factor * reference.std[:-1, None])
+    return compute_spectral_norm(reference.inverse_hessian_factor * reference.std[:-1, None])
 
 
 def find_worst_issue(
-    reference: Reference, *, scales: bool = False, offsets: bool = True, target: bool = True
+    reference: LeastSquaresReference,
+    *,
+    scales: bool = False,
+    offsets: bool = True,
+    target: bool = True,
 ) -> ConditioningIssue:
     """Return the issue with the largest amplification, among those that affect the solver.
 
@@ -46,7 +51,7 @@ def find_worst_issue(
     return max(issues, key=lambda issue: issue.amplification)
 
 
-def describe_collinearity(reference: Reference) -> ConditioningIssue:
+def describe_collinearity(reference: LeastSquaresReference) -> ConditioningIssue:
     factor = np.nan_to_num(reference.inverse_hessian_factor * reference.std[:-1, None])
     factor /= np.abs(factor).max() or 1.0
     direction = factor[:, np.abs(factor).sum(axis=0).argmax()]
@@ -60,7 +65,7 @@ def describe_collinearity(reference: Reference) -> ConditioningIssue:
     return ConditioningIssue(CauseKind.COLLINEARITY, condition, finding, "Drop or combine some.")
 
 
-def describe_offsets(reference: Reference, columns: list[int]) -> ConditioningIssue:
+def describe_offsets(reference: LeastSquaresReference, columns: list[int]) -> ConditioningIssue:
     """Name every one of `columns` whose mean / std is near the largest. The target is last."""
     names = [*reference.problem.terms, reference.problem.target]
     ratios = {index: abs(reference.mean[index]) / reference.std[index] for index in columns}
@@ -79,7 +84,7 @@ def describe_offsets(reference: Reference, columns: list[int]) -> ConditioningIs
     return ConditioningIssue(CauseKind.OFFSET, ratios[worst], finding, remedy)
 
 
-def describe_scales(reference: Reference, include_ones: bool) -> ConditioningIssue:
+def describe_scales(reference: LeastSquaresReference, include_ones: bool) -> ConditioningIssue:
     pairs = zip(reference.problem.terms, reference.std, strict=False)
     scales = {repr(name): float(std) for name, std in pairs if std}
     if include_ones:
@@ -90,7 +95,7 @@ def describe_scales(reference: Reference, include_ones: bool) -> ConditioningIss
     return ConditioningIssue(CauseKind.SCALE, ratio, finding, "Standardise the columns.")
 
 
-def describe_dependency(reference: Reference) -> tuple[str, str]:
+def describe_dependency(reference: LeastSquaresReference) -> tuple[str, str]:
     """Return a clause that names the linearly dependent columns, and the remedy."""
     names = join_quoted_names(reference.problem.terms[index] for index in reference.dependent)
     if len(reference.dependent) == 1:

@@ -71,7 +71,7 @@ def search_hypotheses(context: SearchContext) -> list[Match]:
             exact_matches = _select_exact_matches(matches)
             # An L1 penalty can make the intercept zero, which ties with a fit through the origin.
             can_tie = constraints.vary_intercept in (first, second) and any(
-                fault.kind == CauseKind.INTERCEPT_PENALISED
+                fault.kind == CauseKind.INTERCEPT_PENALIZED
                 for match in exact_matches
                 for fault in match.hypothesis.faults
             )

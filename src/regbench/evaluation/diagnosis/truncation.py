@@ -10,7 +10,8 @@ from regbench.evaluation.diagnosis import conditioning
 from regbench.evaluation.diagnosis.cause import Cause
 from regbench.evaluation.diagnosis.remedies import mentions_call
 from regbench.protocol import Array, Fit
-from regbench.reference.solution import Reference, spectral_norm
+from regbench.reference.least_squares import LeastSquaresReference
+from regbench.reference.norms import compute_spectral_norm
 from regbench.results.cause_kinds import CauseKind
 
 MAX_RESIDUAL = 0.05
@@ -37,7 +38,7 @@ class Truncation:
     reproduces_kept_part: bool  # False if it matches only because the answer is near zero
 
 
-def detect_svd_truncation(reference: Reference, fit: Fit) -> Truncation | None:
+def detect_svd_truncation(reference: LeastSquaresReference, fit: Fit) -> Truncation | None:
     """Return the truncation that best reproduces `fit`, or None if none does."""
     term_count = len(reference.coef)
     if term_count**2 * len(reference.basis) > MAX_SVD_WORK or not len(reference.basis):
@@ -55,12 +56,12 @@ def detect_svd_truncation(reference: Reference, fit: Fit) -> Truncation | None:
     return min(plausible, key=lambda found: found.residual, default=None)
 
 
-def _get_column_scales(reference: Reference, preprocessing: Preprocessing) -> Array:
+def _get_column_scales(reference: LeastSquaresReference, preprocessing: Preprocessing) -> Array:
     std = np.where(reference.std[:-1] > 0, reference.std[:-1], 1.0)
     return std if preprocessing == Preprocessing.STANDARDIZE else np.ones(len(std))
 
 
-def _get_inverse_factor(reference: Reference, preprocessing: Preprocessing) -> Array:
+def _get_inverse_factor(reference: LeastSquaresReference, preprocessing: Preprocessing) -> Array:
     """Return F with F Fᵀ = (AᵀA / n)⁻¹, for the preprocessed design A."""
     factor = (
         reference.inverse_hessian_factor * _get_column_scales(reference, preprocessing)[:, None]
@@ -68,7 +69,9 @@ def _get_inverse_factor(reference: Reference, preprocessing: Preprocessing) -> A
     return reference.with_intercept(factor) if preprocessing == Preprocessing.NONE else factor
 
 
-def _compute_largest_singular_value(reference: Reference, preprocessing: Preprocessing) -> float:
+def _compute_largest_singular_value(
+    reference: LeastSquaresReference, preprocessing: Preprocessing
+) -> float:
     std = reference.std[:-1] / _get_column_scales(reference, preprocessing)
     mean = np.zeros(len(std) + 1)
     if preprocessing == Preprocessing.NONE:
@@ -77,17 +80,19 @@ def _compute_largest_singular_value(reference: Reference, preprocessing: Preproc
     gram = np.pad(
         np.nan_to_num(reference.correlation[:-1, :-1]) * np.outer(std, std / unit), (1, 0)
     )
-    return float(unit * math.sqrt(spectral_norm(gram / unit + np.outer(mean / unit, mean / unit))))
+    return float(
+        unit * math.sqrt(compute_spectral_norm(gram / unit + np.outer(mean / unit, mean / unit)))
+    )
 
 
-def _compute_least_ratio(reference: Reference, preprocessing: Preprocessing) -> float:
+def _compute_least_ratio(reference: LeastSquaresReference, preprocessing: Preprocessing) -> float:
     """Return σ_min / σ_max of the preprocessed design, over its non-zero singular values."""
     largest = _compute_largest_singular_value(reference, preprocessing)
-    return 1 / (largest * spectral_norm(_get_inverse_factor(reference, preprocessing)))
+    return 1 / (largest * compute_spectral_norm(_get_inverse_factor(reference, preprocessing)))
 
 
 def _fit_truncation(
-    reference: Reference, fit: Fit, preprocessing: Preprocessing
+    reference: LeastSquaresReference, fit: Fit, preprocessing: Preprocessing
 ) -> Truncation | None:
     scales = _get_column_scales(reference, preprocessing)
     factor = _get_inverse_factor(reference, preprocessing)
@@ -123,7 +128,9 @@ def _fit_truncation(
     )
 
 
-def describe_truncation(reference: Reference, fit: Fit, found: Truncation, eps: float) -> Cause:
+def describe_truncation(
+    reference: LeastSquaresReference, fit: Fit, found: Truncation, eps: float
+) -> Cause:
     """Name the cause, and the least preprocessing that lifts σ_min above the solver's threshold."""
     default_cutoff = max(SKLEARN_CUTOFF, eps * max(reference.problem.X.shape))
     threshold = min(found.kept_ratio, max(2 * found.dropped_ratio, default_cutoff))
@@ -168,7 +175,7 @@ def describe_truncation(reference: Reference, fit: Fit, found: Truncation, eps: 
     )
 
 
-def _centering_keeps_ones(reference: Reference, threshold: float) -> bool:
+def _centering_keeps_ones(reference: LeastSquaresReference, threshold: float) -> bool:
     """Return True if [1, X - mean] has no singular value below `threshold` of its largest."""
     largest = _compute_largest_singular_value(reference, Preprocessing.CENTER)
     least = largest * _compute_least_ratio(reference, Preprocessing.CENTER)

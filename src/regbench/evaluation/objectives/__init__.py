@@ -1,14 +1,13 @@
-"""Everything in the evaluation that depends on the loss function."""
+"""Everything in the evaluation that depends on whether the loss is quadratic."""
 
 from regbench.evaluation.objectives.base import Objective
-from regbench.evaluation.objectives.glm import Logistic, Poisson
+from regbench.evaluation.objectives.glm import GeneralizedLinearModel
 from regbench.evaluation.objectives.least_squares import LeastSquares
+from regbench.families import Family
 
-# Keyed by `Model.loss`. There is no default: a loss without an entry is a KeyError.
-OBJECTIVES: dict[str, type[Objective]] = {
-    "squared": LeastSquares,
-    "logistic": Logistic,
-    "poisson": Poisson,
-}
+__all__ = ["Objective", "get_objective_class"]
 
-__all__ = ["OBJECTIVES", "Objective"]
+
+def get_objective_class(family: Family) -> type[Objective]:
+    """The GLM objective raises `UnknownFamilyError` for a family that the reference lacks."""
+    return LeastSquares if family.is_least_squares else GeneralizedLinearModel

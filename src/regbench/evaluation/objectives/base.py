@@ -15,8 +15,7 @@ from regbench.evaluation.stability import BaseStabilityBound
 from regbench.evaluation.summary import compute_summary
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array, Fit
-from regbench.reference.glm import AnyReference
-from regbench.reference.solution import Reference
+from regbench.reference.interface import Reference
 from regbench.results.schema import ReferenceSolution, Scores
 from regbench.results.statistics import Summary
 
@@ -43,8 +42,7 @@ class Objective(ABC):
     problem has one.
     """
 
-    reference: AnyReference
-    design: Reference  # a least-squares reference with the same columns and dependencies
+    reference: Reference
     min_stderr_rtol = 0.0  # the least relative tolerance for a reported standard error
 
     def __init__(self, problem: Problem, cov_type: str = "nonrobust") -> None:
@@ -127,20 +125,20 @@ class Objective(ABC):
             intercept=reference.intercept,
             coef=tuple(reference.coef.tolist()),
             r2=reference.r2,
-            rank=reference.rank,
+            rank=reference.factorization.rank,
             dependent=tuple(self.problem.terms[index] for index in reference.dependent),
             test=reference.test,
             stderr=tuple(value if math.isfinite(value) else None for value in stderr),
         )
 
-    @cached_property
+    @property
     def parameters(self) -> Array:
-        return stack_parameters(self.reference, self.reference.intercept, self.reference.coef)
+        return self.reference.parameters
 
     @cached_property
     def stderr(self) -> Array | None:
         """Of type `cov_type`. NaN where undefined, and None for a penalised fit."""
-        return self.reference.covariance.compute_stderr(self.cov_type)
+        return self.reference.factorization.covariance.compute_stderr(self.cov_type)
 
     @cached_property
     def is_identified(self) -> Array:
@@ -148,7 +146,12 @@ class Objective(ABC):
         reference = self.reference
         is_identified = np.ones(len(reference.coef), bool)
         is_identified[reference.dependent] = False
-        return stack_parameters(reference, self.design.is_intercept_unique, is_identified) > 0
+        return (
+            stack_parameters(
+                reference, reference.factorization.columns.is_intercept_unique, is_identified
+            )
+            > 0
+        )
 
     @cached_property
     def error_units(self) -> Array:

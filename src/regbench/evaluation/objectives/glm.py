@@ -1,7 +1,6 @@
 """Generalised linear models with a canonical link: logistic and Poisson regression."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +8,6 @@ from typing import override
 
 import numpy as np
 
-from regbench.errors import InputError
 from regbench.evaluation import diagnosis
 from regbench.evaluation.accuracy import ErrorMetrics, count_digits, measure_errors
 from regbench.evaluation.diagnosis import Cause, Experiment
@@ -39,7 +37,7 @@ class GlmStabilityBound(BaseStabilityBound[GlmReference]):
         """Weights w V(μ) and the working response z = η - offset + (y - μ) / V(μ)."""
         reference, problem = self.reference, self.reference.problem
         predictor = reference.compute_linear_predictor(problem)
-        variance = reference.family.compute_variance(predictor)
+        variance = reference.likelihood.compute_curvature(predictor)
         # Any positive V keeps the fixed point, and this floor keeps z within float32's range.
         variance = np.maximum(variance, 1e-20 * variance.max())
         response = predictor + reference.compute_residuals(problem) / variance
@@ -56,7 +54,7 @@ class GlmStabilityBound(BaseStabilityBound[GlmReference]):
     @cached_property
     @override
     def _correlation(self) -> Array:
-        return np.nan_to_num(self.reference.design.correlation[:-1, :-1])
+        return np.nan_to_num(self.reference.factorization.columns.correlation[:-1, :-1])
 
 
 class GeneralizedLinearModel(Objective):
@@ -69,33 +67,14 @@ class GeneralizedLinearModel(Objective):
 
     def __init__(self, problem: Problem, cov_type: str = "nonrobust") -> None:
         super().__init__(problem, cov_type)
-        self._check_targets(problem)
         self.reference = solve_glm_reference(problem)
-        self.design = self.reference.design
         self._bounds: dict[str, GlmStabilityBound] = {}
-
-    @staticmethod
-    @abstractmethod
-    def find_invalid_targets(y: Array) -> tuple[Array, str]:
-        """Return a mask of the values outside the loss's domain, and the rule that they break."""
 
     @classmethod
     @override
     def validate_problem(cls, problem: Problem) -> None:
-        cls._check_targets(problem)
+        problem.check_target_range()
         check_separation(problem)
-
-    @classmethod
-    def _check_targets(cls, problem: Problem) -> None:
-        for rows in filter(None, (problem, problem.test)):
-            is_invalid, rule = cls.find_invalid_targets(rows.y)
-            if is_invalid.any():
-                index = int(is_invalid.argmax())
-                raise InputError(
-                    f"{problem.name}: {problem.target!r} is {rows.y[index]:g} in row "
-                    f"{rows.get_visible_row_number(index)}, but --model {problem.model.kind} needs "
-                    f"{rule}. Recode the column, or choose another --target or --model."
-                )
 
     @override
     def measure_errors(self, intercept: float, coef: Array) -> ErrorMetrics:
@@ -150,7 +129,9 @@ class GeneralizedLinearModel(Objective):
     @np.errstate(all="ignore")
     def compute_joint_distance(self, errors: ErrorMetrics) -> float:
         coef_errors = errors.parameter_errors[self.problem.intercept :]
-        centered_errors = self.design.multiply_centred(self.problem.X, coef_errors)
+        centered_errors = self.reference.factorization.columns.multiply_centered(
+            self.problem.X, coef_errors
+        )
         predictor_errors = errors.signed_mean_error + centered_errors
         return math.sqrt(self.reference.working_weights @ predictor_errors**2)
 
@@ -164,7 +145,7 @@ class GeneralizedLinearModel(Objective):
     @property
     @override
     def prediction_stderr(self) -> float:
-        return math.sqrt(self.reference.rank / self.reference.working_weights.sum())
+        return math.sqrt(self.reference.factorization.rank / self.reference.working_weights.sum())
 
     @override
     def compute_deviance(self, intercept: float, coef: Array) -> float:
@@ -177,17 +158,3 @@ class GeneralizedLinearModel(Objective):
             deviance=self.reference.deviance,
             null_deviance=self.reference.null_deviance,
         )
-
-
-class Logistic(GeneralizedLinearModel):
-    @staticmethod
-    @override
-    def find_invalid_targets(y: Array) -> tuple[Array, str]:
-        return (y < 0) | (y > 1), "0 or 1, or a proportion between them"
-
-
-class Poisson(GeneralizedLinearModel):
-    @staticmethod
-    @override
-    def find_invalid_targets(y: Array) -> tuple[Array, str]:
-        return y < 0, "a count or rate that is not negative"

@@ -20,16 +20,16 @@ from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.stability import StabilityBound
 from regbench.inputs.problem import Problem
 from regbench.protocol import EXACT_FIT_RESIDUAL, Array, Fit
-from regbench.reference.solution import Reference, solve_reference
+from regbench.reference.least_squares import LeastSquaresReference, solve_least_squares_reference
 
 
 class LeastSquares(Objective):
-    reference: Reference
+    reference: LeastSquaresReference
 
     def __init__(self, problem: Problem, cov_type: str = "nonrobust") -> None:
         super().__init__(problem, cov_type)
         self.validate_problem(problem)
-        self.reference = self.design = solve_reference(problem)
+        self.reference = solve_least_squares_reference(problem)
         self._bounds: dict[str, StabilityBound] = {}
 
     @classmethod
@@ -62,9 +62,9 @@ class LeastSquares(Objective):
 
     @override
     def iter_r2_conventions(self, fit: Fit, errors: ErrorMetrics) -> Iterator[R2Convention]:
-        if errors.r2_uncentred is not None:
+        if errors.r2_uncentered is not None:
             description = "the uncentred R², 1 - SSE / Σ y²"
-            yield R2Convention(description, errors.r2_uncentred, is_accepted=not fit.r2_centred)
+            yield R2Convention(description, errors.r2_uncentered, is_accepted=not fit.r2_centred)
 
     @override
     def compute_prediction_errors(self, intercept: float, coef: Array) -> Array:

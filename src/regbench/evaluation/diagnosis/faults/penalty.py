@@ -13,7 +13,7 @@ from regbench.evaluation.diagnosis.remedies import get_library_remedy
 from regbench.results.cause_kinds import CauseKind
 
 _INTERCEPT_FAULT = Fault(
-    CauseKind.INTERCEPT_PENALISED,
+    CauseKind.INTERCEPT_PENALIZED,
     "intercept penalised",
     "The intercept was penalised too.",
     "Exclude it from the penalty or the weight decay.",
