@@ -135,7 +135,7 @@ def test_refinement_corrects_an_inexact_start(kind, monkeypatch):
     start = np.array([Fraction(value + 0.01) for value in expected])
     monkeypatch.setattr("regbench.reference.glm.take_damped_steps", lambda *_: start)
     assert get_parameters(solve_glm_reference(problem)) == expected
-    monkeypatch.setattr(newton, "_MAX_REFINEMENT_STEPS", 2)
+    monkeypatch.setattr(certification, "_MAX_STEP_COUNT", 2)
     with pytest.raises(InputError, match="cannot be located to 14 digits"):
         solve_glm_reference(problem)
 
