@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regbench.errors import InputError
-from regbench.reference import double_double, newton
+from regbench.reference import certification, double_double
 from regbench.reference.glm import solve_glm_reference
 from tests.support.glm_factories import make_glm_problem
 
