@@ -57,4 +57,6 @@ class Glum(Backend):
         )
         algorithm = "IRLS with coordinate descent" if keywords.get("l1_ratio") else "IRLS"
         method = f"GeneralizedLinearRegressor, {algorithm}, {fit.native.n_iter_} iterations"
+        parameters = settings.omit_default_arguments(GeneralizedLinearRegressor, keywords)
+        fit = replace(fit, estimator="glum.GeneralizedLinearRegressor", parameters=parameters)
         return replace(fit, translation=call, method=method, code=code)

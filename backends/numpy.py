@@ -80,4 +80,5 @@ class Lstsq(Backend):
                 "intercept, coef = solution[0], solution[1:]\n"
             )
         method = "numpy.linalg.lstsq, SVD with the default cut-off"
-        return replace(fit, method=method, code=f"import numpy as np\n\n{code}")
+        code = f"import numpy as np\n\n{code}"
+        return replace(fit, estimator="numpy.linalg.lstsq", method=method, code=code)

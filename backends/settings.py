@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
+from typing import Any
+
 import numpy as np
 
 from regbench.protocol import EXACT_FIT_RESIDUAL, Array, Task
@@ -15,6 +18,12 @@ def parse_boolean_option(name: str, value: object) -> bool:
     if str(value).lower() not in ("true", "false", "1", "0"):
         raise ValueError(f"{name} is {value!r}; expected True or False")
     return str(value).lower() in ("true", "1")
+
+
+def omit_default_arguments(function: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Return the `keywords` that differ from the defaults of `function`, for `Fit.parameters`."""
+    defaults = {name: p.default for name, p in inspect.signature(function).parameters.items()}
+    return {name: value for name, value in keywords.items() if value != defaults.get(name)}
 
 
 def round_tolerance(tolerance: float) -> float:

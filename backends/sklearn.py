@@ -114,6 +114,8 @@ class Sklearn(Backend):
         is_least_squares = task.model.loss == "squared"
         r2 = estimator.score(task.X, task.y, task.weights) if is_least_squares else None
         method = f"{name}, {self.describe_algorithm(task, estimator)}"
+        parameters = settings.omit_default_arguments(type(estimator), keywords)
+        fit = replace(fit, estimator=f"sklearn.{name}", parameters=parameters)
         return replace(fit, r2=r2, translation=call, method=method, code=code)
 
     def describe_algorithm(self, task: Task, estimator: Any) -> str:

@@ -6,7 +6,7 @@ compiled text, and `describe` reports it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
@@ -25,10 +25,12 @@ _DISCRETE_MODELS = {"logistic": "Logit", "poisson": "Poisson"}
 class _Call:
     """Statements that set `result` from y, the design matrix A, w and offset."""
 
+    estimator: str  # the class, and the method if it is not `fit`
     method: str
     imports: list[str]  # statsmodels.api takes a second longer to import than these modules
     statements: list[str]
     inference: str = ""  # an expression for results with standard errors; "" for a penalised fit
+    parameters: dict[str, Any] = field(default_factory=dict)
 
 
 class Statsmodels(Backend):
@@ -96,6 +98,7 @@ class Statsmodels(Backend):
         )
         translation = "; ".join(call.statements).replace("result = ", "")
         fit = replace(fit, translation=translation, method=call.method, code=code)
+        fit = replace(fit, estimator=f"statsmodels.{call.estimator}", parameters=call.parameters)
         if task.model.kind == "ols":
             fit = replace(fit, r2=result.rsquared, r2_centred=bool(result.model.k_constant))
         if not (call.inference and fit.converged):
@@ -125,7 +128,11 @@ class Statsmodels(Backend):
         ]
         algorithm = "coordinate descent" if task.model.l1_ratio else "SVD"
         imports = ["from statsmodels.regression.linear_model import OLS"]
-        return _Call(f"fit_regularized, {algorithm}", imports, statements)
+        from statsmodels.base.elastic_net import fit_elasticnet  # it has the defaults
+
+        parameters = settings.omit_default_arguments(fit_elasticnet, {"alpha": alpha, **keywords})
+        method = f"fit_regularized, {algorithm}"
+        return _Call("OLS.fit_regularized", method, imports, statements, parameters=parameters)
 
     def _build_glm_call(self, task: Task) -> _Call:
         kind, alpha = task.model.kind, task.model.alpha
@@ -134,7 +141,9 @@ class Statsmodels(Backend):
             name = _DISCRETE_MODELS[kind]
             imports = [f"from statsmodels.discrete.discrete_model import {name}"]
             statement = f"result = {name}(y, A{offset}).fit(disp=False)"
-            return _Call(f"{name}, Newton's method", imports, [statement], _format_refit(task))
+            return _Call(
+                name, f"{name}, Newton's method", imports, [statement], _format_refit(task)
+            )
         imports = [
             f"from statsmodels.genmod.families import {_FAMILIES[kind]}",
             "from statsmodels.genmod.generalized_linear_model import GLM",
@@ -145,13 +154,14 @@ class Statsmodels(Backend):
             # IRLS stops on the absolute change in the deviance, whose scale is Σ w y.
             scale = task.total_weight * float(np.average(task.y, weights=task.weights)) or 1.0
             tolerance = settings.round_tolerance(max(1e-6 * task.rtol, 64 * _EPS) * scale)
-            stopping_rule = "" if self.uses_defaults else f"tol={tolerance!r}"
-            statement = f"result = GLM({arguments}).fit({stopping_rule})"
-            return _Call("GLM, IRLS", imports, [statement], _format_refit(task))
+            keywords = {} if self.uses_defaults else {"tol": tolerance}
+            statement = scripts.format_call(f"result = GLM({arguments}).fit", **keywords)
+            return _Call("GLM", "GLM, IRLS", imports, [statement], _format_refit(task), keywords)
         if self.uses_defaults:
             alphas = _format_penalty_weights(task, alpha / len(task.y))
             statement = f"result = GLM({arguments}).fit_regularized(alpha={alphas}, L1_wt=0)"
-            return _Call("GLM.fit_regularized, BFGS", imports, [statement])
+            name, keywords = "GLM.fit_regularized", {"alpha": alpha / len(task.y), "L1_wt": 0}
+            return _Call(name, f"{name}, BFGS", imports, [statement], parameters=keywords)
         # fit_regularized(L1_wt=0) runs BFGS to a gradient of 1e-5, and has no tolerance parameter.
         imports += [
             "from statsmodels.base._penalized import PenalizedMixin",
@@ -164,7 +174,8 @@ class Statsmodels(Backend):
             f"model = PenalizedGLM({arguments}, penal=penalty, pen_weight=1)",
             "result = model.fit(method='newton', start_params=start)",
         ]
-        return _Call("GLM with PenalizedMixin, Newton's method", imports, statements)
+        method = "GLM with PenalizedMixin, Newton's method"
+        return _Call("GLM", method, imports, statements, parameters={"method": "newton"})
 
 
 def _build_ols_call(task: Task) -> _Call:
@@ -174,9 +185,8 @@ def _build_ols_call(task: Task) -> _Call:
         groups = f", groups={_format_groups(task)}" if task.cov_type == "cluster" else ""
         inference += f".get_robustcov_results({task.cov_type!r}, use_t=True{groups})"
     imports = [f"from statsmodels.regression.linear_model import {name}"]
-    return _Call(
-        f"{name}, pseudoinverse", imports, [f"result = {name}({arguments}).fit()"], inference
-    )
+    statement = f"result = {name}({arguments}).fit()"
+    return _Call(name, f"{name}, pseudoinverse", imports, [statement], inference)
 
 
 def _format_refit(task: Task) -> str:

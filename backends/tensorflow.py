@@ -113,4 +113,4 @@ class Lstsq(TensorFlowBackend):
             ],
         )
         method = "tf.linalg.lstsq, Cholesky factorisation of the normal equations"
-        return replace(fit, method=method, code=code)
+        return replace(fit, estimator="tensorflow.linalg.lstsq", method=method, code=code)

@@ -172,4 +172,5 @@ class Lstsq(TorchBackend):
             ],
         )
         driver = "gels" if self.device == "cuda" else "gelsy"
-        return replace(fit, method=f"torch.linalg.lstsq, {driver}", code=code)
+        estimator = "torch.linalg.lstsq"
+        return replace(fit, estimator=estimator, method=f"{estimator}, {driver}", code=code)

@@ -108,3 +108,24 @@ def test_script_handles_a_constant_column(fit_and_reproduce, name):
     problem = adapters.make_model_problem("ols")
     problem = replace(problem, X=np.column_stack([problem.X[:, :2], np.full(len(problem.y), 0.1)]))
     assert judge_fit(problem, fit_and_reproduce(name, problem)).verdict == "agree"
+
+
+@pytest.mark.parametrize(
+    ("name", "model_name", "defaults", "estimator", "parameter_names"),
+    [
+        ("sklearn", "ols", False, "sklearn.LinearRegression", set()),
+        ("sklearn", "logistic", True, "sklearn.LogisticRegression", set()),
+        ("sklearn", "poisson", False, "sklearn.PoissonRegressor", {"alpha", "solver", "tol"}),
+        ("statsmodels", "ols", False, "statsmodels.OLS", set()),
+        ("statsmodels", "lasso", True, "statsmodels.OLS.fit_regularized", {"alpha"}),
+        ("statsmodels", "poisson", True, "statsmodels.Poisson", set()),
+        ("statsmodels", "poisson", False, "statsmodels.GLM", {"tol"}),
+        ("statsmodels", "poisson-l2", True, "statsmodels.GLM.fit_regularized", {"alpha", "L1_wt"}),
+    ],
+)
+def test_fit_names_estimator_and_non_default_arguments(
+    name, model_name, defaults, estimator, parameter_names
+):
+    task = adapters.make_task(adapters.make_model_problem(model_name))
+    fit = adapters.fit_and_describe(name, task, defaults=defaults)
+    assert (fit.estimator, set(fit.parameters)) == (estimator, parameter_names)
