@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
 import regbench
 from regbench.backends.versions import require_version
@@ -118,6 +119,10 @@ def test_redacted_message_does_not_depend_on_the_values(seed):
         (lambda: X + X.T, "could not be broadcast together with shapes … ("),
         (lambda: float(LEVELS[0]), "could not convert string to float: … ("),
         (lambda: {}[LEVELS[0]], "KeyError: … ("),
+        (lambda: {}["learning_rate"], "KeyError: 'learning_rate' ("),
+        (lambda: np.float_, "`np.float_` was removed"),
+        (lambda: np.linalg.lstsq(X, Y, tol=1), "lstsq() got an unexpected keyword argument 'tol'"),
+        (lambda: Ridge(solver="qr").fit(X, Y), "The 'solver' parameter of Ridge must"),
         (lambda: getattr(X, LEVELS[0]), "has no attribute … ("),
     ],
 )

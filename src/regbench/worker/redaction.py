@@ -32,7 +32,8 @@ _NATIVE_PHRASES = (
     r"(?:of type|it returned) (?:None|NoneType|ndarray|tuple|list|dict|float|int|str)",
     r"(?:asked for|ran on) (?:cpu|cuda)",
     r"is not defined|has no attribute|No module named|cannot import name",
-    r"got an unexpected keyword argument|required positional arguments?",
+    r"(?:[A-Za-z_][\w.]*\(\) )?got an unexpected keyword argument '[A-Za-z_]\w*'",
+    r"required positional arguments?|The '[a-z_]\w*' parameter of [A-Za-z]\w*",
     r"No such file or directory|Permission denied|Broken pipe",
     r"fitted (?:probabilities|rates) numerically 0(?: or 1)? occurred|non-integer #successes",
     r"NA/NaN/Inf in|NaNs produced|essentially perfect fit|no valid set of coefficients",
@@ -52,8 +53,10 @@ def redact_message(
     phrases = (text for text in literals if " " in text and re.search(r"[^\W\d]{3}", text))
     patterns = [re.escape(text.strip()) for text in phrases if text in f" {message} "]
     patterns += _NATIVE_PHRASES
-    names = "|".join(re.escape(name) for code in code_objects for name in code.co_names)
-    patterns.append(rf"(?:name|named|attribute) '(?:{names})'")
+    # In quotes, a whole string constant or a name that the code reads is part of the program too.
+    words = (word for code in code_objects for word in (*code.co_names, *code.co_consts))
+    quoted = {re.escape(word) for word in words if isinstance(word, str) and word in message}
+    patterns.append(rf"['`](?:np\.)?(?:{'|'.join(quoted)})['`]")
     spans = (
         match.span()
         for pattern in patterns
