@@ -20,7 +20,7 @@ from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import ReferenceSolution, Result, Verdict
 
 if TYPE_CHECKING:
-    from regbench.worker.predictions import Prediction
+    from regbench.fitted.predictions import Prediction
 
 # The rounding error of η, in units of eps × (|intercept| + |x| @ |coef|). The factor for float32
 # is small because, beside a column with a large mean, that unit is close to the noise in y.

@@ -1,9 +1,9 @@
 """Convert a problem's term structure and source table to the types that worker code reads."""
 
+from regbench.fitted.term_mapping import TermStructure
+from regbench.fitted.term_names import Factor
 from regbench.inputs.problem import Problem
 from regbench.worker.messages import SourceColumns
-from regbench.worker.term_mapping import TermStructure
-from regbench.worker.term_names import Factor
 
 
 def build_term_structure(problem: Problem) -> TermStructure:

@@ -9,6 +9,7 @@ from regbench.errors import InputError
 from regbench.evaluation.reported_statistics import GLM_STDERR_RTOL
 from regbench.evaluation.rounding import PrintedRounding, PrintedStatistic, StatisticKind
 from regbench.execution.problem_description import build_term_structure
+from regbench.fitted.term_mapping import TermMapping, UnmatchedTermsError, map_by_name
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
@@ -23,7 +24,6 @@ from regbench.protocol import Array, Fit
 from regbench.results.output import expand_home
 from regbench.results.schema import RunResults
 from regbench.runner.verification import judge_answer
-from regbench.worker.term_mapping import TermMapping, UnmatchedTermsError, map_by_name
 
 _DOUBLE_ROUNDING_FACTOR = 1.1  # R rounds to d + 1 digits and then to d: up to 0.55 units
 # In standard errors. R's glm stops at a deviance change of 1e-8, and summary can print more digits.

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.fitted import frameworks
+from regbench.fitted.extraction import is_read_by_position
 from regbench.formatting import join_names, join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import FAILING_VERDICTS, Result
-from regbench.worker import frameworks
-from regbench.worker.extraction import is_read_by_position
 
 _MODEL_KIND_BY_ESTIMATOR = {
     "Ridge": "ridge",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from regbench.evaluation.rounding import PrintedRounding, PrintedStatistic, StatisticKind
+from regbench.fitted.frameworks import get_statsmodels_cov_type
+from regbench.fitted.prediction_methods import ExtractionContext, map_statsmodels_parameters
 from regbench.protocol import Array, Fit
-from regbench.worker.frameworks import get_statsmodels_cov_type
-from regbench.worker.prediction_methods import ExtractionContext, map_statsmodels_parameters
 
 _TERM_ATTRIBUTES = {"tvalues": StatisticKind.T, "pvalues": StatisticKind.P}
 _MODEL_ATTRIBUTES = {

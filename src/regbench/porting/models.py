@@ -10,6 +10,13 @@ from regbench.api import build_problem
 from regbench.errors import InputError
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution.problem_description import build_term_structure
+from regbench.fitted import frameworks
+from regbench.fitted.declarations import identify_estimator
+from regbench.fitted.extraction import extract_fit, is_read_by_position
+from regbench.fitted.linearization import NonlinearModelError
+from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict_method
+from regbench.fitted.predictions import compute_predictions
+from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.formatting import join_quoted_names
 from regbench.inputs.keywords import name_keywords_in_errors
 from regbench.inputs.problem import Problem
@@ -19,12 +26,7 @@ from regbench.porting.problems import STATSMODELS_FAMILIES, ModelDeclaration, lo
 from regbench.protocol import Array, Fit
 from regbench.runner.verification import judge_answer
 from regbench.views import Results
-from regbench.worker import answers, frameworks
-from regbench.worker.extraction import extract_fit, is_read_by_position
-from regbench.worker.linearization import NonlinearModelError
-from regbench.worker.prediction_methods import ExtractionContext, unwrap_predict_method
-from regbench.worker.predictions import compute_predictions
-from regbench.worker.term_mapping import UnmatchedTermsError
+from regbench.worker import answers
 
 _TERMS_ADVICE = (
     "Pass as X the columns that it was fitted to, or describe its terms with `formula`, "
@@ -169,4 +171,6 @@ def _read_model(
             f"Cannot judge {name} on the {len(problem.terms)} term(s) "
             f"{join_quoted_names(problem.terms)}. {type(error).__name__}: {error}"
         ) from error
+    estimator, parameters = identify_estimator(model)
+    answer = replace(answer, estimator=estimator, parameters=parameters)
     return replace(answer, method=answer.method or "fitted elsewhere, and judged as it is"), dtype

@@ -10,9 +10,9 @@ from typing import Any, cast
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.fitted import frameworks
 from regbench.formatting import join_names
 from regbench.protocol import Backend
-from regbench.worker import frameworks
 from regbench.worker.model_adapters import EstimatorAdapter, FunctionAdapter
 
 _BACKEND_FORMS = (

@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from regbench.protocol import Array, Fit, Step
+from regbench.fitted.arrays import convert_to_vector
+from regbench.protocol import Fit, Step
 from regbench.worker.redaction import redact_message
 
 MAX_MESSAGE_LENGTH = 500
@@ -28,26 +27,6 @@ _DEVELOPER_WARNINGS = (
 
 class AnswerShapeError(ValueError):
     """The answer has the wrong number of parameters. The message holds only counts."""
-
-
-def convert_to_array(values: Any) -> Array:
-    """Return `values` as a NumPy array, with the floating-point dtype that they have."""
-    if hasattr(values, "detach"):  # a PyTorch tensor, perhaps with a gradient or on a device
-        values = values.detach().cpu()
-        values = values.float() if "bfloat16" in str(values.dtype) else values
-    if hasattr(values, "numpy"):
-        values = values.numpy()
-    elif isinstance(values, (list, tuple)) and any(hasattr(item, "numpy") for item in values):
-        values = [convert_to_array(item) for item in values]
-    array = np.asarray(values)
-    if values is None or array.dtype.kind in "cSU":
-        raise TypeError(f"it returned {values!r:.40}; expected real numbers")
-    return array if array.dtype.kind == "f" else array.astype(float)
-
-
-def convert_to_vector(values: Any) -> Array:
-    """Return a flat float64 copy of `values`."""
-    return convert_to_array(values).astype(float).ravel()
 
 
 def normalize_answer(fit: Fit, term_count: int) -> Fit:

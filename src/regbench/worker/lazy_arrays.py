@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from regbench.fitted import frameworks
+from regbench.fitted.arrays import convert_to_array
 from regbench.protocol import Fit
-from regbench.worker import frameworks
-from regbench.worker.answers import convert_to_array
 
 _HOST_TYPES = (np.ndarray, float, int, np.generic, str, bytes, type(None))
 _UNSEARCHED_TYPES = (*_HOST_TYPES, type, ModuleType, FrameType)

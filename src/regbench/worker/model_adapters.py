@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from regbench.protocol import MODELS, Backend, Fit, Task, Unsupported
-from regbench.worker import frameworks
-from regbench.worker.extraction import extract_fit
+from regbench.fitted import frameworks
+from regbench.fitted.declarations import identify_estimator
+from regbench.fitted.extraction import extract_fit
+from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict_method
+from regbench.fitted.predictions import compute_predictions
+from regbench.fitted.term_mapping import TermStructure
+from regbench.penalties import convert_to_parameters
+from regbench.protocol import MODEL_PRESETS, MODELS, Backend, Fit, Model, Task, Unsupported
 from regbench.worker.messages import SourceColumns
-from regbench.worker.prediction_methods import ExtractionContext
-from regbench.worker.predictions import compute_predictions
-from regbench.worker.term_mapping import TermStructure
 
 _MAX_METHOD_LENGTH = 200
-_MEAN_LOSS_LIBRARIES = ("sklearn.linear_model", "glum", "skglm")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ class ModelAdapter(Backend):
         return extracted if extracted is fit.native else replace(extracted, native=fit.native)
 
     def describe(self, data: LoadedCall, fit: Fit) -> Fit:
+        if not isinstance(fit.native, Fit):
+            estimator, parameters = identify_estimator(unwrap_predict_method(fit.native))
+            fit = replace(fit, estimator=estimator, parameters=parameters)
         return replace(fit, predictions=compute_predictions(fit.native, self._build_context(data)))
 
     def _build_context(self, data: LoadedCall) -> ExtractionContext:
@@ -92,7 +96,7 @@ class FunctionAdapter(ModelAdapter):
             "clusters": task.clusters,
             "terms": task.terms,
         }
-        if task.model.kind != "ols":
+        if _takes_alpha(task.model):
             available.update(alpha=task.model.alpha, l1_ratio=task.model.l1_ratio)
         keywords = {k: v for k, v in available.items() if k in self.parameters and v is not None}
         return LoadedCall(task, task.X, {**keywords, **self.options})
@@ -170,24 +174,18 @@ class EstimatorAdapter(ModelAdapter):
 
 def _translate_parameters(task: Task, estimator: Any, current: dict[str, Any]) -> dict[str, Any]:
     """Return the problem's objective as values for those `current` parameters that express it."""
-    model = task.model
     values: dict[str, Any] = {} if task.intercept else {"fit_intercept": False}
-    # These libraries' GLMs and elastic nets penalise the mean loss, not the sum.
-    has_mean_loss = frameworks.inherits_from(estimator, *_MEAN_LOSS_LIBRARIES) and (
-        model.loss != "squared" or "l1_ratio" in current or "power" in current
-    )
-    if model.kind in ("lasso", "elastic-net"):
-        values.update(alpha=model.alpha, l1_ratio=model.l1_ratio)
-    elif model.kind == "logistic" and "C" in current:
-        if isinstance(current["C"], str):  # scikit-learn 1.10 replaces C by alpha = 1 / C
-            values["alpha"] = model.alpha
-        else:
-            values["C"] = 1 / model.alpha if model.alpha else math.inf
-    elif model.kind != "ols" and has_mean_loss:
-        values.update(alpha=model.alpha / task.total_weight, l1_ratio=0.0)
-    elif model.kind != "ols":
-        values["alpha"] = model.alpha
-    return {name: value for name, value in values.items() if name in current}
+    if _takes_alpha(task.model):
+        if not task.model.family.is_binary:  # only a classifier's C is 1 / alpha
+            current = {name: value for name, value in current.items() if name != "C"}
+        name = identify_estimator(estimator)[0]
+        values.update(convert_to_parameters(task.model.penalty, task.total_weight, name, current))
+    return values
+
+
+def _takes_alpha(model: Model) -> bool:
+    """False for ordinary least squares, where a solver's `alpha` may be a learning rate."""
+    return bool(MODEL_PRESETS[model.kind].default_penalty) or not model.family.is_least_squares
 
 
 def _selects_columns_by_name(estimator: Any) -> bool:

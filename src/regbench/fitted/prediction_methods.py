@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
-from regbench.protocol import Array
-from regbench.worker import frameworks
-from regbench.worker.answers import convert_to_array
-from regbench.worker.linearization import Predictor
-from regbench.worker.term_mapping import (
+from regbench.fitted import frameworks
+from regbench.fitted.arrays import convert_to_array
+from regbench.fitted.linearization import Predictor
+from regbench.fitted.term_mapping import (
     TermMapping,
     TermStructure,
     UnmatchedTermsError,
     map_by_name,
     map_by_position,
 )
+from regbench.protocol import Array
 
 _CLASSIFIER_METHODS = ("decision_function", "predict_proba", "predict_log_proba")
 

@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.fitted.term_names import Factor, TermNameParser
 from regbench.formatting import join_quoted_names
 from regbench.protocol import Array
-from regbench.worker.term_names import Factor, TermNameParser
 
 _DEPENDENCE_TOLERANCE = 1e-7  # R's `lm` drops a column whose relative residual is below this
 _LISTED_NAME_COUNT = 12

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.fitted.arrays import convert_to_array
 from regbench.protocol import Array, Fit
-from regbench.worker.answers import convert_to_array
 
 _ROUNDING_FACTOR = 64  # allowed prediction error, in units of eps × (|intercept| + |x| @ |coef|)
 _MAX_NONLINEAR_FRACTION = 1e-5  # of the predictions' range; single precision inside a model passes

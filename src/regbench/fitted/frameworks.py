@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.fitted.arrays import convert_to_array
+from regbench.fitted.linearization import Predictor
 from regbench.protocol import Array
-from regbench.worker.answers import convert_to_array
-from regbench.worker.linearization import Predictor
 
 
 def inherits_from(value: Any, *module_prefixes: str) -> bool:

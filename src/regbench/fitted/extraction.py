@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
-from regbench.protocol import Fit
-from regbench.worker import frameworks
-from regbench.worker.answers import convert_to_array, convert_to_vector
-from regbench.worker.linearization import recover_coefficients
-from regbench.worker.prediction_methods import (
+from regbench.fitted import frameworks
+from regbench.fitted.arrays import convert_to_array, convert_to_vector
+from regbench.fitted.linearization import recover_coefficients
+from regbench.fitted.prediction_methods import (
     ExtractionContext,
     bind_method,
     list_method_names,
@@ -23,7 +22,8 @@ from regbench.worker.prediction_methods import (
     map_statsmodels_parameters,
     unwrap_predict_method,
 )
-from regbench.worker.term_mapping import TermMapping, UnmatchedTermsError, map_by_name
+from regbench.fitted.term_mapping import TermMapping, UnmatchedTermsError, map_by_name
+from regbench.protocol import Fit
 
 _SUPPORTED_MODELS = (
     "a pair (intercept, coef), as in `b[0], b[1:]`; a fitted estimator or pipeline; a statsmodels "

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from regbench.protocol import Array
-from regbench.worker import frameworks
-from regbench.worker.linearization import Predictor, are_class_probabilities
-from regbench.worker.prediction_methods import (
+from regbench.fitted import frameworks
+from regbench.fitted.linearization import Predictor, are_class_probabilities
+from regbench.fitted.prediction_methods import (
     ExtractionContext,
     bind_method,
     list_method_names,
     unwrap_predict_method,
 )
+from regbench.protocol import Array
 
 _SCALE_BY_METHOD = {
     "decision_function": "linear",

@@ -1,6 +1,6 @@
 import pytest
 
-from regbench.worker.term_names import Factor, TermNameParser
+from regbench.fitted.term_names import Factor, TermNameParser
 
 PARSER = TermNameParser(
     ["age", "a", "b", "ab", "floor area", "I(age ** 2)", "np.log(age)", "flag", "2020"],

@@ -1,0 +1,29 @@
+"""Convert any library's arrays and tensors to NumPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from regbench.protocol import Array
+
+
+def convert_to_array(values: Any) -> Array:
+    """Return `values` as a NumPy array, with the floating-point dtype that they have."""
+    if hasattr(values, "detach"):  # a PyTorch tensor, perhaps with a gradient or on a device
+        values = values.detach().cpu()
+        values = values.float() if "bfloat16" in str(values.dtype) else values
+    if hasattr(values, "numpy"):
+        values = values.numpy()
+    elif isinstance(values, (list, tuple)) and any(hasattr(item, "numpy") for item in values):
+        values = [convert_to_array(item) for item in values]
+    array = np.asarray(values)
+    if values is None or array.dtype.kind in "cSU":
+        raise TypeError(f"it returned {values!r:.40}; expected real numbers")
+    return array if array.dtype.kind == "f" else array.astype(float)
+
+
+def convert_to_vector(values: Any) -> Array:
+    """Return a flat float64 copy of `values`."""
+    return convert_to_array(values).astype(float).ravel()
