@@ -28,6 +28,7 @@ from regbench.evaluation.accuracy import (
 )
 from regbench.evaluation.objectives import Objective, get_objective_class
 from regbench.evaluation.verdict import Tolerance, classify_errors
+from regbench.families import LOGISTIC, POISSON
 from regbench.inputs.problem import Problem
 from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit, Model, Task
 from regbench.results.schema import Verdict
@@ -39,6 +40,14 @@ LAPACK_DRIVERS = {"pivoted QR": "gelsy", "SVD": "gelsd"}
 # Tune on seeds from 0. After changing a rule because of a held-out seed, choose a new range.
 FIRST_HELD_OUT_SEED = 1_000_000
 RANK_CUTOFF = 24  # of those drivers, in units of eps
+# For each family: y -> the starting η, and η -> (μ, V(μ)). They keep the dtype of their argument.
+NEWTON_FORMULAS = {
+    LOGISTIC: (
+        lambda y: special.logit((y + 0.5) / 2),
+        lambda eta: (special.expit(eta), special.expit(eta) * special.expit(-eta)),
+    ),
+    POISSON: (lambda y: np.log(y + 0.1), lambda eta: (np.exp(eta), np.exp(eta))),
+}
 
 
 class AnswerKind(Enum):
@@ -174,17 +183,19 @@ def fit_standardized(task: Task, driver: str) -> Fit:
     scales = np.hypot(linalg.norm(design.astype(float), axis=0), penalties)
     scales = np.where(scales > 0, scales, 1).astype(dtype)
 
-    def solve(matrix: Array, target: Array) -> Array:
+    def solve_least_squares(matrix: Array, target: Array) -> Array:
         return linalg.lstsq(
             matrix, target, RANK_CUTOFF * np.finfo(dtype).eps, lapack_driver=driver
         )[0]
 
-    if task.model.loss == "squared":
+    if task.model.family.is_least_squares:
         target_mean = dtype.type(task.y.mean(dtype=float) * ones)
-        solution = solve(design / scales, task.y - target_mean)
+        solution = solve_least_squares(design / scales, task.y - target_mean)
     else:
         target_mean = 0.0
-        solution = run_newton(task, design / scales, (penalties / scales).astype(dtype), solve)
+        solution = run_newton(
+            task, design / scales, (penalties / scales).astype(dtype), solve_least_squares
+        )
     solution = (solution / scales).astype(float)
     intercept = float(target_mean) + solution[0] * ones - means @ solution[ones:]
     return Fit(float(intercept), solution[ones:])
@@ -194,15 +205,15 @@ def run_newton(
     task: Task, design: Array, penalties: Array, solve: Callable[[Array, Array], Array]
 ) -> Array:
     """Newton's method as iteratively reweighted least squares, started from μ near y."""
-    is_logistic, y = task.model.kind == "logistic", task.y
+    y = task.y
+    compute_start, compute_moments = task.model.family.select(NEWTON_FORMULAS, "run_newton")
     weights = np.ones_like(y) if task.weights is None else task.weights
     offset = np.zeros_like(y) if task.offset is None else task.offset
-    predictor = special.logit((y + 0.5) / 2) if is_logistic else np.log(y + 0.1)
+    predictor = compute_start(y)
     solution, previous_change = np.zeros(design.shape[1], y.dtype), np.inf
     unexplained = predictor - offset  # the part of the starting predictor that `solution` lacks
     for _ in range(50):
-        mean = special.expit(predictor) if is_logistic else np.exp(predictor)
-        variance = mean * special.expit(-predictor) if is_logistic else mean
+        mean, variance = compute_moments(predictor)
         row_scales = np.sqrt(weights * variance)
         step = solve(
             np.vstack([design * row_scales[:, None], np.diag(penalties)]),
@@ -255,9 +266,7 @@ def is_gross(errors: ErrorMetrics, good: list[ErrorMetrics], rtol: float) -> boo
 def iter_injected_fits(objective: Objective, error: float, seed: int) -> Iterator[tuple[str, Fit]]:
     """Yield answers whose `ErrorMetrics.error` is about `error`."""
     reference, std = objective.reference, objective.reference.std[:-1]
-    scale = compute_solution_scale(
-        reference, objective.get_stability_bound("float64").min_target_std
-    )
+    scale = compute_solution_scale(reference, objective.min_target_std)
     if not len(varying := [index for index in reference.factorization.columns.basis if std[index]]):
         return
     directions = {
@@ -325,32 +334,34 @@ def iter_outcomes(problem: Problem, seed: int, dtype: str | None = None) -> Iter
     objective, dtype = get_objective_class(problem.model.family)(problem), dtype or get_dtype(seed)
     rtol = DEFAULT_TOLERANCES[dtype]
 
-    def measure(fit: Fit) -> ErrorMetrics:
+    def measure_fit(fit: Fit) -> ErrorMetrics:
         return objective.measure_errors(fit.intercept, np.asarray(fit.coef, float))
 
-    def classify(kind: AnswerKind, name: str, errors: ErrorMetrics) -> Outcome:
+    def classify_answer(kind: AnswerKind, name: str, errors: ErrorMetrics) -> Outcome:
         verdict = classify_errors(objective, errors, dtype, Tolerance(rtol))
         is_stderr_pass = verdict == Verdict.AGREE and exceeds_stderr(objective, errors)
         return Outcome(kind, name, verdict, is_stderr_pass)
 
-    named_errors = [(name, measure(fit)) for name, fit in iter_good_fits(problem, dtype)]
+    named_errors = [(name, measure_fit(fit)) for name, fit in iter_good_fits(problem, dtype)]
     good = [errors for _, errors in named_errors]
-    exact_errors = measure(Fit(objective.reference.intercept, objective.reference.coef))
+    exact_errors = measure_fit(Fit(objective.reference.intercept, objective.reference.coef))
     for name, errors in named_errors:
         # Another solver can exceed the exact R² by fitting the rounding of dependent columns.
         is_truncated = name in LAPACK_DRIVERS and is_r2_lost(errors, exact_errors)
         is_truncated &= any(is_r2_lost(errors, other) for other in good)
-        yield classify(AnswerKind.TRUNCATED if is_truncated else AnswerKind.GOOD, name, errors)
+        yield classify_answer(
+            AnswerKind.TRUNCATED if is_truncated else AnswerKind.GOOD, name, errors
+        )
     for name, fit in iter_gross_fits(objective):
-        if is_gross(errors := measure(fit), good, rtol):
-            yield classify(AnswerKind.GROSS, name, errors)
+        if is_gross(errors := measure_fit(fit), good, rtol):
+            yield classify_answer(AnswerKind.GROSS, name, errors)
     injected_error = max(10 * rtol, *(INJECTION_FACTOR * errors.error for errors in good))
     for name, fit in iter_injected_fits(objective, injected_error, seed):
-        yield classify(AnswerKind.INJECTED, name, measure(fit))
+        yield classify_answer(AnswerKind.INJECTED, name, measure_fit(fit))
     if fit := negate_smallest_effect(objective):
-        yield classify(AnswerKind.SIGN, "the smallest effect", measure(fit))
+        yield classify_answer(AnswerKind.SIGN, "the smallest effect", measure_fit(fit))
     for name, fit in iter_stderr_fits(objective, seed):
-        yield classify(AnswerKind.STDERR, name, measure(fit))
+        yield classify_answer(AnswerKind.STDERR, name, measure_fit(fit))
 
 
 def report_verdicts(

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from regbench.links import get_link
 from regbench.reports.charts.axis import Axis, format_integer_tick
 from regbench.reports.charts.chart import Chart, Point
 from regbench.reports.content import text
-from regbench.reports.content.link import apply_inverse_link
 from regbench.results.schema import ProblemResult
 from regbench.results.statistics import Histogram, Profile, Scatter
 
@@ -38,7 +38,7 @@ def compute_fitted_curve(
     point_count = _CURVE_POINT_COUNT // 3 if text.is_glm(problem.model) else 2
     x = np.linspace(min(scatter.x), max(scatter.x), point_count)
     with np.errstate(all="ignore"):
-        mean = apply_inverse_link(problem.model, intercept + slope * x)
+        mean = get_link(problem.model.family).apply_inverse(intercept + slope * x)
     return list(zip(x.tolist(), mean.tolist(), strict=True))
 
 
@@ -96,15 +96,13 @@ def is_single_curve(problem: ProblemResult) -> bool:
 
 
 def plot_residuals(problem: ProblemResult, profile: Profile) -> list[Chart]:
-    is_logistic, is_glm = problem.model.kind == "logistic", text.is_glm(problem.model)
-    x_title = (
-        "predicted probability" if is_logistic else "predicted mean" if is_glm else "predicted"
-    )
+    is_binary, is_glm = problem.model.family.is_binary, text.is_glm(problem.model)
+    x_title = "predicted probability" if is_binary else "predicted mean" if is_glm else "predicted"
     residual_title = "response residual" if is_glm else "residual"
     charts = []
     if actual := profile.actual:
-        title = "Calibration" if is_logistic else "Actual against predicted"
-        y_title = "observed proportion" if is_logistic else problem.target
+        title = "Calibration" if is_binary else "Actual against predicted"
+        y_title = "observed proportion" if is_binary else problem.target
         chart = plot_scatter(title, actual, x_title, y_title, _MEDIUM_SIZE)
         chart.add_line([(x, x) for x in (min(actual.x), max(actual.x))], "fit")
         charts.append(chart)

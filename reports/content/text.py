@@ -4,7 +4,7 @@ import math
 from itertools import accumulate
 
 from regbench.formatting import escape_control_characters
-from regbench.protocol import Model
+from regbench.protocol import MODEL_PRESETS, Model
 from regbench.results.schema import AlphaChoice, ProblemResult, Result, RunResults, Timings
 
 MISSING = "–"
@@ -90,7 +90,7 @@ def format_sentence(text: str) -> str:
 
 
 def is_glm(model: Model) -> bool:
-    return model.loss != "squared"
+    return not model.family.is_least_squares
 
 
 def get_r2_label(model: Model) -> str:
@@ -98,14 +98,13 @@ def get_r2_label(model: Model) -> str:
 
 
 def format_model(model: Model) -> str:
-    if model.kind == "ols":
-        return "least squares"
+    """Name a penalised preset by its kind, and any other model by its family."""
+    default = MODEL_PRESETS[model.kind].default_penalty
+    is_ratio_implied = model.l1_ratio == default.l1_ratio and default.l1_ratio in (0, 1)
     parts = [
-        {"logistic": "logistic regression", "poisson": "Poisson regression"}.get(
-            model.kind, model.kind
-        ),
+        model.kind if default else model.family.label,
         f"alpha {model.alpha:g}" if model.alpha else "",
-        f"l1 ratio {model.l1_ratio:g}" if model.kind == "elastic-net" else "",
+        "" if is_ratio_implied else f"l1 ratio {model.l1_ratio:g}",
     ]
     return ", ".join(filter(None, parts))
 
@@ -133,18 +132,18 @@ def format_formula(problem: ProblemResult) -> str:
 
 def format_objective(problem: ProblemResult) -> str:
     """Return the function that every backend minimises, in the notation of `Model`."""
-    model, weight = problem.model, "w " if problem.weighted else ""
-    if is_glm(model):
-        cumulant = "log(1 + exp η)" if model.kind == "logistic" else "exp η"
-        penalty = f" + {model.alpha:g} ‖b‖² / 2" if model.alpha else ""
-        return f"Σ {weight}({cumulant} − y η){penalty}"
-    loss = f"Σ {weight}r²"
-    if model.kind in ("ols", "ridge"):
-        return f"{loss} + {model.alpha:g} ‖b‖²" if model.kind == "ridge" else loss
-    l1_penalty, l2_penalty = model.get_penalties(problem.rows)
-    divisor = "2 Σ w" if problem.weighted else "2 n"
-    l2_term = f" + {l2_penalty:g} ‖b‖² / 2" if l2_penalty else ""
-    return f"{loss} / ({divisor}) + {l1_penalty:g} ‖b‖₁{l2_term}"
+    family, penalty = problem.model.family, problem.model.penalty
+    row_loss = family.loss_formula if family.is_least_squares else f"({family.loss_formula})"
+    loss, total_weight = (
+        f"Σ {'w ' * problem.weighted}{row_loss}",
+        "Σ w" if problem.weighted else "n",
+    )
+    if not penalty.is_summed:
+        loss += f" / ({'2 ' * family.is_least_squares}{total_weight})"
+    is_doubled = family.is_least_squares and penalty.is_summed  # Σ r² is twice the loss
+    l1_term = f" + {penalty.l1 * (2 if is_doubled else 1):g} ‖b‖₁" if penalty.l1 else ""
+    l2_term = f" + {penalty.l2:g} ‖b‖²{'' if is_doubled else ' / 2'}" if penalty.l2 else ""
+    return loss + l1_term + l2_term
 
 
 def format_repeat_command(results: RunResults) -> str:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 import numpy as np
 
 from regbench.inputs.problem import Problem
-from regbench.protocol import Array
+from regbench.links import get_link
 from regbench.reports.content import text
-from regbench.reports.content.link import apply_inverse_link
 from regbench.reports.content.ranking import rank_results
 from regbench.reports.content.timing_tables import DIGIT_TARGETS, compute_time_to_digits
 from regbench.results.schema import ProblemResult, ReferenceSolution, Result, RunResults
@@ -135,31 +134,26 @@ def write_predictions(file: TextIO, problems: Iterable[tuple[Problem, ProblemRes
         for subset_name, subset in (("fitted", problem), ("held-out", problem.test)):
             if subset is None:
                 continue
-            row_numbers = subset.source_row_numbers
-            order = row_numbers.argsort(kind="stable")
+            order = subset.source_row_numbers.argsort(kind="stable")
             for start in range(0, len(order), _PREDICTION_BLOCK_ROWS):
-                indexes = order[start : start + _PREDICTION_BLOCK_ROWS]
-                X = subset.X[indexes]
-                offset = 0.0 if subset.offset is None else subset.offset[indexes]
+                block = subset.select_rows(order[start : start + _PREDICTION_BLOCK_ROWS])
                 columns = [
                     repeat(_escape_cell(problem_result.name)),
-                    row_numbers[indexes].tolist(),
+                    block.source_row_numbers.tolist(),
                     repeat(subset_name),
-                    subset.y[indexes].tolist(),
-                    *(_predict_means(s, problem_result, X, offset) for s in solutions),
+                    block.y.tolist(),
+                    *(_predict_means(solution, block) for solution in solutions),
                 ]
                 writer.writerows(zip(*columns, strict=False))
 
 
 def _predict_means(
-    solution: ReferenceSolution | Result | None,
-    problem: ProblemResult,
-    X: Array,
-    offset: Array | float,
+    solution: ReferenceSolution | Result | None, problem: Problem
 ) -> Iterable[float | None]:
     if solution is None or not solution.coef or None in (solution.intercept, *solution.coef):
         return repeat(None)
     with np.errstate(all="ignore"):
-        linear_predictor = X @ np.array(solution.coef) + solution.intercept + offset
-        means: list[float] = apply_inverse_link(problem.model, linear_predictor).tolist()
+        eta = problem.design.multiply(np.array(solution.coef)) + solution.intercept
+        eta += problem.row_offsets
+        means: list[float] = get_link(problem.model.family).apply_inverse(eta).tolist()
     return means

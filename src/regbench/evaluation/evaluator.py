@@ -12,6 +12,7 @@ from regbench.evaluation.judgement import Judgement
 from regbench.evaluation.objectives import get_objective_class
 from regbench.evaluation.profile import compute_profile
 from regbench.evaluation.rounding import PrintedRounding
+from regbench.evaluation.summary import compute_summary
 from regbench.evaluation.verdict import (
     DEFAULT_STDERR_LIMIT,
     Tolerance,
@@ -108,7 +109,9 @@ class ProblemEvaluator:
         return replace(solution, stderr=()) if self._withholds_stderr else solution
 
     def compute_summary(self) -> Summary | None:
-        return self.objective.compute_summary(self.request.points)
+        return compute_summary(
+            self.problem, self.reference, self.request.points, self.request.cov_type
+        )
 
     def compute_profile(self) -> Profile | None:
         return compute_profile(self.problem, self.reference, self.request.points)

@@ -7,9 +7,8 @@ from dataclasses import replace
 from regbench.evaluation.accuracy import compute_solution_scale, stack_parameters
 from regbench.evaluation.diagnosis import Cause, Experiment, diagnose_variation
 from regbench.evaluation.objectives import Objective
-from regbench.evaluation.reported_inference import InferenceCheck
-from regbench.evaluation.reported_r2 import Finding, check_reported_r2
 from regbench.evaluation.reported_statistics import StatisticsCheck
+from regbench.evaluation.reported_values import Finding, ReportedValues
 from regbench.evaluation.rounding import PrintedRounding, find_useless_r2, remove_print_rounding
 from regbench.evaluation.verdict import (
     NEGLIGIBLE_STDERR_DISTANCE,
@@ -23,6 +22,7 @@ from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import PASSING_VERDICTS, Verdict
 
 _MAX_SUGGESTED_RTOL_EXPONENT = -3
+_MAX_UNREMARKED_R2_LOSS = 0.01  # from print rounding; a larger one shows in two digits of R²
 
 
 class Judgement:
@@ -55,22 +55,19 @@ class Judgement:
         if rounding:  # `errors` describes the values as printed
             self.errors = objective.measure_errors(self.fit.intercept, self.fit.coef)
 
-        first, rtol = judged_fits[0], tolerance.rtol
-        inference = InferenceCheck(objective, first, dtype, rtol, rounding)
-        self.stderr_error = inference.stderr_error
-        r2_half_unit = rounding.r2 if rounding else 0.0
-        self._findings = [
-            check_reported_r2(objective, first, self._all_errors[0], dtype, rtol, r2_half_unit)
-        ]
+        reported = ReportedValues(
+            objective, judged_fits[0], self._all_errors[0], dtype, tolerance.rtol, rounding
+        )
+        self.stderr_error, self._findings = reported.stderr_error, [reported.check_r2()]
         # Wrong coefficients make the standard errors wrong, and those make the tests wrong.
         is_correct = self._coef_verdict != Verdict.DISAGREE
-        unjudged = inference.list_unjudged(is_correct)
+        unjudged = reported.list_unjudged(is_correct)
         if is_correct:
-            finding = inference.check_stderr()
-            self._findings.append(finding if finding.cause else inference.check_p_values())
+            finding = reported.check_stderr()
+            self._findings.append(finding if finding.cause else reported.check_p_values())
             is_correct = finding.verdict != Verdict.DISAGREE
         if rounding and is_correct:
-            statistics = StatisticsCheck(objective, self._all_errors[0], inference, rounding, dtype)
+            statistics = StatisticsCheck(reported, rounding)
             self._findings.append(statistics.check_statistics())
             unjudged += [*statistics.list_unjudged(), *rounding.unjudged]
         elif rounding:
@@ -105,7 +102,7 @@ class Judgement:
         printed_r2, exact_r2 = self.errors.r2, self.judged_errors.r2
         if self.verdict not in PASSING_VERDICTS or printed_r2 is None or exact_r2 is None:
             return tuple(notes)
-        if exact_r2 - printed_r2 > 0.01:
+        if exact_r2 - printed_r2 > _MAX_UNREMARKED_R2_LOSS:
             notes.append(
                 f"Rounded as printed, the coefficients give R² = {printed_r2:.4g} in place of "
                 f"{exact_r2:.4g}. Print more digits before predicting with them."
@@ -174,10 +171,8 @@ class Judgement:
 
     def _find_small_effect(self) -> int | None:
         """Return the parameter whose material error is the only reason not to agree."""
-        if (
-            self._coef_verdict == Verdict.AGREE
-            or self.judged_errors.max_error > self._tolerance.rtol
-        ):
+        exceeds_rtol = self.judged_errors.max_error > self._tolerance.rtol
+        if self._coef_verdict == Verdict.AGREE or exceeds_rtol:
             return None
         return find_material_error(self._objective, self.judged_errors)
 
@@ -185,9 +180,7 @@ class Judgement:
         index, objective = self._find_small_effect(), self._objective
         if index is None:
             return ""
-        term = self.worst_term
-        subject = "The intercept"
-        if term is not None:
-            subject = f"The coefficient of {objective.problem.terms[term]!r}"
+        subject = objective.format_parameter_name(index, "the coefficient of ").removeprefix("the ")
         actual = stack_parameters(objective.reference, self.fit.intercept, self.fit.coef)[index]
-        return f"{subject} is {actual:.4g}; the exact value is {objective.parameters[index]:.4g}."
+        expected = objective.parameters[index]
+        return f"The {subject} is {actual:.4g}; the exact value is {expected:.4g}."

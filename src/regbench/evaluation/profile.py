@@ -41,14 +41,13 @@ class _ColumnStatistics:
 def compute_profile(problem: Problem, reference: Reference, points: bool) -> Profile:
     """Describe the columns and the residuals. `points` allows single rows of a private table."""
     points, row_count = points or not problem.private, len(problem.y)
-    weights = np.ones(row_count) if problem.weights is None else problem.weights
-    shares = weights / weights.sum()
+    shares = problem.row_weights / problem.total_weight
     profile = Profile(missing=dict(problem.missing), points=points)
     if not points and 1 / (shares @ shares) < 2 * MIN_GROUP_SIZE - 1e-6:  # Kish's effective size
         return profile
 
-    design = reference.factorization.columns
-    statistics = _compute_statistics(problem, design, shares)
+    solution, family = reference.factorization.columns, problem.model.family
+    statistics = _compute_statistics(problem, solution, shares)
     is_withheld = np.zeros(len(statistics.mean), bool)
     if not points:
         is_withheld = _find_dominated_columns(problem, shares, statistics)
@@ -56,7 +55,7 @@ def compute_profile(problem: Problem, reference: Reference, points: bool) -> Pro
     strength = np.where(is_uncorrelated, -1.0, np.abs(statistics.target_correlation))[:-1]
     order = np.append(-1, np.argsort(-strength, kind="stable")[:MAX_DESCRIBED_TERMS])
     plotted = order[: MAX_PLOTTED_TERMS + 1]
-    correlations = _compute_correlations(problem, design, shares, statistics, plotted).round(4)
+    correlations = _compute_correlations(problem, solution, shares, statistics, plotted).round(4)
     correlations[is_uncorrelated[plotted]] = correlations[:, is_uncorrelated[plotted]] = np.nan
 
     # A random order makes the first rows a fair sample too; a stride would alias periodic data.
@@ -64,14 +63,14 @@ def compute_profile(problem: Problem, reference: Reference, points: bool) -> Pro
     sample_size = min(row_count, MAX_SAMPLE_SIZE, size_limit)
     sample = problem.select_rows(np.random.default_rng(0).choice(row_count, sample_size, False))
     # Single rows of a binary target show nothing, so it is always averaged over groups.
-    plot_target = _list_points if points and problem.model.kind != "logistic" else _average_groups
+    plot_target = _list_points if points and not family.is_binary else _average_groups
 
     def describe_column(position: int, index: int) -> ColumnProfile:
         is_term, is_plotted = position > 0, position <= MAX_PLOTTED_TERMS
         name = problem.terms[index] if is_term else problem.target
         if is_withheld[index]:
             return ColumnProfile(name)
-        values = sample.X[:, index] if is_term else sample.y
+        values = _get_column(sample, index)
         has_correlation = not is_uncorrelated[[index, -1]].any()
         has_scatter = is_term and is_plotted and not is_withheld[-1]
         correction = np.sqrt(np.float64(row_count) / (row_count - 1))
@@ -85,7 +84,7 @@ def compute_profile(problem: Problem, reference: Reference, points: bool) -> Pro
             correlation=finite_or_none(
                 statistics.target_correlation[index] if has_correlation else None
             ),
-            vif=finite_or_none(design.vif[index]) if is_term else None,
+            vif=finite_or_none(solution.vif[index]) if is_term else None,
             histogram=_compute_histogram(values, points) if is_plotted else None,
             scatter=plot_target(values, sample.y) if has_scatter else None,
         )
@@ -93,8 +92,8 @@ def compute_profile(problem: Problem, reference: Reference, points: bool) -> Pro
     target, *terms = (describe_column(*pair) for pair in enumerate(order.tolist()))
     profile = replace(
         profile,
-        sse=finite_or_none(design.sse) if problem.model.family.is_least_squares else None,
-        sst=finite_or_none(design.sst) if problem.model.family.is_least_squares else None,
+        sse=finite_or_none(solution.sse) if family.is_least_squares else None,
+        sst=finite_or_none(solution.sst) if family.is_least_squares else None,
         sampled=sample_size,
         target=target,
         terms=tuple(terms),
@@ -111,6 +110,11 @@ def compute_profile(problem: Problem, reference: Reference, points: bool) -> Pro
     )
 
 
+def _get_column(problem: Problem, index: int) -> Array:
+    """Return column `index` of [X, y]."""
+    return problem.design.to_dense()[:, index] if 0 <= index < len(problem.terms) else problem.y
+
+
 def _iter_scaled_blocks(
     problem: Problem, shares: Array, center: Array, scale: Array
 ) -> Iterator[Array]:
@@ -118,7 +122,7 @@ def _iter_scaled_blocks(
     block_size = max(256, _BLOCK_CELLS // len(center))
     for start in range(0, len(shares), block_size):
         rows = slice(start, start + block_size)
-        block = np.column_stack((problem.X[rows], problem.y[rows]))
+        block = np.column_stack((problem.design.select_rows(rows).to_dense(), problem.y[rows]))
         block -= center
         block /= np.where(scale > 0, scale, 1.0)
         block *= np.sqrt(shares[rows, None])
@@ -126,14 +130,17 @@ def _iter_scaled_blocks(
 
 
 def _compute_statistics(
-    problem: Problem, design: LeastSquaresSolution, shares: Array
+    problem: Problem, solution: LeastSquaresSolution, shares: Array
 ) -> _ColumnStatistics:
-    minimum = np.append(problem.X.min(axis=0), problem.y.min())
-    maximum = np.append(problem.X.max(axis=0), problem.y.max())
+    X = problem.design.to_dense()
+    minimum = np.append(X.min(axis=0), problem.y.min())
+    maximum = np.append(X.max(axis=0), problem.y.max())
     if problem.intercept:
-        return _ColumnStatistics(minimum, maximum, design.mean, design.std, design.correlation[-1])
+        return _ColumnStatistics(
+            minimum, maximum, solution.mean, solution.std, solution.correlation[-1]
+        )
     # Without an intercept, the reference's moments are about zero.
-    mean = np.append(shares @ problem.X, shares @ problem.y).clip(minimum, maximum)
+    mean = np.append(shares @ X, shares @ problem.y).clip(minimum, maximum)
     squares, products = np.zeros((2, len(mean)))
     for block in _iter_scaled_blocks(problem, shares, mean, maximum - minimum):
         squares += np.einsum("ij,ij->j", block, block)
@@ -145,13 +152,13 @@ def _compute_statistics(
 
 def _compute_correlations(
     problem: Problem,
-    design: LeastSquaresSolution,
+    solution: LeastSquaresSolution,
     shares: Array,
     statistics: _ColumnStatistics,
     indices: Array,
 ) -> Array:
     if problem.intercept:
-        return np.asarray(design.correlation[np.ix_(indices, indices)])
+        return np.asarray(solution.correlation[np.ix_(indices, indices)])
     correlations = np.zeros((len(indices), len(indices)))
     for block in _iter_scaled_blocks(problem, shares, statistics.mean, statistics.std):
         correlations += block[:, indices].T @ block[:, indices]
@@ -171,7 +178,7 @@ def _find_dominated_columns(
         maxima = np.max([np.abs(block).max(axis=0) for block in blocks], axis=0)
         is_dominated &= maxima**2 > MAX_ROW_VARIANCE_SHARE
     for index in np.flatnonzero(share_bound > 0.5 / MIN_GROUP_SIZE):
-        values = problem.X[:, index] if index < len(problem.terms) else problem.y
+        values = _get_column(problem, index)
         # If only a few values differ from the rest, the rest are the majority of any longer prefix.
         common_value = np.median(values[: 2 * MIN_GROUP_SIZE + 1])
         is_dominated[index] |= np.count_nonzero(values != common_value) < MIN_GROUP_SIZE

@@ -2,24 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
-from regbench.evaluation.accuracy import ErrorMetrics
-from regbench.evaluation.diagnosis import Cause
-from regbench.evaluation.objectives import Objective
-from regbench.evaluation.reported_inference import (
-    InferenceCheck,
-    describe_distribution,
-    format_exact_value,
-    format_parameter_name,
-    list_test_dfs,
-)
-from regbench.evaluation.reported_r2 import Finding, format_rounding_remedy
+from regbench.evaluation.reported_values import Finding, ReportedValues, describe_distribution
 from regbench.evaluation.rounding import PrintedRounding, PrintedStatistic, StatisticKind
 from regbench.results.cause_kinds import CauseKind
-from regbench.results.schema import Verdict
 
 # IRLS reports standard errors from the weights before its last step, which is about 1e-4 long.
 GLM_STDERR_RTOL = 1e-3
@@ -31,22 +19,12 @@ type Interval = tuple[float, float]
 
 
 class StatisticsCheck:
-    """Judges each printed statistic against the range that an accepted answer can give it.
+    """Judges each printed statistic against the range that an accepted answer can give it."""
 
-    `errors` are those of the answer once its print rounding is removed.
-    """
-
-    def __init__(
-        self,
-        objective: Objective,
-        errors: ErrorMetrics,
-        inference: InferenceCheck,
-        rounding: PrintedRounding,
-        dtype: str,
-    ) -> None:
-        self._objective, self._errors, self._inference = objective, errors, inference
-        self._rounding, self._dtype = rounding, dtype
-        self._is_least_squares = objective.problem.model.loss == "squared"
+    def __init__(self, reported: ReportedValues, rounding: PrintedRounding) -> None:
+        self._reported, self._rounding = reported, rounding
+        self._objective = objective = reported.objective
+        self._is_least_squares = objective.problem.model.family.is_least_squares
         self._df_resid = len(objective.problem.y) - objective.reference.factorization.rank
 
     def list_unjudged(self) -> list[str]:
@@ -56,19 +34,21 @@ class StatisticsCheck:
         return [f"{'some ' * (s.kind in judged_kinds)}{s.kind.label}" for s in unjudged]
 
     def check_statistics(self) -> Finding:
-        rtol = max(self._inference.rtol, _MIN_RTOL)
-        if not (failures := [s for s in self._rounding.statistics if not self._matches(s, rtol)]):
+        rtol = max(self._reported.rtol, _MIN_RTOL)
+        if not (
+            failures := [s for s in self._rounding.statistics if not self._is_in_range(s, rtol)]
+        ):
             return Finding()
-        rounding_rtol = min(max(rtol, self._inference.rounding_error), 0.25)
-        wrong = [s for s in failures if not self._matches(s, rounding_rtol)]
+        rounding_rtol = min(max(rtol, self._reported.rounding_error), 0.25)
+        wrong = [s for s in failures if not self._is_in_range(s, rounding_rtol)]
         statistic = (wrong or failures)[0]
         subject = statistic.kind.value
         if statistic.index is not None:
-            subject += f" of {format_parameter_name(self._objective, statistic.index)}"
+            subject += f" of {self._objective.format_parameter_name(statistic.index)}"
         exact_value = sum(self._list_ranges(statistic, 0.0)[0]) / 2
         text = (
             f"The coefficients are right, but the {subject} is printed as {statistic.text}"
-            f"{format_exact_value(self._objective, exact_value)}."
+            f"{self._reported.format_exact_value(exact_value)}."
         )
         if statistic.index is not None:
             text += (
@@ -79,12 +59,9 @@ class StatisticsCheck:
             text += f" {len(failures) - 1} more printed statistic(s) differ."
         is_r2 = statistic.kind == StatisticKind.ADJUSTED_R2
         kind = CauseKind.REPORTED_R2 if is_r2 else CauseKind.REPORTED_STATISTIC
-        if wrong:
-            return Finding(Verdict.DISAGREE, Cause(kind, text))
-        remedy = format_rounding_remedy("the covariance matrix", self._dtype)
-        return Finding(Verdict.LIMITED, Cause(kind, f"{text} {remedy}"))
+        return self._reported.report_mismatch(kind, text, is_rounding=not wrong)
 
-    def _matches(self, statistic: PrintedStatistic, rtol: float) -> bool:
+    def _is_in_range(self, statistic: PrintedStatistic, rtol: float) -> bool:
         """Return whether `statistic` overlaps one of its ranges, or has none."""
         is_p_value = statistic.kind in (StatisticKind.P, StatisticKind.F_P)
         may_use_cdf = statistic.low <= 0 or statistic.low >= _MIN_CDF_P_VALUE / 2
@@ -107,10 +84,10 @@ class StatisticsCheck:
         """Yield the range of t = b / stderr, or of p = 2 P(T > |t|)."""
         from scipy.special import stdtr
 
-        stderr = self._inference.expected_stderr
+        stderr = self._reported.expected_stderr
         if stderr is None or not stderr[index] > 0:
             return
-        error = self._errors.parameter_errors[index]
+        error = self._reported.errors.parameter_errors[index]
         t = (self._objective.parameters[index] + error) / stderr[index]
         if rtol and not self._is_least_squares:
             rtol += GLM_STDERR_RTOL
@@ -125,43 +102,34 @@ class StatisticsCheck:
 
     def _list_dfs(self) -> list[float]:
         """Return the accepted degrees of freedom of a test: regbench's, then any other."""
-        dfs = self._test_dfs
+        dfs = self._reported.test_dfs
         # Robust standard errors are asymptotic, so each distribution is in common use.
         if self._objective.cov_type != "nonrobust":
             return dfs
         declared_dfs = {"t": self._df_resid, "z": math.inf}
         return [dfs[0], declared_dfs.get(self._rounding.distribution, dfs[0])]
 
-    @cached_property
-    def _test_dfs(self) -> list[float]:
-        return list_test_dfs(self._objective)
-
     def _iter_model_ranges(self, kind: StatisticKind, rtol: float) -> Iterator[Interval]:
         """Yield a statistic at the exact deviance and at the answer's, widened by `rtol`."""
         from scipy.special import fdtrc
 
         objective, reference = self._objective, self._objective.reference
-        problem, own_r2 = objective.problem, self._errors.r2
+        problem, own_r2 = objective.problem, self._reported.errors.r2
         if own_r2 is None or reference.r2 is None:
             return
-        weights = np.ones(len(problem.y)) if problem.weights is None else problem.weights
-        exact = objective.describe_reference()
-        total = np.float64(exact.null_deviance or objective.reference.factorization.columns.sst)
-        deviance = (
-            objective.reference.factorization.columns.sse
-            if exact.deviance is None
-            else exact.deviance
-        )
+        exact, columns = objective.describe_reference(), reference.factorization.columns
+        total = np.float64(exact.null_deviance or columns.sst)
+        deviance = columns.sse if exact.deviance is None else exact.deviance
         excess = abs(reference.r2 - own_r2) * total * bool(rtol)
         deviances = np.array([deviance * (1 - 2 * rtol), deviance * (1 + 2 * rtol) + excess])
-        is_resolved = objective.is_stderr_resolved(self._dtype, self._inference.rtol)
-        if kind == StatisticKind.DEVIANCE and is_resolved and not problem.model.alpha:
+        is_resolved = objective.is_stderr_resolved(self._reported.dtype, self._reported.rtol)
+        if kind == StatisticKind.DEVIANCE and is_resolved and not problem.model.penalty:
             yield deviances[0], deviances[1]
-        if kind == StatisticKind.DEVIANCE or not self._is_least_squares or problem.model.alpha:
+        if kind == StatisticKind.DEVIANCE or not self._is_least_squares or problem.model.penalty:
             return
         # Without a term for the intercept, R does not centre the total sum of squares, and
         # statsmodels centres it if the terms span a constant.
-        totals = {True: total, False: weights @ problem.y**2}
+        totals = {True: total, False: problem.row_weights @ problem.y**2}
         for is_centered in (True,) if self._rounding.has_intercept else (False, True):
             ratios = deviances / self._df_resid / totals[is_centered]  # σ² / total
             df_model = reference.factorization.rank - is_centered
@@ -184,7 +152,5 @@ class StatisticsCheck:
         has_same_terms = is_centered == objective.problem.intercept == self._rounding.has_intercept
         if len(reference.dependent) or not has_same_terms:
             return math.nan
-        wald_statistic = reference.factorization.covariance.compute_wald_statistic(
-            objective.cov_type
-        )
-        return wald_statistic / (reference.factorization.rank - is_centered)
+        covariance, rank = reference.factorization.covariance, reference.factorization.rank
+        return covariance.compute_wald_statistic(objective.cov_type) / (rank - is_centered)

@@ -99,15 +99,17 @@ def _iter_vertices(objective: Objective, center: Array, half_units: Array) -> It
     problem, reference = objective.problem, objective.reference
     if not half_units.any():
         return
-    weights = 1.0 if problem.weights is None else problem.weights
-    means = stack_parameters(reference, 1.0, problem.X.mean(axis=0))
+    design = problem.design
+    means = stack_parameters(reference, 1.0, design.to_dense().mean(axis=0))
     for direction in (means, -means, center - objective.parameters):
         signs = np.copysign(1.0, direction)
         for _ in range(_VERTEX_SEARCH_STEPS):
             errors = center + signs * half_units - objective.parameters
-            residuals = problem.X @ errors[problem.intercept :] + problem.intercept * errors[0]
-            residuals *= weights
-            gradient = stack_parameters(reference, residuals.sum(), residuals @ problem.X)
+            residuals = design.multiply(errors[problem.intercept :]) + problem.intercept * errors[0]
+            residuals *= problem.row_weights
+            gradient = stack_parameters(
+                reference, residuals.sum(), design.multiply_transposed(residuals)
+            )
             signs = np.copysign(1.0, gradient)
         yield center + signs * half_units
 

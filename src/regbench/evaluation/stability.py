@@ -18,22 +18,22 @@ from regbench.evaluation.accuracy import (
     measure_errors,
     stack_parameters,
 )
-from regbench.evaluation.stable_solver import Factorization, LeastSquaresSystem, StableSolver
+from regbench.evaluation.stable_solver import DesignSvd, LeastSquaresSystem, StableSolver
 from regbench.protocol import Array
 from regbench.reference.interface import Reference
 from regbench.reference.least_squares import LeastSquaresReference
 from regbench.reference.norms import compute_spectral_norm
-from regbench.reference.rank import DECIMAL_ROUNDING
 
 TRIAL_COUNT = 6  # row orders; one solve can have a small rounding error by chance
-RANK_CUTOFFS = (0.5, 8.0, 32.0)  # in units of eps, relative to the largest singular value
-# A further cut-off drops directions that are close to dependent by the reference's rank rule.
-MAX_INPUT_ERROR = 2 * DECIMAL_ROUNDING
 MAX_DEPENDENCY_RESIDUAL = 8.0  # in units of eps, on standardised columns
 ROUNDING_MARGIN = 16.0  # over the errors at the smallest cut-off, which are random
 TRUNCATION_MARGIN = 2.0  # over the errors at the larger cut-offs, which are systematic
 MAX_BASIS_NOISE = 1e-3  # beyond it, no gap separates the dependency from the other directions
 MAX_RELATIVE_R2_LOSS = 0.2  # beyond it, the smallest cut-off counts only if it is the best
+MIN_NOISE_EFFECT_RATIO = 1e-4  # fitting the rounding of a dependency inflates effects far more
+DROPPED_COLUMN_ERROR = 2.0  # the coefficient error of a solver that drops a column
+MAX_TRIAL_VARIATION = 1e3  # further row orders do not raise a limit by this factor
+A_PRIORI_MARGIN = 100.0  # over Wedin's bound, which omits modest constants
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,39 +44,58 @@ class _StableAnswer:
     error_limits: Array  # in the order of `_list_compared_errors`
     parameter_limits: Array  # for `ErrorMetrics.parameter_errors`
     prediction_limit: float  # for `ErrorMetrics.prediction_rmse`
-    min_effect: float  # the limits apply only to an answer with an effect |b| s at least this large
+    noise_effect: float  # max |b s| if the rank exceeds the reference's, and otherwise 0
 
     @property
     def r2(self) -> float:
         return -math.inf if self.errors.r2 is None else self.errors.r2
 
 
+def _has_large_r2_loss(r2: float, attainable_r2: float) -> bool:
+    """R² < attainable - 0.2 |attainable|, which `ROUNDING_MARGIN` is too wide to judge."""
+    return r2 < attainable_r2 - MAX_RELATIVE_R2_LOSS * abs(attainable_r2)
+
+
+def _has_comparable_effects(answer: _StableAnswer, max_effect: float) -> bool:
+    """max |b s| ≥ 1e-4 `answer.noise_effect`.
+
+    If `answer` fits the rounding of a dependency, its limits apply only to another that does.
+    """
+    return max_effect >= MIN_NOISE_EFFECT_RATIO * answer.noise_effect
+
+
 def _is_more_accurate(errors: ErrorMetrics, other: ErrorMetrics, rtol: float) -> bool:
-    """Whether the coefficients, fitted values and R² all have at most half the `other` errors."""
+    """2 e ≤ e_other for the coefficients, fitted values and R², and the mean is no worse."""
     return errors.mean_error <= max(other.mean_error, rtol) and all(
         2 * getattr(errors, name) <= getattr(other, name)
         for name in ("coef_error", "fitted_error", "r2_error")
     )
 
 
+def _select_answers(
+    cutoffs: Sequence[Sequence[_StableAnswer]], r2: float, attainable_r2: float, max_effect: float
+) -> list[_StableAnswer]:
+    """Return the stable answers whose limits apply to an answer with `r2` and `max_effect`."""
+    answers = [answer for trial in zip(*cutoffs, strict=True) for answer in trial]
+    if _has_large_r2_loss(r2, attainable_r2):
+        best = min(cutoffs, key=lambda group: max(a.errors.r2_error for a in group))
+        answers = [a for a in answers if a not in cutoffs[0] or a in best or a.noise_effect]
+    min_r2 = compute_min_r2(attainable_r2)
+    answers = [a for a in answers if a.r2 >= min_r2 or a.noise_effect] or answers
+    return [a for a in answers if _has_comparable_effects(a, max_effect)] or answers
+
+
 class BaseStabilityBound[ReferenceType: Reference](ABC):
     """What a stable solver achieves on one problem in one precision. Trials run on demand."""
 
-    min_target_std = 0.0  # as in `measure_errors`
-
-    def __init__(self, reference: ReferenceType, dtype: str) -> None:
-        self.reference, self.dtype = reference, dtype
+    def __init__(self, reference: ReferenceType, dtype: str, min_target_std: float = 0.0) -> None:
+        self.reference, self.dtype, self.min_target_std = reference, dtype, min_target_std
         self.eps = float(np.finfo(dtype).eps)
         self._trials: list[list[_StableAnswer]] = []  # indexed by trial, then by cut-off
 
     @abstractmethod
     def _build_system(self) -> LeastSquaresSystem:
         """Return the least-squares system whose exact solution is the reference."""
-
-    @property
-    @abstractmethod
-    def _correlation(self) -> Array:
-        """The correlation matrix of the columns, (term_count, term_count)."""
 
     def is_within_bound(
         self, errors: ErrorMetrics, rtol: float, material_errors: Array, material_rmse: float
@@ -91,44 +110,31 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
             return False
         actual = self._list_compared_errors(errors)
         coef = self.reference.coef + errors.parameter_errors[-len(self.reference.coef) :]
-        max_effect = np.abs(coef * self.reference.std[:-1]).max()
+        max_effect = self._compute_max_effect(coef)
         r2 = math.inf if errors.r2 is None else errors.r2
+        # Fitting the rounding of dependent columns can exceed the exact R².
+        exact_r2 = math.inf if self.reference.r2 is None else self.reference.r2
         for trial_count in range(1, TRIAL_COUNT + 1):
-            trials = self._run_trials(trial_count)
-            answers_by_cutoff = list(zip(*trials, strict=True))
-            attainable_r2 = max(map(self._compute_attained_r2, answers_by_cutoff))
-            min_r2 = compute_min_r2(attainable_r2)
-            answers = [answer for trial in trials for answer in trial]
-            if r2 < attainable_r2 - MAX_RELATIVE_R2_LOSS * abs(attainable_r2):
-                # The wide margin for random errors cannot excuse so large a loss, if another
-                # cut-off avoids those errors.
-                best = min(answers_by_cutoff, key=lambda g: max(a.errors.r2_error for a in g))
-                noisy = [a for a in answers_by_cutoff[0] if not a.min_effect and a not in best]
-                answers = [answer for answer in answers if answer not in noisy]
-            answers = [a for a in answers if a.r2 >= min_r2 or a.min_effect] or answers
-            answers = [answer for answer in answers if answer.min_effect <= max_effect] or answers
+            cutoffs = list(zip(*self._run_trials(trial_count), strict=True))
+            attainable_r2 = max(min(exact_r2, *(a.r2 for a in group)) for group in cutoffs)
+            answers = _select_answers(cutoffs, r2, attainable_r2, max_effect)
             limits = np.maximum(np.max([a.error_limits for a in answers], axis=0), rtol)
             parameter_limits = np.max([a.parameter_limits for a in answers], axis=0)
             parameter_limits = np.maximum(parameter_limits, material_errors)
-            is_within_limits = (actual <= limits).all() and (
-                np.abs(errors.parameter_errors) <= parameter_limits
-            ).all()
+            is_within_limits = (actual <= limits).all()
+            is_within_limits &= (np.abs(errors.parameter_errors) <= parameter_limits).all()
             is_more_accurate = all(_is_more_accurate(errors, a.errors, rtol) for a in answers)
             prediction_limit = max(material_rmse, *(a.prediction_limit for a in answers))
-            keeps_fit = r2 >= min_r2 and errors.prediction_rmse <= prediction_limit
+            keeps_fit = r2 >= compute_min_r2(attainable_r2)
+            keeps_fit &= errors.prediction_rmse <= prediction_limit
             if keeps_fit and (is_within_limits or is_more_accurate):
                 return True
-            if trial_count > 1 and (actual / 1e3 > limits).any():
+            if trial_count > 1 and (actual / MAX_TRIAL_VARIATION > limits).any():
                 break
         return False
 
-    def _compute_attained_r2(self, answers: Sequence[_StableAnswer]) -> float:
-        """Return the R² that one cut-off reaches in every row order, up to the exact R².
-
-        Fitting the rounding noise of dependent columns can exceed the exact R².
-        """
-        exact_r2 = math.inf if self.reference.r2 is None else self.reference.r2
-        return min(exact_r2, *(answer.r2 for answer in answers))
+    def _compute_max_effect(self, coef: Array) -> float:
+        return float(np.abs(coef * self.reference.std[:-1]).max())
 
     @property
     def stable_error(self) -> float:
@@ -146,14 +152,13 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
         reference = self.reference
         column_norms = np.hypot(reference.norm[:-1], math.sqrt(reference.l2))
         factor = reference.factorization.inverse_hessian_factor
-        return compute_spectral_norm(
-            factor * stack_parameters(reference, 1.0, column_norms)[:, None]
-        )
+        row_scales = stack_parameters(reference, 1.0, column_norms)
+        return compute_spectral_norm(factor * row_scales[:, None])
 
     @cached_property
     def backward_error(self) -> float:
         """That of Householder QR, by Higham's rule of thumb: about 2 eps sqrt(n p)."""
-        return self.eps * 2 * math.sqrt(self.reference.problem.X.size + 4)
+        return self.eps * 2 * math.sqrt(math.prod(self.reference.problem.design.shape) + 4)
 
     @cached_property
     def residual_noise(self) -> float:
@@ -164,9 +169,8 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
         return compute_solution_scale(self.reference, self.min_target_std)
 
     @cached_property
-    def _residual_ratio(self) -> float:
-        """The RMS residual over the target's standard deviation, at most 1."""
-        return math.sqrt(np.clip(1 - (self.reference.r2 or 0.0), 0, 1))
+    def _correlation(self) -> Array:
+        return np.nan_to_num(self.reference.factorization.columns.correlation[:-1, :-1])
 
     @cached_property
     def _sensitivities(self) -> Array:
@@ -179,12 +183,11 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
     @cached_property
     def _max_rank(self) -> int:
         """A rank-revealing solver finds each dependency, unless rounding the data has hidden it."""
-        rank = len(self.reference.factorization.columns.basis)
+        columns = self.reference.factorization.columns
+        rank = len(columns.basis)
         if not len(self.reference.dependent):
             return rank
-        residuals = self._solver.measure_dependencies(
-            self.reference.factorization.columns.null_space
-        )
+        residuals = self._solver.measure_dependencies(columns.null_space)
         return rank + int((residuals > MAX_DEPENDENCY_RESIDUAL * self.eps).sum())
 
     @np.errstate(all="ignore")
@@ -204,76 +207,82 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
 
     def _run_trials(self, trial_count: int) -> list[list[_StableAnswer]]:
         while len(self._trials) < trial_count:
-            factorization = self._solver.factorize(len(self._trials))
-            values = factorization.singular_values
-            cutoffs = [cutoff * self.eps * values.max(initial=0) for cutoff in RANK_CUTOFFS]
-            input_noise = self._solver.estimate_input_noise(factorization, MAX_INPUT_ERROR)
-            masks = [
-                (values > cutoff) & (np.arange(len(values)) < self._max_rank)
-                for cutoff in (*cutoffs, np.maximum(cutoffs[0], input_noise))
-            ]
+            svd = self._solver.compute_svd(len(self._trials))
+            masks = self._solver.list_rank_masks(svd, self._max_rank)
             answers: dict[bytes, _StableAnswer] = {}
             for mask in masks:
                 if mask.tobytes() not in answers:
                     margin = TRUNCATION_MARGIN if answers else ROUNDING_MARGIN
-                    answers[mask.tobytes()] = self._measure_stable_answer(
-                        factorization, mask, margin
-                    )
+                    answers[mask.tobytes()] = self._measure_stable_answer(svd, mask, margin)
             self._trials.append([answers[mask.tobytes()] for mask in masks])
         return self._trials[:trial_count]
 
     @np.errstate(all="ignore")
     def _measure_stable_answer(
-        self, factorization: Factorization, is_kept: Array, margin: float
+        self, svd: DesignSvd, is_kept: Array, margin: float
     ) -> _StableAnswer:
-        reference, singular_values = self.reference, factorization.singular_values[is_kept]
-        intercept, coef = self._solver.solve(factorization, is_kept)
-        rank = len(singular_values)
+        """Each limit is `margin` times this solver's error, plus what other solvers may add."""
+        reference, target_std = self.reference, self.target_std
+        intercept, coef = self._solver.solve_truncated(svd, is_kept)
         errors = measure_errors(reference, intercept, coef, self.min_target_std)
+        rank, exact_rank = int(is_kept.sum()), len(reference.factorization.columns.basis)
+        drops_independent_direction = rank < min(exact_rank, len(is_kept))
+        drops_only_dependencies = 0 < rank == exact_rank < len(is_kept)
+        fits_dependency_noise = rank > exact_rank
+
         coef_limit, mean_limit, fitted_limit, gradient_limit, r2_limit = (
             margin * self._list_compared_errors(errors)
         )
-        if rank < min(len(reference.factorization.columns.basis), len(is_kept)):
-            coef_limit = max(coef_limit, 2.0)  # dropping a column moves coefficients this far
-        if rank:  # LAPACK's divide-and-conquer SVD has a backward error of up to about 8 eps
-            condition = singular_values[0] / singular_values[-1]
-            effects = coef * reference.std[:-1] / self._solution_scale
-            effects[reference.dependent] = 0
-            coef_limit = max(
-                coef_limit, min(rank, 64) / 8 * self.eps * condition * np.linalg.norm(effects)
-            )
+        if drops_independent_direction:
+            coef_limit = max(coef_limit, DROPPED_COLUMN_ERROR)
+        if rank:
+            coef_limit = max(coef_limit, self._estimate_svd_error(svd, is_kept, coef))
         # Rounding that this solver avoids and others need not: of the means and the intercept, and
         # of each coefficient.
-        target_mean = abs(float(reference.mean[-1]))
-        rounding = ROUNDING_MARGIN * self.eps
+        target_mean, rounding = abs(float(reference.mean[-1])), ROUNDING_MARGIN * self.eps
         mean_noise = rounding * (np.abs(coef) @ np.abs(reference.mean[:-1]) + target_mean)
-        fitted_noise = rounding * (np.abs(coef) @ reference.std[:-1] + self.target_std) / 4
-        mean_limit += (mean_noise + fitted_noise) / max(self._solution_scale, target_mean)
-        fitted_limit += fitted_noise / self.target_std
-        gradient_limit += fitted_noise / self.target_std
-        r2_limit = margin * r2_limit + ((mean_noise + fitted_noise) / self.target_std) ** 2
-        if 0 < rank == len(reference.factorization.columns.basis) < len(is_kept):
-            # If a dependency is only approximate, the fit depends on which column is dropped.
-            angle = factorization.singular_values[~is_kept].max() / singular_values[-1]
-            basis_noise = ROUNDING_MARGIN * angle * self._residual_ratio
-            if basis_noise < MAX_BASIS_NOISE:
-                coef_limit += basis_noise * self.target_std / self._solution_scale
-                fitted_limit += basis_noise
-                r2_limit += 2 * basis_noise
-        error_limits = np.array([coef_limit, mean_limit, fitted_limit, gradient_limit, r2_limit])
+        fitted_noise = rounding * (np.abs(coef) @ reference.std[:-1] + target_std) / 4
+        basis_noise = self._estimate_basis_noise(svd, is_kept) if drops_only_dependencies else 0.0
+        mean_unit = max(self._solution_scale, target_mean)
+        coef_limit += basis_noise * target_std / self._solution_scale
+        mean_limit += (mean_noise + fitted_noise) / mean_unit
+        fitted_limit += fitted_noise / target_std + basis_noise
+        gradient_limit += fitted_noise / target_std
+        r2_limit = margin * r2_limit + ((mean_noise + fitted_noise) / target_std) ** 2
+        r2_limit += 2 * basis_noise
+
         parameter_limits = np.maximum(
             margin * np.abs(errors.parameter_errors),
-            self._sensitivities * (fitted_limit * self.target_std),
+            self._sensitivities * (fitted_limit * target_std),
         )
         if reference.problem.intercept:
             parameter_limits[0] += mean_noise
-        # Fitting the rounding noise of a dependency gives huge coefficients. It does not excuse an
-        # error in an answer that found the dependency.
-        fits_noise = rank > len(reference.factorization.columns.basis)
-        min_effect = 1e-4 * np.abs(coef * reference.std[:-1]).max() if fits_noise else 0.0
-        mean_unit = max(self._solution_scale, target_mean)
-        prediction_limit = math.hypot(fitted_limit * self.target_std, mean_limit * mean_unit)
-        return _StableAnswer(errors, error_limits, parameter_limits, prediction_limit, min_effect)
+        return _StableAnswer(
+            errors,
+            np.array([coef_limit, mean_limit, fitted_limit, gradient_limit, r2_limit]),
+            parameter_limits,
+            prediction_limit=math.hypot(fitted_limit * target_std, mean_limit * mean_unit),
+            noise_effect=self._compute_max_effect(coef) if fits_dependency_noise else 0.0,
+        )
+
+    def _estimate_svd_error(self, svd: DesignSvd, is_kept: Array, coef: Array) -> float:
+        """Return min(rank / 8, 8) eps κ ‖b s‖ / S, the error of a divide-and-conquer SVD."""
+        values = svd.singular_values[is_kept]
+        effects = coef * self.reference.std[:-1] / self._solution_scale
+        effects[self.reference.dependent] = 0
+        backward_error = min(len(values) / 8, 8) * self.eps
+        return float(backward_error * (values[0] / values[-1]) * np.linalg.norm(effects))
+
+    def _estimate_basis_noise(self, svd: DesignSvd, is_kept: Array) -> float:
+        """Return 16 (σ_dropped / σ_kept) √(1 - R²), or 0 if that is `MAX_BASIS_NOISE` or more.
+
+        If a dependency is only approximate, the choice of the dropped column changes the fitted
+        values by this fraction of `target_std`.
+        """
+        angle = svd.singular_values[~is_kept].max() / svd.singular_values[is_kept][-1]
+        residual_ratio = math.sqrt(np.clip(1 - (self.reference.r2 or 0.0), 0, 1))
+        noise = float(ROUNDING_MARGIN * angle * residual_ratio)
+        return noise if noise < MAX_BASIS_NOISE else 0.0
 
 
 class StabilityBound(BaseStabilityBound[LeastSquaresReference]):
@@ -284,20 +293,8 @@ class StabilityBound(BaseStabilityBound[LeastSquaresReference]):
         reference, problem = self.reference, self.reference.problem
         columns = np.flatnonzero(reference.coef) if reference.l1 else np.arange(len(reference.coef))
         l1_gradient = reference.l1 * np.sign(reference.coef[columns])
-        return LeastSquaresSystem(
-            problem.X,
-            problem.y,
-            problem.weights,
-            problem.intercept,
-            columns,
-            l1_gradient,
-            reference.l2,
-        )
-
-    @cached_property
-    @override
-    def _correlation(self) -> Array:
-        return np.nan_to_num(self.reference.correlation[:-1, :-1])
+        rows = problem.design, problem.y, problem.row_weights
+        return LeastSquaresSystem(*rows, problem.intercept, columns, l1_gradient, reference.l2)
 
     @override
     def is_within_bound(
@@ -305,7 +302,7 @@ class StabilityBound(BaseStabilityBound[LeastSquaresReference]):
     ) -> bool:
         # The a priori bound rejects most wrong answers without a pass over the rows.
         is_unique = not len(self.reference.dependent)
-        if is_unique and errors.error > max(100 * self.perturbation_bound, rtol):
+        if is_unique and errors.error > max(A_PRIORI_MARGIN * self.perturbation_bound, rtol):
             return False
         return super().is_within_bound(errors, rtol, material_errors, material_rmse)
 

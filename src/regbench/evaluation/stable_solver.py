@@ -9,24 +9,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regbench.inputs.design import Design
 from regbench.protocol import Array
+from regbench.reference.rank import DECIMAL_ROUNDING
+
+RANK_CUTOFFS = (0.5, 8.0, 32.0)  # in units of eps, relative to the largest singular value
+# A further cut-off drops directions that are close to dependent by the reference's rank rule.
+MAX_INPUT_ERROR = 2 * DECIMAL_ROUNDING
 
 
 @dataclass(frozen=True, eq=False)
 class LeastSquaresSystem:
     """Minimise Σ w r² / (2 Σ w) + `l1_gradient` · b + `l2` ‖b‖² / 2 over the terms in `columns`."""
 
-    X: Array  # (row_count, term_count)
+    design: Design
     y: Array  # (row_count,)
-    weights: Array | None  # (row_count,)
+    weights: Array  # (row_count,)
     intercept: bool
-    columns: Array  # indices into X
+    columns: Array  # indexes of terms
     l1_gradient: Array  # (len(columns),): l1 sign(b), for a known active set
     l2: float
 
 
 @dataclass(frozen=True, eq=False)
-class Factorization:
+class DesignSvd:
     """The SVD U Σ Vᵀ of the standardised design."""
 
     singular_values: Array  # descending
@@ -43,15 +49,14 @@ class StableSolver:
 
         self._system, self._dtype = system, dtype
         row_count, column_count = len(system.y), len(system.columns)
-        weights = np.ones(row_count) if system.weights is None else system.weights
-        weights = weights / weights.max()
+        X, weights = system.design.to_dense(), system.weights / system.weights.max()
         weights /= weights.sum()
         row_scales = np.sqrt(weights)
         self._means, self._scales = np.zeros(column_count + 1), np.ones(column_count + 1)
         self._design = np.empty((row_count, column_count + 1), dtype, order="F")  # [X, y]
         for index in range(column_count + 1):
             is_target = index == column_count
-            source = system.y if is_target else system.X[:, system.columns[index]]
+            source = system.y if is_target else X[:, system.columns[index]]
             values = np.nan_to_num(source.astype(dtype)).astype(float)
             if system.intercept:
                 # Shifting by one of its values first leaves a constant column exactly zero.
@@ -71,7 +76,7 @@ class StableSolver:
         vectors /= np.hypot.reduce(vectors, axis=0, initial=0)
         return np.asarray(np.linalg.norm(self._design[:, :-1] @ vectors, axis=0))
 
-    def factorize(self, trial_index: int) -> Factorization:
+    def compute_svd(self, trial_index: int) -> DesignSvd:
         """Factorise with the rows as given (trial 0), sorted by y (trial 1) or shuffled.
 
         Shuffled trials also rescale the columns by up to 10%, so that they round differently.
@@ -93,25 +98,31 @@ class StableSolver:
         design[:, :-1] *= factors
         upper = qr(design, mode="raw", overwrite_a=True, check_finite=False)[1][:column_count]
         left, singular_values, right = svd(upper[:, :-1], full_matrices=False, check_finite=False)
-        return Factorization(singular_values, (right * factors).T, left.T @ upper[:, -1])
+        return DesignSvd(singular_values, (right * factors).T, left.T @ upper[:, -1])
 
-    def estimate_input_noise(self, factorization: Factorization, relative_error: float) -> Array:
-        """Bound the change in each singular value if each input has this `relative_error`."""
+    def list_rank_masks(self, svd: DesignSvd, max_rank: int) -> list[Array]:
+        """Mask the singular values that each cut-off keeps, the smallest cut-off first."""
+        values, eps = svd.singular_values, float(np.finfo(self._dtype).eps)
+        cutoffs = [cutoff * eps * values.max(initial=0) for cutoff in RANK_CUTOFFS]
         uncentered_norms = np.hypot(self._means[:-1] / self._scales[:-1], 1.0)
-        return np.asarray(relative_error * uncentered_norms @ np.abs(factorization.right_vectors))
+        input_noise = MAX_INPUT_ERROR * uncentered_norms @ np.abs(svd.right_vectors)
+        return [
+            (values > cutoff) & (np.arange(len(values)) < max_rank)
+            for cutoff in (*cutoffs, np.maximum(cutoffs[0], input_noise))
+        ]
 
     @np.errstate(all="ignore")
-    def solve(self, factorization: Factorization, is_kept: Array) -> tuple[float, Array]:
+    def solve_truncated(self, svd: DesignSvd, is_kept: Array) -> tuple[float, Array]:
         """Return the intercept and coefficients from the singular values in the mask `is_kept`.
 
         The intercept is mean(y) - mean(X) · coef, in float64.
         """
         system, target_scale = self._system, self._scales[-1]
-        vectors = factorization.right_vectors[:, is_kept]
-        values = factorization.singular_values[is_kept]
+        vectors = svd.right_vectors[:, is_kept]
+        values = svd.singular_values[is_kept]
         l1_gradient = (system.l1_gradient / self._scales[:-1] / target_scale).astype(self._dtype)
-        rotated = factorization.rotated_target[is_kept] - (l1_gradient @ vectors) / values
+        rotated = svd.rotated_target[is_kept] - (l1_gradient @ vectors) / values
         solution = (vectors @ (rotated / values)) * (target_scale / self._scales[:-1])
-        coef = np.zeros(system.X.shape[1])
+        coef = np.zeros(system.design.shape[1])
         coef[system.columns] = solution
         return float(self._means[-1] - self._means[:-1] @ solution), coef

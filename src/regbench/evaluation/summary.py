@@ -30,10 +30,11 @@ def compute_summary(
     if (stderr := covariance.compute_stderr(cov_type)) is None:
         return None
     degrees_of_freedom = covariance.get_degrees_of_freedom(cov_type)
+    rank = reference.factorization.rank
     summary = Summary(
         estimates=_compute_estimates(covariance, stderr, degrees_of_freedom),
-        df_model=reference.factorization.rank - problem.intercept,
-        df_resid=row_count - reference.factorization.rank,
+        df_model=rank - problem.intercept,
+        df_resid=row_count - rank,
         cov_type=cov_type,
         cluster_counts=covariance.cluster_counts if cov_type == "cluster" else (),
     )
@@ -44,11 +45,8 @@ def compute_summary(
         summary = _add_residual_tests(_add_least_squares_statistics(summary, reference), reference)
     if summary.log_likelihood is None:
         return summary
-    return replace(
-        summary,
-        aic=2 * reference.factorization.rank - 2 * summary.log_likelihood,
-        bic=math.log(row_count) * reference.factorization.rank - 2 * summary.log_likelihood,
-    )
+    misfit = -2 * summary.log_likelihood
+    return replace(summary, aic=misfit + 2 * rank, bic=misfit + math.log(row_count) * rank)
 
 
 def _compute_estimates(
@@ -85,8 +83,7 @@ def _add_glm_statistics(summary: Summary, reference: GlmReference) -> Summary:
 
 def _add_least_squares_statistics(summary: Summary, reference: LeastSquaresReference) -> Summary:
     problem, sse = reference.problem, np.float64(reference.sse)
-    row_count = len(problem.y)
-    weights = np.ones(row_count) if problem.weights is None else problem.weights
+    row_count, weights = len(problem.y), problem.row_weights
     variance = sse / summary.df_resid if summary.df_resid else np.float64(np.nan)
     if problem.intercept:
         total = np.float64(reference.sst)
@@ -96,9 +93,8 @@ def _add_least_squares_statistics(summary: Summary, reference: LeastSquaresRefer
         explained = np.maximum(total - sse, 0.0)
     wald_statistic = explained / variance
     if summary.cov_type != "nonrobust":
-        wald_statistic = np.float64(
-            reference.factorization.covariance.compute_wald_statistic(summary.cov_type)
-        )
+        covariance = reference.factorization.covariance
+        wald_statistic = np.float64(covariance.compute_wald_statistic(summary.cov_type))
     f = wald_statistic / summary.df_model
     log_variance = np.log(2 * np.pi * sse / row_count)
     return replace(
@@ -115,8 +111,7 @@ def _add_least_squares_statistics(summary: Summary, reference: LeastSquaresRefer
 def _add_residual_tests(summary: Summary, reference: LeastSquaresReference) -> Summary:
     problem, row_count = reference.problem, len(reference.problem.y)
     residuals = reference.compute_residuals(problem) / np.sqrt(reference.sse / row_count)
-    if problem.weights is not None:
-        residuals *= np.sqrt(problem.weights)
+    residuals *= np.sqrt(problem.row_weights)
     if not abs(np.mean(residuals**2) - 1) < 1e-4:
         return summary  # the fit is so close that these residuals are only rounding errors
     standardized = (residuals - residuals.mean()) / residuals.std()

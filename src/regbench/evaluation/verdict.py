@@ -39,7 +39,7 @@ def classify_errors(
         return Verdict.AGREE
     if tolerance.stderr_tol and is_within_stderr(objective, errors, tolerance.stderr_tol):
         return Verdict.AGREE
-    bound = objective.get_stability_bound(dtype)
+    bound = objective.stability_bounds[dtype]
     if not bound.is_within_bound(errors, tolerance.rtol, material_errors, material_rmse):
         return Verdict.DISAGREE
     # An intercept near zero is a difference of large means, so it always carries their rounding.
@@ -91,10 +91,7 @@ def find_stderr_excess(objective: Objective, errors: ErrorMetrics, limit: float)
     """Return a clause that names what is more than `limit` standard errors off, if anything is."""
     distances = np.nan_to_num(np.abs(errors.parameter_errors) / objective.stderr_limit_units)
     if (distance := float(distances.max())) > limit:
-        term = int(distances.argmax()) - objective.problem.intercept
-        subject = "the intercept"
-        if term >= 0:
-            subject = f"the coefficient of {objective.problem.terms[term]!r}"
+        subject = objective.format_parameter_name(int(distances.argmax()), "the coefficient of ")
     elif is_within_joint_distance(objective, errors, limit):
         return None
     else:

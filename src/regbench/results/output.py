@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TextIO
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 
 DEFAULT_OUTPUT_ROOT = Path("regbench-results")
 _ARCHIVE_NAME = "earlier"
@@ -120,7 +120,8 @@ def lock_output_directory(directory: Path | None) -> Iterator[Path]:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
-        raise InputError(f"Another run is writing to {directory}. Choose another --out.") from None
+        remedy = f"Choose another {format_option('out')}."
+        raise InputError(f"Another run is writing to {directory}. {remedy}") from None
     try:
         yield directory
     finally:

@@ -2,22 +2,25 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from regbench.evaluation.accuracy import ErrorMetrics, compute_sensitivities, stack_parameters
+from regbench.evaluation.accuracy import (
+    ErrorMetrics,
+    compute_sensitivities,
+    measure_errors,
+    stack_parameters,
+)
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.stability import BaseStabilityBound
-from regbench.evaluation.summary import compute_summary
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array, Fit
 from regbench.reference.interface import Reference
 from regbench.results.schema import ReferenceSolution, Scores
-from regbench.results.statistics import Summary
 
 # An error above this fraction of both a coefficient and its standard error is never `agree`.
 MATERIAL_FRACTION = 0.1
@@ -43,6 +46,8 @@ class Objective(ABC):
     """
 
     reference: Reference
+    stability_bounds: Mapping[str, BaseStabilityBound[Any]]  # by dtype
+    min_target_std = 0.0  # as in `measure_errors`
     min_stderr_rtol = 0.0  # the least relative tolerance for a reported standard error
 
     def __init__(self, problem: Problem, cov_type: str = "nonrobust") -> None:
@@ -53,13 +58,8 @@ class Objective(ABC):
     def validate_problem(cls, problem: Problem) -> None:
         """Raise `InputError` if the loss is undefined on `problem` or has no finite minimum."""
 
-    @abstractmethod
     def measure_errors(self, intercept: float, coef: Array) -> ErrorMetrics:
-        """Measure an answer against the reference."""
-
-    @abstractmethod
-    def get_stability_bound(self, dtype: str) -> BaseStabilityBound[Any]:
-        """Return what a stable solver achieves in `dtype`. The same object on every call."""
+        return measure_errors(self.reference, intercept, coef, self.min_target_std)
 
     @abstractmethod
     def diagnose_fit(
@@ -115,9 +115,6 @@ class Objective(ABC):
         test = self.problem.test
         return self.reference.compute_scores(intercept, coef, test) if test else None
 
-    def compute_summary(self, points: bool) -> Summary | None:
-        return compute_summary(self.problem, self.reference, points, self.cov_type)
-
     def describe_reference(self) -> ReferenceSolution:
         reference = self.reference
         stderr = () if self.stderr is None else self.stderr.tolist()
@@ -131,6 +128,10 @@ class Objective(ABC):
             stderr=tuple(value if math.isfinite(value) else None for value in stderr),
         )
 
+    def format_parameter_name(self, index: int, term_prefix: str = "") -> str:
+        index -= self.problem.intercept
+        return f"{term_prefix}{self.problem.terms[index]!r}" if index >= 0 else "the intercept"
+
     @property
     def parameters(self) -> Array:
         return self.reference.parameters
@@ -143,15 +144,10 @@ class Objective(ABC):
     @cached_property
     def is_identified(self) -> Array:
         """For each parameter, whether every optimal fit gives it the same value."""
-        reference = self.reference
+        reference, columns = self.reference, self.reference.factorization.columns
         is_identified = np.ones(len(reference.coef), bool)
         is_identified[reference.dependent] = False
-        return (
-            stack_parameters(
-                reference, reference.factorization.columns.is_intercept_unique, is_identified
-            )
-            > 0
-        )
+        return stack_parameters(reference, columns.is_intercept_unique, is_identified) > 0
 
     @cached_property
     def error_units(self) -> Array:

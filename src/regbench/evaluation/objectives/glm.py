@@ -1,4 +1,4 @@
-"""Generalised linear models with a canonical link: logistic and Poisson regression."""
+"""Generalised linear models with a canonical link and a dispersion of 1."""
 
 import math
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ from typing import override
 import numpy as np
 
 from regbench.evaluation import diagnosis
-from regbench.evaluation.accuracy import ErrorMetrics, count_digits, measure_errors
+from regbench.evaluation.accuracy import ErrorMetrics, count_digits
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.stability import BaseStabilityBound
 from regbench.evaluation.stable_solver import LeastSquaresSystem
 from regbench.inputs.problem import Problem
-from regbench.protocol import Array, Fit
+from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit
 from regbench.reference.glm import GlmReference, solve_glm_reference
 from regbench.reference.separation import check_separation
 from regbench.results.cause_kinds import CauseKind
@@ -29,9 +29,6 @@ class GlmStabilityBound(BaseStabilityBound[GlmReference]):
     method once it has converged.
     """
 
-    # The linear predictor has no units, and its standard deviation can be zero.
-    min_target_std = 1.0
-
     @override
     def _build_system(self) -> LeastSquaresSystem:
         """Weights w V(μ) and the working response z = η - offset + (y - μ) / V(μ)."""
@@ -43,24 +40,25 @@ class GlmStabilityBound(BaseStabilityBound[GlmReference]):
         response = predictor + reference.compute_residuals(problem) / variance
         if problem.offset is not None:
             response -= problem.offset.astype(self.dtype)
-        prior_weights = np.ones(len(variance)) if problem.weights is None else problem.weights
-        weights = prior_weights * variance
+        weights = problem.row_weights * variance
         columns = np.arange(len(reference.coef))
-        l2 = reference.l2 * float(prior_weights.sum() / weights.sum())
+        l2 = reference.l2 * float(problem.total_weight / weights.sum())
         return LeastSquaresSystem(
-            problem.X, response, weights, problem.intercept, columns, np.zeros(len(columns)), l2
+            problem.design,
+            response,
+            weights,
+            problem.intercept,
+            columns,
+            np.zeros(len(columns)),
+            l2,
         )
-
-    @cached_property
-    @override
-    def _correlation(self) -> Array:
-        return np.nan_to_num(self.reference.factorization.columns.correlation[:-1, :-1])
 
 
 class GeneralizedLinearModel(Objective):
     """Errors are those of the linear predictor, and R² is 1 - deviance / null deviance."""
 
     reference: GlmReference
+    min_target_std = 1.0  # η has no units, and its standard deviation can be zero
     # R's glm and statsmodels' GLM take standard errors from the weights of the last iterate but
     # one, whose error is about the square root of their tolerance of 1e-8.
     min_stderr_rtol = 1e-4
@@ -68,21 +66,16 @@ class GeneralizedLinearModel(Objective):
     def __init__(self, problem: Problem, cov_type: str = "nonrobust") -> None:
         super().__init__(problem, cov_type)
         self.reference = solve_glm_reference(problem)
-        self._bounds: dict[str, GlmStabilityBound] = {}
+        self.stability_bounds = {
+            dtype: GlmStabilityBound(self.reference, dtype, self.min_target_std)
+            for dtype in DEFAULT_TOLERANCES
+        }
 
     @classmethod
     @override
     def validate_problem(cls, problem: Problem) -> None:
         problem.check_target_range()
         check_separation(problem)
-
-    @override
-    def measure_errors(self, intercept: float, coef: Array) -> ErrorMetrics:
-        return measure_errors(self.reference, intercept, coef, GlmStabilityBound.min_target_std)
-
-    @override
-    def get_stability_bound(self, dtype: str) -> GlmStabilityBound:
-        return self._bounds.setdefault(dtype, GlmStabilityBound(self.reference, dtype))
 
     @override
     def diagnose_fit(
@@ -93,7 +86,7 @@ class GeneralizedLinearModel(Objective):
 
     @override
     def explain_precision_limit(self, dtype: str) -> Cause:
-        bound = self.get_stability_bound(dtype)
+        bound = self.stability_bounds[dtype]
         remedy = "Centre the columns, and drop one of any that are nearly collinear"
         return Cause(
             CauseKind.PRECISION,
@@ -130,7 +123,7 @@ class GeneralizedLinearModel(Objective):
     def compute_joint_distance(self, errors: ErrorMetrics) -> float:
         coef_errors = errors.parameter_errors[self.problem.intercept :]
         centered_errors = self.reference.factorization.columns.multiply_centered(
-            self.problem.X, coef_errors
+            self.problem.design.to_dense(), coef_errors
         )
         predictor_errors = errors.signed_mean_error + centered_errors
         return math.sqrt(self.reference.working_weights @ predictor_errors**2)
@@ -138,9 +131,7 @@ class GeneralizedLinearModel(Objective):
     @property
     @override
     def unit_stderr(self) -> float:
-        """1 / sqrt(Σ w)."""
-        weights = self.problem.weights
-        return 1 / math.sqrt(len(self.problem.y) if weights is None else weights.sum())
+        return 1 / math.sqrt(self.problem.total_weight)
 
     @property
     @override

@@ -7,58 +7,50 @@ from typing import override
 
 import numpy as np
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.evaluation import diagnosis
-from regbench.evaluation.accuracy import (
-    ErrorMetrics,
-    compute_residual_noise,
-    compute_sensitivities,
-    measure_errors,
-)
+from regbench.evaluation.accuracy import ErrorMetrics, compute_residual_noise, compute_sensitivities
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.stability import StabilityBound
 from regbench.inputs.problem import Problem
-from regbench.protocol import EXACT_FIT_RESIDUAL, Array, Fit
+from regbench.protocol import DEFAULT_TOLERANCES, EXACT_FIT_RESIDUAL, MODEL_PRESETS, Array, Fit
 from regbench.reference.least_squares import LeastSquaresReference, solve_least_squares_reference
 
 
 class LeastSquares(Objective):
     reference: LeastSquaresReference
+    stability_bounds: dict[str, StabilityBound]
 
     def __init__(self, problem: Problem, cov_type: str = "nonrobust") -> None:
         super().__init__(problem, cov_type)
         self.validate_problem(problem)
         self.reference = solve_least_squares_reference(problem)
-        self._bounds: dict[str, StabilityBound] = {}
+        self.stability_bounds = {
+            dtype: StabilityBound(self.reference, dtype) for dtype in DEFAULT_TOLERANCES
+        }
 
     @classmethod
     @override
     def validate_problem(cls, problem: Problem) -> None:
         if problem.offset is not None:
+            kinds = (k for k, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares)
             raise InputError(
-                f"{problem.name}: --offset needs --model logistic or poisson. For least squares, "
-                f"subtract the offset from {problem.target!r}."
+                f"{problem.name}: {format_option('offset')} needs {format_option('model')} "
+                f"{' or '.join(kinds)}. For least squares, subtract the offset from "
+                f"{problem.target!r}."
             )
-
-    @override
-    def measure_errors(self, intercept: float, coef: Array) -> ErrorMetrics:
-        return measure_errors(self.reference, intercept, coef)
-
-    @override
-    def get_stability_bound(self, dtype: str) -> StabilityBound:
-        return self._bounds.setdefault(dtype, StabilityBound(self.reference, dtype))
 
     @override
     def diagnose_fit(
         self, fit: Fit, errors: ErrorMetrics, dtype: str, rtol: float, experiment: Experiment | None
     ) -> Cause:
-        bound = self.get_stability_bound(dtype)
+        bound = self.stability_bounds[dtype]
         return diagnosis.diagnose_fit(fit, errors, bound, rtol, experiment)
 
     @override
     def explain_precision_limit(self, dtype: str) -> Cause:
-        return diagnosis.explain_precision_limit(self.get_stability_bound(dtype))
+        return diagnosis.explain_precision_limit(self.stability_bounds[dtype])
 
     @override
     def iter_r2_conventions(self, fit: Fit, errors: ErrorMetrics) -> Iterator[R2Convention]:
@@ -69,8 +61,8 @@ class LeastSquares(Objective):
     @override
     def compute_prediction_errors(self, intercept: float, coef: Array) -> Array:
         reference = self.reference
-        errors: Array = self.problem.X @ (coef - reference.coef) + (intercept - reference.intercept)
-        return errors
+        slope_errors = self.problem.design.multiply(coef - reference.coef)
+        return slope_errors + (intercept - reference.intercept)
 
     @override
     def compute_joint_distance(self, errors: ErrorMetrics) -> float:
