@@ -100,7 +100,7 @@ class PolarsModel(Backend):
 def start_pool(backends: Iterable[str], round_count: int) -> WorkerPool:
     specs = backend_spec.resolve_backends({name: PEERS.get(name, name) for name in backends})
     pool = WorkerPool(specs, Request(device="cpu", rounds=round_count), count_usable_cores())
-    machine = pool.wait_until_ready()
+    machine = pool.start_workers()
     versions = ", ".join(f"{name} {version}" for name, version in machine.versions.items())
     blas = ", ".join(machine.blas)
     print(f"\n{machine.cpu}, {count_usable_cores()} threads; {blas}; {versions}.\n")

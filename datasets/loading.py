@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.inputs.problem import Problem
 from regbench.inputs.selection import Selection
 
@@ -21,7 +21,7 @@ def load_file(path: Path, selection: Selection, *, binary_target: bool = False) 
     except MemoryError:
         raise InputError(
             f"{path.name}: there is not enough memory for this table. "
-            "Use a sample of its rows, or select fewer columns with --features."
+            f"Use a sample of its rows, or select fewer columns with {format_option('features')}."
         ) from None
 
 

@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from regbench.errors import format_option
 from regbench.protocol import Array
 
 
@@ -50,7 +51,8 @@ class Table:
             return []
         return [
             f"Decoded the file as {self.encoding}. If its names are garbled, "
-            "choose another encoding, such as cp1250, cp1251, cp932 or gbk, with --encoding."
+            "choose another encoding, such as cp1250, cp1251, cp932 or gbk, "
+            f"with {format_option('encoding')}."
         ]
 
     def drop_rows(self, numbers: Array | Sequence[int], reason: str | None = None) -> Self:

@@ -1,6 +1,5 @@
 """Build a problem from a table and the user's selection."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -18,7 +17,7 @@ from regbench.datasets.design.terms import (
 from regbench.datasets.inference.columns import MISSING_MARKERS, declare_categorical, encode_levels
 from regbench.datasets.inference.rows import infer_table
 from regbench.datasets.table import Column, ColumnKind, Table, format_row_numbers
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.formatting import join_names, join_quoted_names
 from regbench.inputs.problem import Problem, encode_clusters
 from regbench.inputs.selection import Selection
@@ -53,17 +52,18 @@ class _ProblemBuilder:
         self.resolver = resolver = roles.NameResolver(
             source, self.columns, table.describe_encoding()
         )
-        self.categorical = resolver.resolve_names(selection.categorical, "--categorical")
+        self.categorical = resolver.resolve_names(selection.categorical, "categorical")
         self._declare_categorical(self.categorical)
         self.target, self.weights, self.offset = (
             None
             if (name := getattr(selection, role)) is None
-            else resolver.resolve_name(name, f"--{role}")
+            else resolver.resolve_name(name, role)
             for role in ("target", "weights", "offset")
         )
-        self.clusters = resolver.resolve_names(selection.cluster, "--cluster")
+        self.clusters = resolver.resolve_names(selection.cluster, "cluster")
         if len(self.clusters) > 2:
-            raise InputError(f"--cluster has {len(self.clusters)} columns; expected one or two.")
+            option = format_option("cluster")
+            raise InputError(f"{option} has {len(self.clusters)} columns; expected one or two.")
         self.reserved = [*filter(None, [self.weights, self.offset]), *self.clusters]
 
     def _declare_categorical(self, names: Iterable[str]) -> None:
@@ -109,7 +109,7 @@ class _ProblemBuilder:
         if not self.is_complete.any():
             raise InputError(
                 f"{self.source}: no rows to fit: each has a missing value ({counts}). "
-                "Leave out the emptiest columns with --features."
+                f"Leave out the emptiest columns with {format_option('features')}."
             )
         self.notes.append(
             f"Left out {(~self.is_complete).sum():,} of {len(self.is_complete):,} rows with "
@@ -124,14 +124,15 @@ class _ProblemBuilder:
             numbers = numbers[self.is_complete]
         numbers = numbers[np.isin(numbers, list(self.ambiguous_rows))][:_MAX_LISTED_ROWS]
         if len(numbers):
-            listed = ",".join(map(str, numbers))
+            listed = tuple(numbers.tolist())
             raise InputError(
                 f"{self.source}: there are two readings of {format_row_numbers(numbers)}: a total "
-                f"or other summary with --drop-rows {listed} or data with --keep-rows {listed}"
+                f"or other summary with {format_option('drop_rows', listed)} or data with "
+                f"{format_option('keep_rows', listed)}"
             )
 
     def _specify_by_names(self) -> tuple[_Specification, dict[str, Column]]:
-        features = self.resolver.resolve_names(self.selection.features, "--features")
+        features = self.resolver.resolve_names(self.selection.features, "features")
         if (target := self.target) is None:
             excluded = {*features, *self.reserved}
             target, note = roles.select_default_target(
@@ -149,7 +150,7 @@ class _ProblemBuilder:
         formula = parse_formula(
             text,
             self.target,
-            resolve_name=lambda name: self.resolver.resolve_name(name, "--formula"),
+            resolve_name=lambda name: self.resolver.resolve_name(name, "formula"),
             select_default_features=self._select_default_features,
         )
         expressions = [
@@ -179,7 +180,8 @@ class _ProblemBuilder:
         else:
             values = None if item.levels or len(item.labels) > 1 else item.values[0]
         if values is None:
-            advice = " For two classes, use --model logistic." if role == "target" else ""
+            option = format_option("model", "logistic")
+            advice = f" For two classes, use {option}." if role == "target" else ""
             raise InputError(
                 f"{self.source}: the {role} {name!r} must be one column of numbers.{advice}"
             )
@@ -200,7 +202,8 @@ class _ProblemBuilder:
         count = len(factor.levels or np.unique(y))
         advice = 'Define two with a formula such as "I(y > 0) ~ x".'
         if count == 2:
-            advice = f"To make the larger the positive class, add --categorical {shlex.quote(name)}"
+            option = format_option("categorical", name)
+            advice = f"To make the larger the positive class, add {option}"
         raise InputError(
             f"{self.source}: a logistic model needs a target of 0 and 1, or text with two levels, "
             f"but {name!r} has {count:,} distinct value(s), starting with {classes[0]!r}. {advice}"
@@ -213,7 +216,8 @@ class _ProblemBuilder:
         for name, largest_code in zip(self.clusters, codes.max(axis=0), strict=True):
             if largest_code == 0:
                 raise InputError(
-                    f"{self.source}: --cluster {name!r} has one value; expected two or more."
+                    f"{self.source}: {format_option('cluster', name)} has one value; "
+                    "expected two or more."
                 )
         return codes
 
@@ -271,15 +275,17 @@ class _ProblemBuilder:
 
 def _check_row_options(source: str, table: Table, selection: Selection) -> None:
     rows = table.visible_rows
+    header_option = format_option("header_row")
     if selection.header_row is not None and not table.may_have_summary_rows:
-        raise InputError(f"{source}: --header-row applies only to text files and workbooks.")
+        raise InputError(f"{source}: {header_option} applies only to text files and workbooks.")
     # A row above the header can be dropped, so that it is not taken for the header.
-    invalid = [("--drop-rows", number) for number in selection.drop_rows if number >= rows.stop]
-    invalid += [("--keep-rows", number) for number in selection.keep_rows if number not in rows]
-    for option, number in invalid:
+    invalid = [("drop_rows", number) for number in selection.drop_rows if number >= rows.stop]
+    invalid += [("keep_rows", number) for number in selection.keep_rows if number not in rows]
+    for name, number in invalid:
+        advice = f" To move the header, use {header_option}." if number < rows.start else ""
         raise InputError(
-            f"{source}: {option} {number} is outside the data, which are rows {rows.start} to "
-            f"{rows.stop - 1}.{' To move the header, use --header-row.' * (number < rows.start)}"
+            f"{source}: {format_option(name, number)} is outside the data, which are rows "
+            f"{rows.start} to {rows.stop - 1}.{advice}"
         )
 
 

@@ -15,7 +15,7 @@ from formulaic.transforms import poly
 
 from regbench.datasets.design.terms import Factor, encode_column
 from regbench.datasets.table import Column, ColumnKind
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import check_size
 from regbench.protocol import Array
@@ -51,6 +51,10 @@ _CATEGORICAL_FUNCTIONS = ("C", "factor", "relevel")
 _TREATMENT_FUNCTIONS = ("Treatment", "contr.treatment")
 _FUNCTIONS = {*_TRANSFORMS, *_CATEGORICAL_FUNCTIONS, *_TREATMENT_FUNCTIONS, "poly", "offset"}
 _PLACEHOLDER = re.compile(r"_(?:column|string)\d+_")
+
+
+def build_formula_error(reason: str) -> InputError:
+    return InputError(f"{format_option('formula')} {reason}")
 
 
 @dataclass
@@ -104,7 +108,7 @@ class Expression:
         try:
             expression = cls(ast.parse(code.strip(), mode="eval").body, placeholders)
         except SyntaxError:
-            raise InputError(f"--formula cannot use {placeholders.restore_text(code)}.") from None
+            raise build_formula_error(f"cannot use {placeholders.restore_text(code)}.") from None
         for node in ast.walk(expression.tree):
             if isinstance(node, ast.Call) and _get_function_name(node) not in _FUNCTIONS:
                 raise expression._build_error(node)
@@ -186,7 +190,7 @@ class Expression:
         values = self._evaluate_vector(call.args[0], columns)
         check_size(source, len(values), degree)
         if not is_raw and len(np.unique(values)) <= degree:
-            raise InputError(f"--formula: {self.label} needs more than {degree} distinct values.")
+            raise build_formula_error(f"needs more than {degree} distinct values for {self.label}.")
         with np.errstate(all="ignore"):
             powers = np.asarray(poly(values, degree, raw=is_raw))
         return Factor(
@@ -212,9 +216,7 @@ class Expression:
                 return float(name.lower() == "true")
             case ast.Name(name) if name in names:
                 if (values := columns[names[name]].get_numbers()) is None:
-                    raise InputError(
-                        f"--formula does arithmetic on {names[name]!r}, which is text."
-                    )
+                    raise build_formula_error(f"does arithmetic on {names[name]!r}, which is text.")
                 return values
             case ast.Compare(ast.Name(name), [ast.Eq() | ast.NotEq() as op], [ast.Name(level)]) if (
                 name in names and level in strings
@@ -239,8 +241,8 @@ class Expression:
         raise self._build_error(node)
 
     def _build_error(self, node: ast.AST) -> InputError:
-        return InputError(
-            f"--formula cannot use {self.placeholders.restore_text(ast.unparse(node))}. It accepts "
+        return build_formula_error(
+            f"cannot use {self.placeholders.restore_text(ast.unparse(node))}. It accepts "
             "columns, arithmetic, comparisons, C(x), C(x, Treatment('level')), offset(x), "
             f"poly(x, degree, raw=False) and {', '.join(_TRANSFORMS)}. Put a column name in "
             "backticks if it has spaces or punctuation."
@@ -251,5 +253,5 @@ def _indicate_level(column: Column, level: str) -> Array:
     levels = column.levels.to_pylist() if column.kind is ColumnKind.CATEGORY else []
     if level not in levels:
         actual = f"its levels are {join_quoted_names(levels)}" if levels else "it is not text"
-        raise InputError(f"--formula compares {column.name!r} with {level!r}, but {actual}.")
+        raise build_formula_error(f"compares {column.name!r} with {level!r}, but {actual}.")
     return np.asarray(column.values == levels.index(level), dtype=float)

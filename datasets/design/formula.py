@@ -9,8 +9,8 @@ import formulaic
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
 
-from regbench.datasets.design.expressions import Expression, Placeholders
-from regbench.errors import InputError
+from regbench.datasets.design.expressions import Expression, Placeholders, build_formula_error
+from regbench.errors import InputError, format_option
 from regbench.inputs.problem import MAX_TERMS
 
 _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
@@ -45,7 +45,7 @@ class Formula:
 
 
 def _build_syntax_error(text: str, reason: str) -> InputError:
-    return InputError(f"--formula {text!r} cannot be read: {reason}.")
+    return build_formula_error(f"{text!r} cannot be read: {reason}.")
 
 
 def _check_operators(text: str, left: str, right: str) -> None:
@@ -85,7 +85,7 @@ def _check_expansion(code: str, dot_term_count: int) -> None:
             stack[-1][1] *= operand_size + (operator == "*")
         operator = "+"
         if sum(stack[-1]) > _MAX_EXPANSION or stack[-1][1] / max(operand_size, 2) > 2 * MAX_TERMS:
-            raise InputError(f"--formula expands to too many terms: the limit is {MAX_TERMS:,}.")
+            raise build_formula_error(f"expands to too many terms: the limit is {MAX_TERMS:,}.")
 
 
 def _translate_logical_operators(code: str) -> str:
@@ -116,11 +116,13 @@ def parse_formula(
     code = code.replace("^", "**").replace("as.factor(", "factor(")
     left, right = code.split("~", 1) if "~" in code else ("", code)
     if not left.strip() and target is None:
-        raise InputError('--formula needs a target, as in "y ~ a + b".')
+        raise build_formula_error('needs a target, as in "y ~ a + b".')
     left = left.strip() or placeholders.add_column(str(target))
     target_columns = placeholders.find_columns(left)
     if target not in (None, *target_columns):
-        raise InputError(f"--target is {target!r}, but --formula has another. Give only one.")
+        raise build_formula_error(
+            f"has another target than {format_option('target', target)}. Give only one."
+        )
     dot_names = select_default_features(target_columns) if _DOT.search(right) else []
     context = {"__formulaic_variables_available__": [*map(placeholders.add_column, dot_names)]}
     try:
@@ -141,7 +143,7 @@ def parse_formula(
         for side in (parsed.lhs, parsed.rhs)
     )
     if sum(map(len, targets)) != 1:
-        raise InputError("--formula needs one target before the ~. For a sum, write I(a + b).")
+        raise build_formula_error("needs one target before the ~. For a sum, write I(a + b).")
     offsets = [term for term in terms if any(factor.is_offset for factor in term)]
     if any(len(term) > 1 for term in offsets):
         raise _build_syntax_error(text, "offset() cannot be part of an interaction")

@@ -8,7 +8,7 @@ import numpy as np
 
 from regbench.datasets import limits
 from regbench.datasets.table import Column, ColumnKind, normalize_column_name
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1")
@@ -16,7 +16,7 @@ _IDENTIFIER = re.compile(r"(?i:id|idx|index|level_0|row[ _.]?names|.*[ _.]id)|.*
 _COUNTER = re.compile(r"(?i)#|(s|sl|sr|serial|row)?[ _.]*(no|nr|num|number)\.?|row|obs|instant")
 _EXCLUSION_REASONS = {
     ColumnKind.EMPTY: "empty",
-    ColumnKind.DATE: "dates or times; to count dates in days, name them in --features",
+    ColumnKind.DATE: "dates or times; to count dates in days, name them in {features}",
     ColumnKind.OTHER: "neither numbers nor categories throughout",
 }
 
@@ -42,7 +42,7 @@ class NameResolver:
         if similar:
             hint = f"Did you mean {' or '.join(map(repr, similar))}?"
         hint = " ".join([hint, *self.notes])
-        raise InputError(f"{self.source}: no column {name!r} for {option}. {hint}")
+        raise InputError(f"{self.source}: no column {name!r} for {format_option(option)}. {hint}")
 
     def resolve_names(self, parts: Sequence[str], option: str) -> list[str]:
         """Resolve a list that was split at every comma, including those inside a name."""
@@ -75,7 +75,7 @@ def _get_exclusion_reason(column: Column) -> str | None:
     if column.kind is ColumnKind.NUMBER:
         return "a row index or identifier" if _is_row_index(column) else None
     if column.kind is not ColumnKind.CATEGORY:
-        return _EXCLUSION_REASONS[column.kind]
+        return _EXCLUSION_REASONS[column.kind].format(features=format_option("features"))
     indexes = column.values[~np.isnan(column.values)].astype(int)
     level_count = np.count_nonzero(np.bincount(indexes))
     if level_count <= 1 and not column.error:  # with an error, NA can be a second level
@@ -111,11 +111,9 @@ def select_default_target(
 ) -> tuple[str, str]:
     """Return the last numeric column, or the last one with two classes, and a note."""
     description = "two-class" if binary else "numeric"
+    advice = f"Choose with {format_option('target')}."
     for name, column in reversed([*columns.items()]):
         is_numeric = column.kind is ColumnKind.NUMBER and not _is_row_index(column)
         if name not in excluded and (_is_binary(column) if binary else is_numeric):
-            return (
-                name,
-                f"The target is {name!r}, the last {description} column. Choose with --target.",
-            )
-    raise InputError(f"{source}: no {description} column to be the target. Choose with --target.")
+            return name, f"The target is {name!r}, the last {description} column. {advice}"
+    raise InputError(f"{source}: no {description} column to be the target. {advice}")

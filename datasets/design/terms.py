@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from regbench.datasets import limits
 from regbench.datasets.table import Column, ColumnKind, normalize_whitespace
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import CategoricalCoding, TermFactor, check_size
 from regbench.protocol import Array
@@ -86,8 +86,8 @@ def encode_column(source: str, label: str, column: Column, baseline: str | None 
     if baseline is not None:
         if baseline not in levels:
             raise InputError(
-                f"{source}: --formula names the baseline {baseline!r}, but the levels of "
-                f"{column.name!r} are {join_quoted_names(levels)}."
+                f"{source}: {format_option('formula')} names the baseline {baseline!r}, but the "
+                f"levels of {column.name!r} are {join_quoted_names(levels)}."
             )
         levels.insert(0, levels.pop(levels.index(baseline)))
     level_indexes = {level: index for index, level in enumerate(levels)}

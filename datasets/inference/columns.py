@@ -1,9 +1,9 @@
 """Infer whether each column holds numbers, dates or categories, and parse it."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from regbench.datasets.inference.numerals import CellShapes, Numeral, is_number, parse_numeral
 from regbench.datasets.limits import MAX_LEVELS
 from regbench.datasets.table import Column, ColumnKind, Table, convert_to_numpy
+from regbench.errors import format_option
 from regbench.inputs.selection import Selection
 from regbench.protocol import Array
 
@@ -77,7 +78,7 @@ def _parse_dates(name: str, array: Any, text: Any = None) -> Column:
         return Column(name, ColumnKind.DATE, days, text=text, note=note)
     error = (
         f"{name!r} holds dates or times. Write them as 2024-01-31 or as numbers, or use them as "
-        f"levels with --categorical {shlex.quote(name)}"
+        f"levels with {format_option('categorical', name)}"
     )
     return Column(name, ColumnKind.DATE, np.zeros(len(array)), text=text, error=error)
 
@@ -168,14 +169,15 @@ class _ColumnParser:
             bound = 0 if is_padded else min(100, 2 * abs(values[differs]).max())
             is_european = delimiter == ";" or "€" in cell
             is_conventional = not is_european and not (abs(values[~differs]) >= bound).any()
+        point_option, comma_option = (format_option("decimal", each) for each in ".,")
         if is_conventional and not self.separators:
-            return replace(column, note=f"Read {name!r} with --decimal . by convention.")
+            return replace(column, note=f"Read {name!r} with {point_option} by convention.")
         point, comma = (
             numeral and numeral.value for numeral in map(parse_numeral, [cell] * 2, ".,")
         )
         error = (
             f"{self._describe_cell(name, cell, row)}, which has two readings: {point:.15g} with "
-            f"--decimal . or {comma:.15g} with --decimal ,"
+            f"{point_option} or {comma:.15g} with {comma_option}"
         )
         return replace(column, error=error)
 
@@ -190,7 +192,8 @@ class _ColumnParser:
             return column
         error = (
             f"{self._describe_cell(name, 'NA', row)}, which has two readings: a level with "
-            f"--categorical {shlex.quote(name)} or a missing value with --na NA"
+            f"{format_option('categorical', name)} or a missing value with "
+            f"{format_option('na', 'NA')}"
         )
         return replace(column, error=error)
 
@@ -211,14 +214,14 @@ class _ColumnParser:
         is_frequent = 4 * len(rows) > number_count or distinct_count <= len(strays)
         if not is_quantity and (is_mostly_text or (has_unit and len(strays) > 1 and is_frequent)):
             return self._parse_category(name, cells.cells)
-        markers = " ".join(f"--na={shlex.quote(cell[:60])}" for cell in strays[:3].to_pylist())
+        markers = format_option("na", [cell[:60] for cell in strays[:3].to_pylist()])
         if len(rows) <= 3:
-            listed = ",".join(map(str, self.table.visible_row_numbers[rows]))
-            markers += f" or leave it out with --drop-rows {listed}"
+            listed = tuple(self.table.visible_row_numbers[rows].tolist())
+            markers += f" or leave it out with {format_option('drop_rows', listed)}"
         error = (
             f"{self._describe_cell(name, strays[0].as_py(), rows[0])}, which is not a number like "
             f"the others ({len(rows):,} such cell(s)). Correct it, mark it as missing with "
-            f"{markers} or treat the column as levels with --categorical {shlex.quote(name)}"
+            f"{markers} or treat the column as levels with {format_option('categorical', name)}"
         )
         is_code = len(strays) > 20 and 10 * len(rows) > number_count and not is_quantity
         return Column(name, ColumnKind.OTHER if is_code else ColumnKind.NUMBER, values, error=error)
@@ -233,7 +236,11 @@ def infer_columns(table: Table, selection: Selection) -> list[Column]:
         return []
     parser = _ColumnParser(table, selection, table.decimal_separators)
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        columns = list(pool.map(parser.parse_array, table.names, table.stack_float_columns(pool)))
+        futures = [  # `format_option` reads the caller's context
+            pool.submit(copy_context().run, parser.parse_array, name, array)
+            for name, array in zip(table.names, table.stack_float_columns(pool), strict=True)
+        ]
+    columns = [future.result() for future in futures]
     separators = parser.separators.union(*(column.decimal_separators for column in columns))
     if separators == parser.separators:
         return columns

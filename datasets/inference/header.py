@@ -10,7 +10,7 @@ from statistics import mode
 from regbench.datasets.inference.columns import is_missing
 from regbench.datasets.inference.numerals import is_number
 from regbench.datasets.table import normalize_column_name
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.inputs.selection import Selection
 
 SAMPLE_ROW_COUNT = 200
@@ -94,7 +94,8 @@ def find_header(
         for i, cells in enumerate(sample)
     ]
     if index is not None and not (0 <= index < len(rows) and rows[index].filled_count):
-        raise InputError(f"{source}: --header-row {selection.header_row} is empty or dropped.")
+        option = format_option("header_row", selection.header_row)
+        raise InputError(f"{source}: {option} is empty or dropped.")
     data = [row for row in rows if row.numbers] or [row for row in rows if row.filled_count]
     if not data:
         raise InputError(f"{source}: no rows to fit: the table is empty.")
@@ -139,7 +140,8 @@ def find_header(
         if (is_header := _is_header(rows[index], below, numeric)) is None:
             raise InputError(
                 f"{source}: row {index + first_row} has two readings: column names with "
-                f"--header-row {index + first_row} or data with --header-row none"
+                f"{format_option('header_row', index + first_row)} or data with "
+                f"{format_option('header_row', 'none')}"
             )
         index = index if is_header else None
     if index is None:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from regbench.datasets.inference.columns import infer_columns
 from regbench.datasets.inference.numerals import is_number
 from regbench.datasets.table import Column, ColumnKind, Table, convert_to_numpy
+from regbench.errors import format_option
 from regbench.inputs.selection import Selection
 from regbench.protocol import Array
 
@@ -252,8 +253,9 @@ def infer_table(table: Table, selection: Selection) -> tuple[Table, list[Column]
         numbers = table.visible_row_numbers
         ambiguous_rows.update(numbers[signs == 1].tolist())
         remaining = table.drop_rows(
-            numbers[signs == 2], "a total or mean; --keep-rows overrides this"
+            numbers[signs == 2], f"a total or mean; {format_option('keep_rows')} overrides this"
         )
-        if (remaining := remaining.drop_rows(listed_rows, "listed in --drop-rows")) is not table:
+        remaining = remaining.drop_rows(listed_rows, f"listed in {format_option('drop_rows')}")
+        if remaining is not table:
             table, columns = remaining, infer_columns(remaining, selection)
     return table, columns, ambiguous_rows

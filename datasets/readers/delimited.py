@@ -26,7 +26,7 @@ from regbench.datasets.readers.text import (
     split_rows,
 )
 from regbench.datasets.table import Table, make_unique_names, normalize_column_name
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.inputs.selection import Selection
 
 _BLOCK_SIZE = 1 << 20
@@ -115,7 +115,7 @@ class _Body:
                     raise InputError(
                         f"{self.file.source}: line {line} has {len(row)} fields; expected {width}. "
                         f"Quote values that contain {self.delimiter!r}, or leave the row out with "
-                        f"--drop-rows {number}"
+                        f"{format_option('drop_rows', number)}"
                     )
                 row = []
             elif len(row) < required_width:

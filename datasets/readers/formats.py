@@ -17,7 +17,7 @@ import pyarrow as pa
 from regbench.datasets import limits
 from regbench.datasets.readers import columnar, delimited, json_lines, statistical, workbook
 from regbench.datasets.table import Table
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 from regbench.inputs.selection import Selection
 
@@ -144,7 +144,7 @@ def open_input(path: Path) -> Iterator[Path]:
         raise InputError(
             f"{path.name}: cannot be read as text (it has NUL or undecodable bytes), and is in no "
             "known table format. If it is text, "
-            "name its encoding with --encoding NAME, or save it as UTF-8."
+            f"name its encoding with {format_option('encoding', 'NAME')}, or save it as UTF-8."
         ) from None
     except (*_READ_ERRORS, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         reason = getattr(error, "strerror", None) or error

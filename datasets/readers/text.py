@@ -13,7 +13,7 @@ import bytesense
 
 from regbench.datasets import limits
 from regbench.datasets.inference.numerals import is_number
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 
 DELIMITERS = "\t;|, "  # in order of preference: commas and spaces also occur inside values
 # Another single-byte candidate would be chosen for some Western files: £ is a letter in cp1250
@@ -30,7 +30,7 @@ class TextFile:
     @classmethod
     def open(cls, source: str, path: Path, encoding: str | None) -> Self:
         if encoding is None:
-            advice = "Name its encoding with --encoding NAME."
+            advice = f"Name its encoding with {format_option('encoding', 'NAME')}."
             limits.check_limit(source, path.stat().st_size, limits.MAX_TEXT_BYTES, "bytes", advice)
             encoding = bytesense.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).encoding
         if encoding is None:
@@ -38,7 +38,8 @@ class TextFile:
         try:
             "".encode(encoding)
         except LookupError:
-            raise InputError(f"--encoding {encoding!r} is unknown. Try cp1252.") from None
+            option = format_option("encoding", encoding)
+            raise InputError(f"{option} is unknown. Try cp1252.") from None
         return cls(source, path, codecs.lookup(encoding).name.removesuffix("-sig"))
 
     def iter_lines(self) -> Iterator[str]:

@@ -19,7 +19,7 @@ from regbench.datasets.inference.header import SAMPLE_ROW_COUNT, find_header
 from regbench.datasets.inference.numerals import is_number
 from regbench.datasets.inference.rows import drop_layout_rows
 from regbench.datasets.table import Table, convert_cells, format_cell, normalize_column_name
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 from regbench.inputs.selection import Selection
 
@@ -104,7 +104,7 @@ def _select_sheet(source: str, book: CalamineWorkbook, selection: Selection) -> 
         titles = [title for title in book.sheet_names if normalize_column_name(title) == key]
     if not titles:
         raise InputError(
-            f"{source}: no sheet {selection.sheet!r} for --sheet. "
+            f"{source}: no sheet {selection.sheet!r} for {format_option('sheet')}. "
             f"It has {join_quoted_names(book.sheet_names, limit=30)}."
         )
 
@@ -158,7 +158,7 @@ def read_workbook(source: str, path: Path, selection: Selection) -> Table:
     header = find_header(f"{source}, sheet {title!r}", sample, selection, first_row)
     notes = header.notes
     if sheet_count > 1 and selection.sheet is None:
-        notes = (f"Read sheet {title!r}. Choose another with --sheet.", *notes)
+        notes = (f"Read sheet {title!r}. Choose another with {format_option('sheet')}.", *notes)
     body = rows[header.data_start :]
     arrays = [convert_cells([row[index] for row in body]) for index in range(len(header.names))]
     first_row += header.data_start

@@ -8,17 +8,17 @@ import msgspec
 import numpy as np
 
 from regbench.datasets.loading import load_frame
-from regbench.errors import InputError
+from regbench.errors import InputError, spell_options_as_keywords
 from regbench.execution.backend_spec import resolve_backends
 from regbench.formatting import suggest_name
-from regbench.inputs.keywords import KEYWORDS, name_keywords_in_errors, replace_flags_with_keywords
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import OPTION_TYPES, Request, get_item_type
 from regbench.reports.content.findings import explain_result, fails_only_in_statistics
 from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, Verdict
 from regbench.runner.run import RunPlan, execute_run
-from regbench.views import Results
+from regbench.views import Results, convert_accepting_options
 
+_KEYWORDS = OPTION_TYPES.keys() - {"data", "backend", "coefficients"}
 # These options take a column's name or its values. Each maps to its keyword in `load_frame`.
 _COLUMN_OPTIONS = {"weights": "weights", "offset": "offset", "cluster": "clusters"}
 
@@ -47,7 +47,7 @@ def compare(
     if isinstance(backends, str) or not isinstance(backends, Iterable) or hasattr(backends, "fit"):
         backends = [backends]
     backends = backends if isinstance(backends, Mapping) else list(backends)
-    with name_keywords_in_errors():
+    with spell_options_as_keywords():
         specs = resolve_backends(backends)
         targets = backends.values() if isinstance(backends, Mapping) else backends
         names = [t if isinstance(t, str) else s.name for t, s in zip(targets, specs, strict=False)]
@@ -61,8 +61,8 @@ def build_problem(
 ) -> tuple[Request, Problem | None]:
     """Convert `compare`'s arguments. The problem is None if `X` names files or built-in data."""
     options = {**options, "weights": weights}
-    if unknown := sorted(options.keys() - KEYWORDS):
-        suggestion = suggest_name(unknown[0], {*KEYWORDS, "backends"})
+    if unknown := sorted(options.keys() - _KEYWORDS):
+        suggestion = suggest_name(unknown[0], {*_KEYWORDS, "backends"})
         raise TypeError(f"unknown option {unknown[0]!r}.{suggestion}")
     if isinstance(y, str):
         options["target"], y = y, None
@@ -82,7 +82,7 @@ def build_problem(
             raise InputError("X holds no data. With a file, give y and weights as column names.")
         return Request(tuple(map(os.fspath, arguments))).apply_options(converted), None
     request = Request().apply_options(converted)
-    binary_target = request.model == "logistic"
+    binary_target = request.preset.family.is_binary
     return request, load_frame(X, y, request.selection, **columns, binary_target=binary_target)
 
 
@@ -123,9 +123,9 @@ def assert_agrees(backend: Any, X: Any = None, y: Any = None, **options: Any) ->
     results = compare(X, y, backends=[backend], **{"rounds": 1, **options})
     if results.exit_status:
         verdicts = (Verdict.SKIPPED,) if results.exit_status == 3 else FAILING_VERDICTS
-        messages = [format_failure_message(p, r) for p, r in results if r.verdict in verdicts]
-        message = "\n".join(messages) or results.render("txt")
-        raise AssertionError(replace_flags_with_keywords(message))
+        pairs = convert_accepting_options(results)
+        messages = [format_failure_message(p, r) for p, r in pairs if r.verdict in verdicts]
+        raise AssertionError("\n".join(messages) or repr(results))
     return results
 
 

@@ -31,12 +31,16 @@ def format_flag(name: str) -> str:
 def format_option(name: str, value: object = None) -> str:
     """Return an option as the user would type it: `--cv 5` in a shell, and `cv=5` in Python.
 
-    Without a `value`, it is only named. A list is a repeated flag, and False is `--no-NAME`.
+    Without a `value`, it is only named. In a shell, a list is a repeated flag, a tuple is one
+    comma-separated value, and False is `--no-NAME`. Call it during the user's call, not at import.
     """
     if _USES_KEYWORDS.get():
-        return f"`{name}`" if value is None else f"{name}={value!r}"
+        keyword = "backends" if name == "backend" else name
+        return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
     if value is None or isinstance(value, bool):
         return format_flag(f"no_{name}" if value is False else name)
+    if isinstance(value, tuple):
+        value = ",".join(map(str, value))
     items = map(str, value if isinstance(value, list) else [value])
     return " ".join(
         f"{format_flag(name)}{'=' if item.startswith('-') else ' '}{shlex.quote(item)}"

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from regbench.errors import InputError
-from regbench.inputs.keywords import replace_flags_with_keywords
 from regbench.reports.formats.csv import build_frame
 from regbench.reports.formats.notebook import render_notebook
 from regbench.reports.registry import REPORT_RENDERERS
@@ -36,23 +35,21 @@ class Results(RunResults):
         return build_frame(self)
 
     def __repr__(self) -> str:
-        return REPORT_RENDERERS["txt"](_use_keywords(self))
+        return REPORT_RENDERERS["txt"](convert_accepting_options(self))
 
     def _repr_html_(self) -> str:
-        return render_notebook(_use_keywords(self))
+        return render_notebook(convert_accepting_options(self))
 
 
-def _use_keywords(results: RunResults) -> RunResults:
-    """Return a copy for display in Python, whose advice names keywords and not flags."""
+def convert_accepting_options(results: RunResults) -> RunResults:
+    """Return a copy for display in Python: the saved `--rtol 1e-6` becomes `rtol=1e-6`."""
 
-    def rewrite_advice(result: Result) -> Result:
-        cause, option = (
-            text and replace_flags_with_keywords(text)
-            for text in (result.cause, result.accepting_option)
-        )
-        return replace(result, cause=cause, accepting_option=option)
+    def convert_option(result: Result) -> Result:
+        flag, _, value = (result.accepting_option or "").partition(" ")
+        keyword = flag.removeprefix("--").replace("-", "_")
+        return replace(result, accepting_option=f"{keyword}={value}") if value else result
 
-    problems = (replace(p, results=tuple(map(rewrite_advice, p.results))) for p in results.problems)
+    problems = (replace(p, results=tuple(map(convert_option, p.results))) for p in results.problems)
     return replace(results, problems=tuple(problems))
 
 

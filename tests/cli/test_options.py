@@ -1,7 +1,9 @@
 import shlex
+from importlib.metadata import version
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from regbench import InputError
 from regbench.cli.app import app
@@ -50,3 +52,8 @@ def test_the_printed_command_repeats_the_request(text):
 def test_invalid_options_are_refused(text, message):
     with pytest.raises(InputError, match=message):
         parse_arguments(text)
+
+
+def test_version_is_printed():
+    result = CliRunner().invoke(app, ["--version"])
+    assert (result.exit_code, result.output) == (0, f"regbench {version('regbench')}\n")

@@ -263,6 +263,6 @@ def test_versions_name_the_backend_whose_interpreter_differs(tmp_path):
     spec = replace(write_backend(tmp_path, source + "def fit(X, y): ..."), python=sys.executable)
     specs = [spec, *backend_spec.resolve_backends([faulty_backends.fit_least_squares])]
     with WorkerPool(specs, CPU_REQUEST, 1) as pool:
-        versions = pool.wait_until_ready().versions
+        versions = pool.start_workers().versions
     assert versions["numpy"] == np.__version__
     assert versions["numpy (fit)"] == "0.1"

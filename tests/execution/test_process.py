@@ -50,7 +50,7 @@ def test_process_pool_works_and_leaves_no_files(name, tmp_path, tmp_path_factory
     monkeypatch.setattr("tempfile.tempdir", str(temporary_directory))
     spec = parse_backend_spec(f"{tmp_path}/pools.py:{name}")
     with WorkerPool([spec], Request(device="cpu"), 1) as pool:
-        pool.wait_until_ready()
+        pool.start_workers()
         initial_entries = set(Path("/dev/shm").glob("*"))
         fit = pool.fit_once((name, "cpu"), "float64", PROBLEM)
         created_entries = set(Path("/dev/shm").glob("*")) - initial_entries
@@ -66,7 +66,7 @@ def test_version_covers_modules_beside_a_backend_file(tmp_path):
         (tmp_path / "helper.py").write_text(f"def fit(X, y): return {intercept}, [0]\n")
         spec = parse_backend_spec(f"{tmp_path}/backend.py:fit")
         with WorkerPool([spec], Request(device="cpu"), 1) as pool:
-            digests.append(pool.wait_until_ready().versions["helper.py"])
+            digests.append(pool.start_workers().versions["helper.py"])
     assert digests[0] != digests[1]
 
 

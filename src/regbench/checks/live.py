@@ -161,7 +161,7 @@ class EnvironmentComparison:
         pairs: dict[tuple[str, str], _TrialPair] = {key: {} for key in samples}
         with ExitStack() as stack:
             for pool in pools.values():
-                pool.wait_until_ready()
+                pool.start_workers()
             for side, pool in pools.items():
                 loaded = pool.load_problem(problem, dtype, timed=False, only=samples)
                 for trial in stack.enter_context(loaded):

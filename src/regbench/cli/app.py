@@ -27,6 +27,23 @@ app = typer.Typer(
 )
 
 
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
+        from importlib.metadata import version
+
+        print(f"regbench {version('regbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def declare_global_options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
 class StrictCommand(TyperCommand):
     """Refuses a repeated single-valued option, of which the parser would keep only the last."""
 

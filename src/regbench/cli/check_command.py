@@ -15,9 +15,8 @@ from regbench.cli.common import (
     print_progress,
 )
 from regbench.cli.live_options import LiveOptions, plan_checked_run
-from regbench.errors import InputError
+from regbench.errors import InputError, format_flag
 from regbench.formatting import join_names
-from regbench.inputs.request import format_flag
 from regbench.reports.formats.check import print_check
 from regbench.reports.registry import CHECK_RENDERERS
 from regbench.results import output

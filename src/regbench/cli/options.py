@@ -6,14 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from regbench.errors import InputError
-from regbench.inputs.request import (
-    OPTION_CHOICES,
-    OPTION_TYPES,
-    Request,
-    format_flag,
-    get_item_type,
-)
+from regbench.errors import InputError, format_flag
+from regbench.inputs.request import OPTION_CHOICES, OPTION_TYPES, Request, get_item_type
 
 _DEFAULTS = Request()
 # Values of these options may contain commas, so the option is repeated instead.

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from regbench import plugins
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.execution.environment import get_gpu_name
 from regbench.formatting import suggest_name
 from regbench.inputs.request import DEFAULT_BACKENDS
@@ -44,50 +44,51 @@ def parse_backend_spec(text: str) -> BackendSpec:
     assert match
     target, brackets = match[1], match[2] or ""
     items = filter(str.strip, brackets[1:-1].split(","))
-    options = dict(_parse_option(text, item) for item in items)
-    python = _find_interpreter(text, str(options.pop("python"))) if "python" in options else None
-    name, source = _parse_source(text, target)
+    try:
+        options = dict(map(_parse_option, items))
+        python = _find_interpreter(str(options.pop("python"))) if "python" in options else None
+        name, source = _parse_source(target)
+    except InputError as error:
+        raise InputError(f"{format_option('backend', text)}: {error}") from None
     return BackendSpec(name + brackets, source, options, python=python)
 
 
-def _parse_source(text: str, target: str) -> tuple[str, ModuleSource | FileSource]:
+def _parse_source(target: str) -> tuple[str, ModuleSource | FileSource]:
     entry_points = plugins.get_entry_points("backends")
     if entry_point := entry_points.get(target):
         return target, ModuleSource(entry_point.module, entry_point.attr, tuple(entry_point.extras))
     if target.endswith(".py"):
-        raise InputError(f"--backend {text}: name the object too, as in {target}:fit.")
+        raise InputError(f"name the object too, as in {target}:fit.")
     location, _, attribute = target.rpartition(":")
     if location.endswith(".py"):
         if not (path := expand_home(location)).is_file():
-            raise InputError(f"--backend {text}: there is no file {location}.")
+            raise InputError(f"there is no file {location}.")
         return attribute, FileSource(str(path.resolve()), attribute)
     if all(part.isidentifier() for part in f"{location}.{attribute}".split(".")):
         return attribute, ModuleSource(location, attribute)
     raise InputError(
-        f"--backend {text}: no such backend.{suggest_name(target, entry_points)} "
+        f"no such backend.{suggest_name(target, entry_points)} "
         f"Give file.py:object, package:object, or one of {', '.join(sorted(entry_points))}."
     )
 
 
-def _parse_option(text: str, item: str) -> tuple[str, Any]:
+def _parse_option(item: str) -> tuple[str, Any]:
     name, separator, value = (part.strip() for part in item.partition("="))
     if not separator:
-        raise InputError(f"--backend {text}: write each option as name=value.")
+        raise InputError("write each option as name=value.")
     try:
         return name.replace("-", "_"), ast.literal_eval(value)
     except (ValueError, SyntaxError):
         return name.replace("-", "_"), value
 
 
-def _find_interpreter(text: str, location: str) -> str:
+def _find_interpreter(location: str) -> str:
     """Return the absolute path of an interpreter, given it or its virtual environment."""
     path = expand_home(location)
     candidate = path / "bin" / "python" if path.is_dir() else path
     executable = shutil.which(candidate.absolute()) or shutil.which(location)
     if not executable:
-        raise InputError(
-            f"--backend {text}: {location!r} is not a Python interpreter or a virtual environment."
-        )
+        raise InputError(f"{location!r} is not a Python interpreter or a virtual environment.")
     return executable  # symbolic links stay, because they identify the virtual environment
 
 
@@ -142,6 +143,7 @@ def format_install_advice(module: str, python_version: tuple[int, int] | None = 
         supported_version = ".".join(map(str, _NEWEST_TENSORFLOW_PYTHON))
         return (
             f"TensorFlow has no build for Python {major}.{minor}: install it in a Python "
-            f"{supported_version} environment, and pass --backend 'tensorflow[python=PATH]'"
+            f"{supported_version} environment, and pass "
+            f"{format_option('backend', 'tensorflow[python=PATH]')}"
         )
     return f"{module} is not installed: pip install {_DISTRIBUTION_BY_MODULE.get(module, module)}"

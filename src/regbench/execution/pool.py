@@ -1,5 +1,6 @@
 """The workers of one machine: one for each backend and device."""
 
+import math
 from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -7,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.execution import system_load, timing
 from regbench.execution.backend_spec import BackendSpec, format_install_advice
 from regbench.execution.environment import describe_machine
@@ -84,7 +85,7 @@ class WorkerPool:
     def _start_worker(self, spec: BackendSpec, device: str) -> Worker:
         return Worker(spec, device, self.thread_count, self._shared_file.file.fileno(), self.python)
 
-    def wait_until_ready(self) -> Environment:
+    def start_workers(self) -> Environment:
         """Replace dead workers, and block until every import has finished."""
         startable_slots = [slot for slot in self.slots if not slot.startup_error]
         for slot in startable_slots:
@@ -99,7 +100,7 @@ class WorkerPool:
         elif self.request.device == "cuda" and all(slot.is_skipped for slot in self.slots):
             reasons = "; ".join(f"{slot.spec.name}: {slot.startup_error}" for slot in self.slots)
             raise DeviceUnavailableError(
-                f"--device cuda: no backend can use a GPU here ({reasons})."
+                f"{format_option('device', 'cuda')}: no backend can use a GPU here ({reasons})."
             )
         return self._describe_environment()
 
@@ -119,7 +120,9 @@ class WorkerPool:
         is_missing = failure.kind in (FailureKind.MISSING_LIBRARY, FailureKind.MISSING_MODULE)
         if failure.kind is FailureKind.INVALID_BACKEND or (is_missing and slot.spec.required):
             suffix = "" if "\n" in failure.message else "."
-            raise InputError(f"--backend {slot.spec.name}: {failure.message}{suffix}")
+            raise InputError(
+                f"{format_option('backend', slot.spec.name)}: {failure.message}{suffix}"
+            )
         return WorkerError(failure)
 
     def _describe_environment(self) -> Environment:
@@ -144,7 +147,7 @@ class WorkerPool:
 
     def measure_other_load(self) -> AbstractContextManager[system_load.OtherLoad]:
         """Return a context manager that measures the CPU load from outside this pool."""
-        self.wait_until_ready()
+        self.start_workers()
         worker_pids = [slot.worker.pid for slot in self.slots if slot.worker.is_alive]
         return system_load.measure_other_load(worker_pids, self.thread_count)
 
@@ -173,7 +176,7 @@ class WorkerPool:
 
         With `scaling`, a backend skips shapes at least as large as one on which it timed out.
         """
-        self.wait_until_ready()
+        self.start_workers()
         slots = [s for s in self.slots if only is None or (s.spec.name, s.device) in only]
         trials = [Trial(slot.worker, self.request.timeout, slot.startup_error) for slot in slots]
         for slot, trial in zip(slots, trials, strict=True):
@@ -203,7 +206,7 @@ class WorkerPool:
         )
         if timed:
             timing.wait_until_idle()
-        design_bytes = problem.X.size * np.dtype(dtype).itemsize
+        design_bytes = math.prod(problem.design.shape) * np.dtype(dtype).itemsize
         # The largest memory users go first, while the others hold no data.
         for trial in sorted(trials, key=_get_copy_count, reverse=True):
             trial.failure = _check_free_memory(_get_copy_count(trial) * design_bytes)
@@ -235,7 +238,7 @@ def _build_skip_error(reason: str) -> WorkerError:
 
 
 def _get_skip_reason(slot: WorkerSlot, problem: Problem, dtype: str, scaling: bool) -> str | None:
-    capabilities, (row_count, term_count) = slot.worker.capabilities, problem.X.shape
+    capabilities, (row_count, term_count) = slot.worker.capabilities, problem.design.shape
     assert capabilities
     if problem.model.kind not in capabilities.models:
         return f"it does not fit {problem.model.kind}, only {', '.join(capabilities.models)}"
@@ -250,7 +253,8 @@ def _get_skip_reason(slot: WorkerSlot, problem: Problem, dtype: str, scaling: bo
         for failed_dtype, failed_row_count, failed_term_count in slot.timed_out_shapes
     ):
         return "it timed out on a smaller size"
-    if dtype == "float32" and not all(map(_is_in_float32_range, (problem.X, problem.y))):
+    arrays = (problem.design.to_dense(), problem.y)
+    if dtype == "float32" and not all(map(_is_in_float32_range, arrays)):
         return "the data are outside the range of float32"
     return None
 

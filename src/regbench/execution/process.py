@@ -21,7 +21,7 @@ from typing import Any, cast
 import psutil
 
 import regbench
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.execution.backend_spec import BackendSpec
 from regbench.execution.environment import build_worker_environment
 from regbench.worker import bootstrap
@@ -128,7 +128,8 @@ class Worker:
             )
         except OSError as error:
             shutil.rmtree(self._temporary_directory)
-            raise InputError(f"--backend {self.spec.name}: cannot start Python: {error}") from None
+            option = format_option("backend", self.spec.name)
+            raise InputError(f"{option}: cannot start Python: {error}") from None
 
     @property
     def pid(self) -> int:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from regbench.errors import format_option
 from regbench.execution.process import Worker, WorkerError
 from regbench.protocol import Fit
 from regbench.results.schema import MemoryUsage, Timings
@@ -66,7 +67,8 @@ class Trial:
             )
 
     def _build_timeout_error(self) -> WorkerError:
-        message = f"It timed out, past the limit of {self.timeout:g} s. Raise --timeout."
+        option = format_option("timeout")
+        message = f"It timed out, past the limit of {self.timeout:g} s. Raise {option}."
         return WorkerError(Failure(FailureKind.TIMEOUT, message))
 
     def _check_fit_time(self, seconds: float) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.inputs.design import Design
 from regbench.inputs.selection import Selection
 from regbench.protocol import Array, Model
@@ -28,7 +28,7 @@ def check_size(name: str, row_count: int, term_count: int) -> None:
     if term_count > MAX_TERMS:
         raise InputError(
             f"{name}: {term_count:,} terms, and the limit is {MAX_TERMS:,}. "
-            "Select fewer with --features."
+            f"Select fewer with {format_option('features')}."
         )
     if row_count * term_count > MAX_CELLS:
         raise InputError(
@@ -171,9 +171,10 @@ class Problem:
                 index = int(is_valid.argmin())
                 raise InputError(
                     f"{self.name}: {self.target!r} is {rows.y[index]:g} in row "
-                    f"{rows.get_visible_row_number(index)}, but --model {self.model.kind} needs "
-                    f"{target_range.description}. Recode the column, or choose another --target "
-                    "or --model."
+                    f"{rows.get_visible_row_number(index)}, but "
+                    f"{format_option('model', self.model.kind)} needs {target_range.description}. "
+                    f"Recode the column, or choose another {format_option('target')} or "
+                    f"{format_option('model')}."
                 )
 
     @property
@@ -245,7 +246,8 @@ class Problem:
         """Hold out the same rows as scikit-learn's `train_test_split`."""
         test_count = math.ceil(test_size * len(self.y))
         if test_count >= len(self.y):
-            raise InputError(f"{self.name}: --test-size {test_size} leaves no rows to fit.")
+            option = format_option("test_size", test_size)
+            raise InputError(f"{self.name}: {option} leaves no rows to fit.")
         order = np.random.RandomState(seed).permutation(len(self.y))
         test = self.select_rows(order[:test_count])
         return replace(self.select_rows(order[test_count:]), test=test)
@@ -253,7 +255,8 @@ class Problem:
     def iter_folds(self, count: int) -> Iterator["Problem"]:
         """Yield the folds of scikit-learn's `KFold(count)`: contiguous, not shuffled."""
         if count > len(self.y):
-            raise InputError(f"{self.name}: --cv {count} is more than its {len(self.y)} rows.")
+            option = format_option("cv", count)
+            raise InputError(f"{self.name}: {option} is more than its {len(self.y)} rows.")
         rows = np.arange(len(self.y))
         for test_rows in np.array_split(rows, count):
             test = self.select_rows(test_rows)

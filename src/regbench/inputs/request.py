@@ -6,9 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, get_args, get_origin
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_flag, format_option
 from regbench.inputs.selection import Selection
-from regbench.protocol import COVARIANCE_TYPES, DEFAULT_TOLERANCES, GLM_MODELS, MODELS
+from regbench.protocol import (
+    COVARIANCE_TYPES,
+    DEFAULT_TOLERANCES,
+    MODEL_PRESETS,
+    MODELS,
+    ModelPreset,
+)
 
 DEFAULT_BACKENDS = ("numpy", "sklearn", "statsmodels", "torch", "tensorflow")
 DEFAULT_FOLD_COUNT = 5  # for a grid search, as in scikit-learn
@@ -50,40 +56,51 @@ class Request:
         for name, choices in OPTION_CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise InputError(
-                    f"{format_flag(name)} is {value!r}; it must be one of {', '.join(choices)}."
+                    f"{format_option(name)} is {value!r}; it must be one of {', '.join(choices)}."
                 )
-        is_glm = self.model in GLM_MODELS
-        is_penalized = any(self.alpha) if is_glm else self.model != "ols"
+        default = self.preset.default_penalty
+        takes_alpha = default.alpha or not self.preset.family.is_least_squares
+        is_penalized = default.alpha or any(self.alpha)
+        takes_l1_ratio = 0 < default.l1_ratio < 1
+        alphas = [alpha for alpha in self.alpha if alpha or default.alpha]  # 0 can be the default
         constraints = (
-            (self.test_size is None or 0 < self.test_size < 1, "--test-size must be in (0, 1)"),
-            (0 <= self.seed < 2**32, "--seed must be from 0 to 4294967295"),
+            ("test_size", self.test_size is None or 0 < self.test_size < 1, "must be in (0, 1)"),
+            ("seed", 0 <= self.seed < 2**32, "must be from 0 to 4294967295"),
+            ("alpha", all(0 < alpha < math.inf for alpha in alphas), "must be positive"),
             (
-                all(0 < alpha < math.inf or (is_glm and alpha == 0) for alpha in self.alpha),
-                "--alpha must be positive",
+                "alpha",
+                takes_alpha or not self.alpha,
+                f"needs a {format_option('model')} other than ols",
             ),
-            (self.model != "ols" or not self.alpha, "--alpha needs a --model other than ols"),
-            (self.l1_ratio is None or 0 <= self.l1_ratio <= 1, "--l1-ratio must be from 0 to 1"),
+            ("l1_ratio", self.l1_ratio is None or 0 <= self.l1_ratio <= 1, "must be from 0 to 1"),
             (
-                self.l1_ratio is None or self.model == "elastic-net",
-                "--l1-ratio needs --model elastic-net",
+                "l1_ratio",
+                takes_l1_ratio or self.l1_ratio is None,
+                f"needs {format_option('model', 'elastic-net')}",
             ),
             (
+                "cov_type",
                 self.cov_type == "nonrobust" or not is_penalized,
-                "--cov-type needs a model without a penalty",
+                "needs a model without a penalty",
             ),
-            (self.cv is None or self.cv >= 2, "--cv must be at least 2"),
-            (all(0 < count <= 1024 for count in self.threads), "--threads must be from 1 to 1024"),
-            (self.rtol is None or 0 < self.rtol < 1, "--rtol must be in (0, 1)"),
+            ("cv", self.cv is None or self.cv >= 2, "must be at least 2"),
+            ("threads", all(0 < count <= 1024 for count in self.threads), "must be from 1 to 1024"),
+            ("rtol", self.rtol is None or 0 < self.rtol < 1, "must be in (0, 1)"),
             (
+                "stderr_tol",
                 self.stderr_tol is None or 0 < self.stderr_tol < math.inf,
-                "--stderr-tol must be positive",
+                "must be positive",
             ),
-            (0 < self.timeout < 1e6, "--timeout must be from 0 to a million seconds"),
-            (self.rounds >= 0, "--rounds cannot be negative"),
+            ("timeout", 0 < self.timeout < 1e6, "must be from 0 to a million seconds"),
+            ("rounds", self.rounds >= 0, "cannot be negative"),
         )
-        for is_satisfied, message in constraints:
+        for name, is_satisfied, requirement in constraints:
             if not is_satisfied:
-                raise InputError(f"{message}.")
+                raise InputError(f"{format_option(name)} {requirement}.")
+
+    @property
+    def preset(self) -> ModelPreset:
+        return MODEL_PRESETS[self.model]
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -139,7 +156,3 @@ def get_item_type(option_name: str) -> Any:
     """Return the element type of an option that takes several values, or None for any other."""
     option_type = OPTION_TYPES[option_name]
     return get_args(option_type)[0] if get_origin(option_type) is tuple else None
-
-
-def format_flag(option_name: str) -> str:
-    return f"--{option_name.replace('_', '-')}"

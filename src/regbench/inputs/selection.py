@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,24 @@ class Selection:
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal is {self.decimal!r}; it must be . or ,")
+            raise InputError(f"{format_option('decimal')} is {self.decimal!r}; it must be . or ,")
         if self.header_row not in (None, "none") and not _is_row_number(self.header_row):
             raise InputError(
-                f"--header-row is {self.header_row!r}; it must be a row number from 1, or none."
+                f"{format_option('header_row')} is {self.header_row!r}; "
+                "it must be a row number from 1, or none."
             )
-        for option, numbers in (("--drop-rows", self.drop_rows), ("--keep-rows", self.keep_rows)):
+        for name, numbers in (("drop_rows", self.drop_rows), ("keep_rows", self.keep_rows)):
             if not all(map(_is_row_number, numbers)):
-                raise InputError(f"{option} is {list(numbers)}; row numbers start at 1.")
+                raise InputError(f"{format_option(name)} is {list(numbers)}; rows start at 1.")
         if conflicts := set(self.drop_rows) & set(self.keep_rows):
-            raise InputError(f"Row {min(conflicts)} is in both --drop-rows and --keep-rows.")
+            raise InputError(
+                f"Row {min(conflicts)} is in both {format_option('drop_rows')} and "
+                f"{format_option('keep_rows')}."
+            )
         if self.formula and self.features:
-            raise InputError("Give --formula or --features, not both.")
+            raise InputError(
+                f"Give {format_option('formula')} or {format_option('features')}, not both."
+            )
 
 
 def _is_row_number(value: object) -> bool:

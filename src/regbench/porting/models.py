@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from regbench.api import build_problem
-from regbench.errors import InputError
+from regbench.errors import InputError, spell_options_as_keywords
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted import frameworks
@@ -18,7 +18,6 @@ from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict
 from regbench.fitted.predictions import compute_predictions
 from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.formatting import join_quoted_names
-from regbench.inputs.keywords import name_keywords_in_errors
 from regbench.inputs.problem import Problem
 from regbench.porting.mismatches import add_mismatch_notes
 from regbench.porting.model_statistics import read_statistics
@@ -53,7 +52,7 @@ def verify_model(
     name = _get_model_name(model)
     if getattr(model, "ndim", None) == 2 or isinstance(model, str):
         raise InputError("The model comes first: write verify_model(model, X, y).")
-    with name_keywords_in_errors():
+    with spell_options_as_keywords():
         declaration = _read_declaration(model)
         try:
             options["model"] = declaration.resolve_model_kind(options.get("model"))

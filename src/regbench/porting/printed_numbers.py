@@ -1,16 +1,14 @@
 """Parse a column of printed numbers, with the precision that each was printed to."""
 
-import re
 from collections.abc import Sequence
-from decimal import Decimal
 
 import numpy as np
 
+from regbench.datasets.inference.numerals import Numeral, infer_decimal_separator, parse_numeral
 from regbench.errors import InputError
 from regbench.protocol import Array
 
 _MISSING_MARKERS = frozenset({"", ".", "na", "nan", "n/a", "omitted", "base", "empty", "dropped"})
-_NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d{1,3})?|[-+]?inf", re.IGNORECASE)
 _FULL_PRECISION_DIGITS = 10  # a column with such a value was not rounded for display
 _MIN_INTEGER_DIGITS = 3  # 1000 has this many significant digits, even if no other value does
 _INTEGER_FRACTION_HALF_UNIT = 0.005  # of an R² or a p-value that is printed as 0 or 1
@@ -22,24 +20,29 @@ def _clean_cell(cell: str) -> str:
     return cell.replace("−", "-").strip().rstrip("*").strip("() ").lower()
 
 
+def _parse_number(text: str, decimal_separator: str) -> Numeral | None:
+    """An estimate has no unit. Text such as `2.tier` is a term's name."""
+    numeral = parse_numeral(text, decimal_separator)
+    return None if numeral is None or numeral.unit else numeral
+
+
 def is_numeric_cell(cell: str) -> bool:
     """Whether `cell` is a number or a marker for a missing estimate."""
     text = _clean_cell(cell)
-    return text in _MISSING_MARKERS or bool(_NUMBER.fullmatch(text))
+    return text in _MISSING_MARKERS or any(_parse_number(text, each) for each in ".,")
 
 
 def detect_decimal_separator(cells: Sequence[str]) -> str:
     """Return "." or ",". Raise `InputError` if every comma could also separate thousands."""
-    with_comma = [text for text in map(_clean_cell, cells) if "," in text]
-    if not with_comma:
-        return "."
-    if any(text.rfind(".") > text.rfind(",") for text in map(_clean_cell, cells) if text != "."):
-        return "."
-    if all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", text) for text in with_comma):
+    numbers = [text for text in map(_clean_cell, cells) if text not in _MISSING_MARKERS]
+    if separators := set(filter(None, map(infer_decimal_separator, numbers))):
+        return "." if "." in separators else ","
+    with_comma = [text for text in numbers if "," in text]
+    if with_comma and not any("." in text for text in numbers):
         raise InputError(
             f"{with_comma[0]!r} has two readings. Give --decimal , or --decimal . to choose one"
         )
-    return ","
+    return "."
 
 
 def parse_printed_column(
@@ -58,16 +61,18 @@ def parse_printed_column(
     for index, cell in enumerate(cells):
         if (text := _clean_cell(cell)) in _MISSING_MARKERS:
             continue
-        text = text.replace("," if decimal_separator == "." else ".", "").replace(",", ".")
-        if not _NUMBER.fullmatch(text) or text.count(".") > 1:
+        if not (numeral := _parse_number(text, decimal_separator)):
             raise InputError(f"{cell!r} is not a number")
-        values[index], (_, digits, exponent) = float(text), Decimal(text).as_tuple()
-        if isinstance(exponent, int) and np.isfinite(values[index]):
-            omitted_count = max(min_exponent_digits - len(digits), 0) if "e" in text else 0
-            units[index] = 10.0 ** min(exponent - omitted_count, 300)
-            is_integer[index] = text.lstrip("+-").isdigit()
-            is_padded[index] = ".00" in text and "e" not in text
-            digit_count = len(text.lstrip("+-").strip("0")) if is_integer[index] else len(digits)
+        values[index] = numeral.value
+        if np.isfinite(numeral.value):
+            mantissa, _, exponent = numeral.digits.partition("e")
+            decimal_count = len(mantissa.partition(".")[2])
+            is_integer[index] = numeral.digits.isdigit()
+            is_padded[index] = ".00" in mantissa and not exponent
+            digits = mantissa.replace(".", "").lstrip("0") or "0"
+            omitted_count = max(min_exponent_digits - len(digits), 0) if exponent else 0
+            units[index] = 10.0 ** min(float(exponent or 0) - decimal_count - omitted_count, 300)
+            digit_count = len(digits.rstrip("0") if is_integer[index] else digits)
             max_digit_count = max(max_digit_count, digit_count)
     for index in np.flatnonzero(is_integer & (values != 0)).tolist():
         zero_count = len(f"{abs(values[index]):.0f}") - max(max_digit_count, _MIN_INTEGER_DIGITS)

@@ -9,7 +9,7 @@ from pathlib import Path
 from regbench import plugins
 from regbench.datasets.loading import load_file
 from regbench.datasets.suites.scale import make_sized_dataset, parse_size
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
 from regbench.formatting import suggest_name
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.request import Request
@@ -58,9 +58,8 @@ def _resolve_datasets(request: Request) -> Iterator[tuple[str, Dataset]]:
         if argument in builtin_data:
             yield from builtin_data[argument].items()
         elif path.is_file():
-            yield _wrap_problem(
-                load_file(path, request.selection, binary_target=request.model == "logistic")
-            )
+            is_binary = request.preset.family.is_binary
+            yield _wrap_problem(load_file(path, request.selection, binary_target=is_binary))
         elif size := parse_size(argument):
             row_count, term_count = size
             yield f"{row_count}x{term_count}", make_sized_dataset(row_count, term_count)
@@ -109,7 +108,8 @@ def plan_cases(request: Request, problem: Problem | None = None) -> list[Case]:
 def _load_problem(dataset: Dataset, request: Request, model: Model) -> Problem:
     problem = dataset.load(request.selection).drop_zero_weights()
     if (problem.clusters is None) == (request.cov_type == "cluster"):
-        raise InputError("--cov-type cluster and --cluster go together. Give both, or neither.")
+        options = f"{format_option('cov_type', 'cluster')} and {format_option('cluster')}"
+        raise InputError(f"{options} go together. Give both, or neither.")
     if model != problem.model:
         problem = replace(problem, model=model)
     if request.test_size:

@@ -71,5 +71,5 @@ def _run_case_on_host(
     with (Path(tempfile.gettempdir()) / f"regbench-{os.getuid()}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with WorkerPool(specs, request, case.threads) as pool:
-            problem, environment = case.load_problem(), pool.wait_until_ready()
+            problem, environment = case.load_problem(), pool.start_workers()
             return replace(run_case(pool, case, problem), host=socket.gethostname()), environment

@@ -79,7 +79,7 @@ def _run_cases_locally(
     for threads in get_thread_counts(plan.request):
         with WorkerPool(plan.specs, plan.request, threads, python) as pool:
             cases = [case for case in plan.cases if case.threads == threads]
-            environment = pool.wait_until_ready()
+            environment = pool.start_workers()
             if resumed:
                 _check_resumable(resumed, plan.request, environment)
             for case in cases:
