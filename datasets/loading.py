@@ -10,6 +10,8 @@ from regbench.errors import InputError, format_option
 from regbench.inputs.problem import Problem
 from regbench.inputs.selection import Selection
 
+_FRAME_NAME = "data"  # of a problem from memory
+
 
 def load_file(path: Path, selection: Selection, *, binary_target: bool = False) -> Problem:
     """Read a table. With `binary_target`, the target must have two classes and becomes 0 or 1."""
@@ -53,7 +55,7 @@ def selects_everything(selection: Selection) -> bool:
     return replace(selection, intercept=True) == Selection()
 
 
-def _convert_argument(name: str, label: str, data: Any) -> Any:
+def _convert_argument(label: str, data: Any) -> Any:
     """Convert anything but a frame or a series to a NumPy array, of float64 if it is numeric."""
     if isinstance(data, dict) or any(
         hasattr(data, a) for a in ("iloc", "to_arrow", "column_names")
@@ -64,14 +66,16 @@ def _convert_argument(name: str, label: str, data: Any) -> Any:
 
         return {label: pd.Categorical(data)}
     if hasattr(data, "toarray") or hasattr(data, "collect"):
-        raise InputError(f"{name}: {label} is sparse or lazy. Call its toarray() or collect().")
+        raise InputError(
+            f"{_FRAME_NAME}: {label} is sparse or lazy. Call its toarray() or collect()."
+        )
     try:
         array = np.asarray(data)
     except ValueError:
-        raise InputError(f"{name}: the rows of {label} differ in length.") from None
+        raise InputError(f"{_FRAME_NAME}: the rows of {label} differ in length.") from None
     if array.ndim not in (1, 2) or array.dtype.kind == "c":
         raise InputError(
-            f"{name}: {label} must be real, with one or two dimensions; "
+            f"{_FRAME_NAME}: {label} must be real, with one or two dimensions; "
             f"it is {array.dtype} with shape {array.shape}."
         )
     if array.dtype.kind not in "biuf":
@@ -94,7 +98,6 @@ def load_frame(
     y: Any,
     selection: Selection,
     weights: Any = None,
-    name: str = "data",
     *,
     offset: Any = None,
     clusters: Any = None,
@@ -102,18 +105,13 @@ def load_frame(
 ) -> Problem:
     """Build a problem from arrays or a data frame.
 
-    `y`, `weights`, `offset` and `clusters` are values, or the name of a column of `X`.
+    `y`, `weights`, `offset` and `clusters` are values; `selection` names columns of `X`.
     Complete float64 arrays are used without a copy.
     """
     arguments = {"y": y, "weights": weights, "offset": offset, "clusters": clusters}
-    for label, field in (("y", "target"), ("weights", "weights"), ("offset", "offset")):
-        if isinstance(arguments[label], str):
-            selection = replace(selection, **{field: arguments.pop(label)})
-    if isinstance(clusters, str):
-        selection = replace(selection, cluster=(arguments.pop("clusters"),))
-    X = _convert_argument(name, "X", np.empty(0) if X is None else X)
+    X = _convert_argument("X", np.empty(0) if X is None else X)
     arguments = {
-        label: _convert_argument(name, label, data)
+        label: _convert_argument(label, data)
         for label, data in arguments.items()
         if data is not None
     }
@@ -127,8 +125,9 @@ def load_frame(
     ):
         X = X[:, None] if X.ndim == 1 else X
         terms = tuple(f"x{index}" for index in range(X.shape[1]))
-        return Problem(name, X, terms=terms, intercept=selection.intercept, **arguments)
+        return Problem(_FRAME_NAME, X, terms=terms, intercept=selection.intercept, **arguments)
     from regbench.datasets.design.builder import build_problem
     from regbench.datasets.readers.frames import convert_frame
 
-    return build_problem(name, *convert_frame(name, X, arguments, selection), binary_target)
+    table, selection = convert_frame(_FRAME_NAME, X, arguments, selection)
+    return build_problem(_FRAME_NAME, table, selection, binary_target)

@@ -140,7 +140,7 @@ class _ColumnParser:
         best = [each for each in readings if counts[each] == max(counts.values())]
         separator = min(self.separators & set(best) or best, key=".,".index)
         numerals = readings[separator]
-        values = cells.convert(numerals, separator)
+        values = cells.convert_cells(numerals, separator)
         has_unit = any(numeral.unit for numeral in numerals if numeral)
         if counts[separator] < filled_count:
             is_stray = np.isnan(values) & cells.broadcast(map(bool, shapes))

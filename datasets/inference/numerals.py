@@ -114,7 +114,7 @@ class CellShapes:
             units = units[:1]
         return [numeral if numeral and numeral.unit in units else None for numeral in numerals]
 
-    def convert(self, numerals: list[Numeral | None], decimal_separator: str) -> Array:
+    def convert_cells(self, numerals: list[Numeral | None], decimal_separator: str) -> Array:
         """Return the cells' values, with NaN where the shape's numeral is None.
 
         Deleting every byte but digits and the decimal separator leaves text that Arrow can cast.

@@ -1,7 +1,7 @@
 """Find the rows that are not observations.
 
-A summary row is dropped on two independent signs: a label and matching arithmetic, or sums in
-two columns. With one sign it is ambiguous, and the run stops if the row would be fitted.
+A summary row is dropped on two independent items of evidence: a label and matching arithmetic, or
+sums in two columns. With one it is ambiguous, and the run stops if the row would be fitted.
 """
 
 import re
@@ -118,11 +118,11 @@ def _find_labels(columns: list[Column], is_kept: Array) -> dict[tuple[Column, st
 def _classify_labeled_rows(
     labels: dict[tuple[Column, str], list[int]], numbers: list[Array]
 ) -> Array:
-    """Return the number of signs, up to 2, that each row with one of `labels` is a summary."""
+    """Return each row's evidence count, up to 2, from `labels` and the arithmetic."""
     row_count, rejected, has_total_below = len(numbers[0]), set(), False
-    signs = np.zeros(row_count, dtype=int)
+    evidence = np.zeros(row_count, dtype=int)
     if not labels:
-        return signs
+        return evidence
     rows = np.unique(np.concatenate(list(labels.values())))
     is_sum, is_mean = _match_aggregates(numbers, rows)
     footer_start = row_count - int((rows == np.arange(-len(rows), 0) + row_count).sum())
@@ -145,16 +145,16 @@ def _classify_labeled_rows(
         if not (is_certain or is_plausible):
             rejected.add((column, label))
             continue
-        signs[members] = signs[members].clip(2 if is_certain else 1)
+        evidence[members] = evidence[members].clip(2 if is_certain else 1)
         if (is_total or is_average) and not has_total_below:
             has_total_below = True
             if is_unique and not is_subtotal and row >= max(3, row_count - _MAX_FOOTER_ROWS):
-                signs[row:] = signs[row:].clip(1)  # statistics of any name can follow
+                evidence[row:] = evidence[row:].clip(1)  # statistics of any name can follow
     if rejected:  # those rows are data, so they count towards the totals
         return _classify_labeled_rows(
             {k: v for k, v in labels.items() if k not in rejected}, numbers
         )
-    return signs
+    return evidence
 
 
 def _is_sum(value: Any, total: Any, largest: Any) -> Any:
@@ -165,9 +165,9 @@ def _is_sum(value: Any, total: Any, largest: Any) -> Any:
 
 
 def _classify_subtotals(numbers: list[Array], rows: Array) -> tuple[Array, int]:
-    """Split `rows` into groups that each end in their sum. Return the sums and their signs.
+    """Split `rows` into groups that end in their sums. Return the sums and the evidence count.
 
-    The signs are sums in two columns, and groups that cover all rows but a grand total. A column
+    Evidence is sums in two columns, and groups that cover all rows but a grand total. A column
     whose sums are all equal does not count: it can be a factor that cycles through 1, 2, 3.
     """
     numbers, ends = numbers[-_MAX_SCANNED_COLUMNS:], [-1]
@@ -185,10 +185,10 @@ def _classify_subtotals(numbers: list[Array], rows: Array) -> tuple[Array, int]:
         sums.append(np.where(is_sum[:, index], block[:, index + 1], np.nan))
     sum_counts = (len(np.unique(each[~np.isnan(each)])) for each in np.transpose(sums))
     column_count = sum(count > 1 for count in sum_counts)
-    sign_count = int(ends[-1] >= len(rows) - 2) + (column_count > 1)
+    evidence_count = int(ends[-1] >= len(rows) - 2) + (column_count > 1)
     # Groups of two small counts often end in their sum by chance.
-    has_groups = column_count > 0 and np.diff(ends).mean() >= (3 if sign_count == 2 else 4)
-    return rows[ends[1:]], sign_count if has_groups else 0
+    has_groups = column_count > 0 and np.diff(ends).mean() >= (3 if evidence_count == 2 else 4)
+    return rows[ends[1:]], evidence_count if has_groups else 0
 
 
 def _is_column_total(value: float, values: Array, others: Array) -> bool:
@@ -200,7 +200,7 @@ def _is_column_total(value: float, values: Array, others: Array) -> bool:
 
 
 def _classify_edge_row(numbers: list[Array], row: int, is_data: Array) -> int:
-    """Return the number of signs, up to 2, that an unlabelled first or last row is a summary."""
+    """Return the evidence count, up to 2, of an unlabelled first or last row."""
     others = np.flatnonzero(is_data & (np.arange(len(is_data)) != row))
     filled = [values for values in numbers if not np.isnan(values[row])]
     if len(others) < 4:
@@ -226,21 +226,24 @@ def _classify_summary_rows(table: Table, columns: list[Column], selection: Selec
     if not (table.may_have_summary_rows and numbers):
         return np.zeros(len(is_kept), dtype=int)
     with np.errstate(all="ignore"):
-        labels, signs = _find_labels(columns, is_kept), np.zeros(len(is_kept), dtype=int)
-        unlabeled = np.delete(np.arange(len(signs)), [*chain(*labels.values())])
+        labels, evidence = _find_labels(columns, is_kept), np.zeros(len(is_kept), dtype=int)
+        unlabeled = np.delete(np.arange(len(evidence)), [*chain(*labels.values())])
         for ordered_rows in (unlabeled, unlabeled[::-1]):  # sums below, then above, their groups
-            rows, sign_count = _classify_subtotals(numbers, ordered_rows)
-            signs[rows] = signs[rows].clip(sign_count)
-        numbers = [np.where(signs, np.nan, each) for each in numbers] if signs.any() else numbers
-        signs = np.maximum(signs, _classify_labeled_rows(labels, numbers))
-        data_rows = np.flatnonzero(signs == 0)
+            rows, evidence_count = _classify_subtotals(numbers, ordered_rows)
+            evidence[rows] = evidence[rows].clip(evidence_count)
+        numbers = (
+            [np.where(evidence, np.nan, each) for each in numbers] if evidence.any() else numbers
+        )
+        evidence = np.maximum(evidence, _classify_labeled_rows(labels, numbers))
+        data_rows = np.flatnonzero(evidence == 0)
         for row in (*data_rows[-1:], *data_rows[:1]):
-            signs[row] = _classify_edge_row(numbers, row, signs == 0)
-        if len(data_rows) > 2 and not signs[data_rows[-1]]:  # a second statistic can hide the first
-            signs[data_rows[-1]] = 1
-            sign_count = _classify_edge_row(numbers, data_rows[-2], signs == 0)
-            signs[data_rows[-2:]] = min(sign_count, 1)
-    return np.where(is_kept, 0, signs)
+            evidence[row] = _classify_edge_row(numbers, row, evidence == 0)
+        # A second statistic can hide the first.
+        if len(data_rows) > 2 and not evidence[data_rows[-1]]:
+            evidence[data_rows[-1]] = 1
+            evidence_count = _classify_edge_row(numbers, data_rows[-2], evidence == 0)
+            evidence[data_rows[-2:]] = min(evidence_count, 1)
+    return np.where(is_kept, 0, evidence)
 
 
 def infer_table(table: Table, selection: Selection) -> tuple[Table, list[Column], set[int]]:
@@ -249,11 +252,11 @@ def infer_table(table: Table, selection: Selection) -> tuple[Table, list[Column]
     columns = infer_columns(table, selection)
     # A total includes the rows in --drop-rows, and those rows can hide a total, so test twice.
     for listed_rows in (selection.drop_rows, ())[: 1 + bool(selection.drop_rows)]:
-        signs = _classify_summary_rows(table, columns, selection)
+        evidence = _classify_summary_rows(table, columns, selection)
         numbers = table.visible_row_numbers
-        ambiguous_rows.update(numbers[signs == 1].tolist())
+        ambiguous_rows.update(numbers[evidence == 1].tolist())
         remaining = table.drop_rows(
-            numbers[signs == 2], f"a total or mean; {format_option('keep_rows')} overrides this"
+            numbers[evidence == 2], f"a total or mean; {format_option('keep_rows')} overrides this"
         )
         remaining = remaining.drop_rows(listed_rows, f"listed in {format_option('drop_rows')}")
         if remaining is not table:

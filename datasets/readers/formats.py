@@ -103,7 +103,7 @@ def _open_zip_member(source: str, path: Path) -> IO[bytes] | None:
 
 
 @contextmanager
-def _decompress(source: str, path: Path) -> Iterator[Path]:
+def _decompress_file(source: str, path: Path) -> Iterator[Path]:
     """Yield the path of the decompressed content, or `path` if it is not compressed."""
     signature = _read_signature(path)
     streams = (open_(path) for key, open_ in _DECOMPRESSORS.items() if re.match(key, signature))
@@ -138,7 +138,7 @@ def open_input(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():  # a pipe cannot be read twice
         raise InputError(f"{path} is a directory or a pipe; expected a regular file.")
     try:
-        with _decompress(path.name, path) as content_path:
+        with _decompress_file(path.name, path) as content_path:
             yield content_path
     except UnicodeError:
         raise InputError(

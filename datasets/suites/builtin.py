@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from regbench.datasets.loading import selects_everything
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.selection import Selection
 from regbench.protocol import Array
+
+if TYPE_CHECKING:
+    from regbench.datasets.table import Table
 
 
 @dataclass(frozen=True)
@@ -44,51 +49,40 @@ def load_statsmodels_data(name: str, target: str, features: str) -> BuiltinData:
     return BuiltinData(values[:, 1:].copy(), values[:, 0].copy(), terms, target)
 
 
-def set_default_target(selection: Selection, target: str) -> Selection:
-    """Set a dataset's usual target, unless the user chose one."""
+def build_public_problem(name: str, table: "Table", target: str, selection: Selection) -> Problem:
+    """`target` is the dataset's usual one, which applies unless `selection` has its own."""
+    from regbench.datasets.design.builder import build_problem
+
     has_target = selection.target is not None or "~" in (selection.formula or "").strip()[1:]
-    return selection if has_target else replace(selection, target=target)
+    selection = selection if has_target else replace(selection, target=target)
+    return replace(build_problem(name, table, selection), private=False)
 
 
-@dataclass(frozen=True)
-class _Loader:
-    name: str
-    make_data: DataFactory
+def _load_problem(name: str, make_data: DataFactory, selection: Selection) -> Problem:
+    data = make_data()
+    X = data.X.reshape(len(data.y), -1)
+    terms = data.terms or (["x"] if X.shape[1] == 1 else [f"x{j}" for j in range(X.shape[1])])
+    intercept = selection.intercept and data.intercept
+    vectors: dict[str, Any] = {"weights": data.weights, "offset": data.offset}
+    if selects_everything(selection):
+        return Problem(
+            name, X, data.y, tuple(terms), data.target, intercept, private=False, **vectors
+        )
+    from regbench.datasets.table import Table
 
-    def __call__(self, selection: Selection) -> Problem:
-        data = self.make_data()
-        X = data.X.reshape(len(data.y), -1)
-        terms = data.terms or (["x"] if X.shape[1] == 1 else [f"x{j}" for j in range(X.shape[1])])
-        intercept = selection.intercept and data.intercept
-        if selects_everything(selection):
-            return Problem(
-                self.name,
-                X,
-                data.y,
-                tuple(terms),
-                data.target,
-                intercept,
-                data.weights,
-                private=False,
-                offset=data.offset,
-            )
-        from regbench.datasets.design.builder import build_problem
-        from regbench.datasets.table import Table
-
-        columns = {**dict(zip(terms, X.T, strict=True)), data.target: data.y}
-        selection = replace(set_default_target(selection, data.target), intercept=intercept)
-        if data.weights is not None and selection.weights is None:
-            columns["weights"], selection = data.weights, replace(selection, weights="weights")
-        if data.offset is not None and selection.offset is None:
-            columns["offset"], selection = data.offset, replace(selection, offset="offset")
-        table = Table.create(list(columns), list(columns.values()))
-        return replace(build_problem(self.name, table, selection), private=False)
+    columns = {**dict(zip(terms, X.T, strict=True)), data.target: data.y}
+    options: dict[str, Any] = {"intercept": intercept}
+    for role, values in vectors.items():
+        if values is not None and getattr(selection, role) is None:
+            columns[role], options[role] = values, role
+    table = Table.create(list(columns), list(columns.values()))
+    return build_public_problem(name, table, data.target, replace(selection, **options))
 
 
 def make_dataset(
     name: str, description: str, make_data: DataFactory, shape: tuple[int, int] | None = None
 ) -> Dataset:
-    return Dataset(description, _Loader(name, make_data), shape)
+    return Dataset(description, partial(_load_problem, name, make_data), shape)
 
 
 def make_suite(

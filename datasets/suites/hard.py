@@ -3,6 +3,8 @@
 NumPy's legacy generator is used because its streams are frozen across releases.
 """
 
+from functools import partial
+
 import numpy as np
 from numpy.random import RandomState
 
@@ -34,14 +36,6 @@ def _make_dummies(row_count: int, seed: int) -> BuiltinData:
     group, x = rng.randint(3, size=row_count), rng.randn(row_count).round(1)
     y = (10 + 5 * group + 2 * x + rng.randn(row_count)).round(1)
     return BuiltinData(np.column_stack([np.eye(3)[group], x]), y, ("red", "green", "blue", "x"))
-
-
-def _make_dummy_trap() -> BuiltinData:
-    return _make_dummies(36, seed=4)
-
-
-def _make_dummy_trap_missed() -> BuiltinData:
-    return _make_dummies(5_000, seed=7)
 
 
 def _make_wide() -> BuiltinData:
@@ -112,10 +106,10 @@ SUITE = make_suite(
         "mixed-units": ("Columns of very different size", _make_mixed_units),
         "epoch-seconds": ("Unix time as the feature: a large offset", _make_epoch_seconds),
         "near-collinear": ("Two nearly equal columns", _make_near_collinear),
-        "dummy-trap": ("A full set of dummies beside the intercept", _make_dummy_trap),
+        "dummy-trap": ("A full set of dummies beside the intercept", partial(_make_dummies, 36, 4)),
         "dummy-trap-missed": (
             "The same, with enough rows to pass an SVD cut-off",
-            _make_dummy_trap_missed,
+            partial(_make_dummies, 5_000, 7),
         ),
         "wide": ("More columns than rows", _make_wide),
         "constant-column": ("A constant column beside the intercept", _make_constant_column),

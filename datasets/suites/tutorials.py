@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regbench.datasets.suites.builtin import set_default_target
+from regbench.datasets.suites.builtin import build_public_problem
 from regbench.datasets.suites.download import PublicFile
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.selection import Selection
@@ -40,18 +41,8 @@ def _read_table(file: PublicFile, selection: Selection) -> "Table":
     return read_table(file.fetch_path(), selection)
 
 
-def _build_problem(name: str, table: "Table", target: str, selection: Selection) -> Problem:
-    from regbench.datasets.design.builder import build_problem
-
-    return replace(build_problem(name, table, set_default_target(selection, target)), private=False)
-
-
-def _load_advertising(selection: Selection) -> Problem:
-    return _build_problem("advertising", _read_table(_ADVERTISING, selection), "Sales", selection)
-
-
-def _load_housing(selection: Selection) -> Problem:
-    return _build_problem("usa-housing", _read_table(_HOUSING, selection), "Price", selection)
+def _load_unchanged(name: str, file: PublicFile, target: str, selection: Selection) -> Problem:
+    return build_public_problem(name, _read_table(file, selection), target, selection)
 
 
 def _load_air_quality(selection: Selection) -> Problem:
@@ -70,13 +61,17 @@ def _load_air_quality(selection: Selection) -> Problem:
     )
     table = replace(table, names=list(columns), arrays=list(columns.values()), notes=notes)
     selection = replace(selection, na=("-200", *selection.na), decimal=",")
-    return _build_problem("air-quality", table, "CO(GT)", selection)
+    return build_public_problem("air-quality", table, "CO(GT)", selection)
 
 
 SUITE = {
     "advertising": Dataset(
-        "Sales against three advertising budgets (James et al.)", _load_advertising
+        "Sales against three advertising budgets (James et al.)",
+        partial(_load_unchanged, "advertising", _ADVERTISING, "Sales"),
     ),
-    "usa-housing": Dataset("5,000 house prices against five area averages", _load_housing),
+    "usa-housing": Dataset(
+        "5,000 house prices against five area averages",
+        partial(_load_unchanged, "usa-housing", _HOUSING, "Price"),
+    ),
     "air-quality": Dataset("Hourly carbon monoxide in a city (De Vito et al.)", _load_air_quality),
 }

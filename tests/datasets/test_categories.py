@@ -124,7 +124,7 @@ def test_other_codes_become_binary_on_request(options):
 
 
 def test_offset_and_clusters_by_name_or_by_value_are_not_features():
-    by_name = load_frame(FRAME, "y", Selection(offset="t", cluster=("firm", "g")))
+    by_name = load_frame(FRAME, None, Selection(target="y", offset="t", cluster=("firm", "g")))
     by_value = load_frame(
         FRAME[["x"]], FRAME.y, Selection(), offset=FRAME.t, clusters=FRAME[["firm", "g"]]
     )
@@ -141,7 +141,9 @@ def test_single_cluster_is_rejected():
 
 def test_source_frame_keeps_pandas_labels_and_dtypes():
     frame = FRAME[["x", "g", "y"]].astype({"g": "category"}).rename(columns={"x": 0})
-    problem = pickle.loads(pickle.dumps(load_frame(frame, "y", Selection(drop_rows=(1,)))))
+    problem = pickle.loads(
+        pickle.dumps(load_frame(frame, None, Selection(target="y", drop_rows=(1,))))
+    )
     expected = frame.iloc[[4, 1]].reset_index(drop=True)
     subset = problem.select_rows(np.array([3, 0]))
     pd.testing.assert_frame_equal(subset.to_source_frame(), expected[[0, "g"]])

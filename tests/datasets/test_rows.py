@@ -162,7 +162,7 @@ def test_header_row_selects_a_line_beyond_the_sample(load_content):
 
 def test_marker_in_the_first_row_does_not_make_it_the_header(load_content):
     content = ",x,y\n0,0.5,BDL\n1,1.5,2.4\n2,2.5,4.1\n3,3.5,6.6\n"
-    with pytest.raises(InputError, match=r"'y' is 'BDL' in row 2.*--na=BDL"):
+    with pytest.raises(InputError, match=r"'y' is 'BDL' in row 2.*--na BDL"):
         load_content(content)
     assert load_content(content, na=("BDL",)).y.tolist() == [2.4, 4.1, 6.6]
 

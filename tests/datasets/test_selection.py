@@ -206,7 +206,7 @@ def test_declared_categories_stay_categories():
         "k[10]",
     )
     frame = pl.DataFrame({"k": [*"baabba"], "y": codes}, schema_overrides={"k": pl.Categorical})
-    assert load_frame(frame, "y", Selection()).terms == ("k[b]",)
+    assert load_frame(frame, None, Selection(target="y")).terms == ("k[b]",)
 
 
 def test_a_target_taken_from_the_frame_is_not_also_a_feature():

@@ -159,7 +159,7 @@ def test_encoding_option_overrides_detection(load_content):
     assert load_content("Größe,y\n1,2\n3,5\n".encode("cp1252")).terms == ("Größe",)
     assert load_content("Größe,y\n1,2\n3,5\n").terms == ("Größe",)
     assert load_content("вес,y\n1,2\n3,5\n".encode("cp1251"), encoding="cp1251").terms == ("вес",)
-    with pytest.raises(InputError, match="--encoding 'klingon'"):
+    with pytest.raises(InputError, match="--encoding klingon"):
         load_content(CLEAN, encoding="klingon")
 
 
@@ -326,7 +326,7 @@ def test_vectorized_conversion_equals_parsing_each_cell(template, separator):
     if separator == ",":
         cells = [re.sub(r"(?<=\d)[.,]", lambda m: ".,"[m[0] == "."], cell) for cell in cells]
     shapes = CellShapes(pa.array(["skipped", *cells, None, "NA"], pa.large_string())[1:])
-    actual = shapes.convert(shapes.parse_shapes(separator), separator)
+    actual = shapes.convert_cells(shapes.parse_shapes(separator), separator)
     expected = [parse_numeral(cell.strip(), separator).value for cell in cells]
     np.testing.assert_array_equal(actual, [*expected, np.nan, np.nan])
 

@@ -124,7 +124,7 @@ def test_function_may_return_a_model(fit_backend, function):
 
 def test_pipeline_that_selects_by_name_gets_the_features_as_a_frame(fit_backend):
     frame = pd.DataFrame({"a": PROBLEM.X[:, 0], "group": ["u", "v", "w"] * 20, "y": PROBLEM.y})
-    problem = load_frame(frame, "y", Selection())
+    problem = load_frame(frame, None, Selection(target="y"))
     encoder = make_column_transformer((OneHotEncoder(), ["group"]), remainder="passthrough")
     fit = fit_backend(make_pipeline(encoder, LinearRegression()), problem)
     assert compute_gradient(problem, fit) == pytest.approx(np.zeros(4), abs=1e-10)

@@ -174,15 +174,7 @@ class EnvironmentBuilder:
         interpreter = self._interpreters[python_version]
         shutil.rmtree(directory, ignore_errors=True)
         try:
-            self._index.run_uv(
-                [
-                    "venv",
-                    "--no-project",
-                    "--python",
-                    interpreter,
-                    str(directory),
-                ]
-            )
+            self._index.run_uv(["venv", "--no-project", "--python", interpreter, str(directory)])
         except ToolError as error:
             if interpreter != python_version or isinstance(error, ProcessKilledError):
                 raise

@@ -52,9 +52,9 @@ class _PairedSamples:
     def measure_pair(self, old: Trial, new: Trial, round_count: int) -> None:
         """Time both sides in each round, in a balanced random order."""
         first_side = random.randrange(2)
-        leaders = [(first_side + index) % 2 for index in range(round_count)]
-        for leader in random.sample(leaders, round_count):
-            for trial in (new, old) if leader == _NEW else (old, new):
+        first_sides = [(first_side + index) % 2 for index in range(round_count)]
+        for side in random.sample(first_sides, round_count):
+            for trial in (new, old) if side == _NEW else (old, new):
                 if not (old.failure or new.failure):
                     trial.measure_sample()
         if not (old.failure or new.failure):

@@ -121,11 +121,11 @@ class Request:
 
     def apply_options(self, options: Mapping[str, Any]) -> Self:
         """Return a copy with `options`, which are named and typed as in `OPTION_TYPES`."""
+        if options.get("cluster"):
+            options = {"cov_type": "cluster", **options}
         selection_options = {k: v for k, v in options.items() if hasattr(self.selection, k)}
         changes = {k: v for k, v in options.items() if k not in selection_options}
         changes |= {f"explicit_{name}": True for name in ("model", "cov_type") if name in options}
-        if options.get("cluster"):
-            changes.setdefault("cov_type", "cluster")
         return replace(self, selection=replace(self.selection, **selection_options), **changes)
 
     def format_command(self) -> str:

@@ -18,9 +18,9 @@ from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, Sco
 from regbench.results.statistics import MIN_GROUP_SIZE
 from regbench.runner.cases import Case
 
-_MAX_COMPARED_FITS = 4
-_MAX_REFIT_SECONDS = 2.0
-_VARIATION_FACTOR = 1.001
+_MAX_COMPARED_FITS = 4  # measuring each one's error costs a pass over the data
+_MAX_REFIT_SECONDS = 2.0  # a slower fit is not repeated only to test its determinism
+_VARIATION_FACTOR = 1.001  # rounding alone changes a failing fit's error by less
 
 
 def fit_problem(
