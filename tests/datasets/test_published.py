@@ -9,7 +9,7 @@ import pytest
 from regbench.datasets.loading import load_file
 from regbench.datasets.suites import nist, tutorials
 from regbench.inputs.selection import Selection
-from regbench.reference import solution
+from regbench.reference.least_squares import solve_least_squares_reference
 
 
 def approx_printed(text):
@@ -19,13 +19,13 @@ def approx_printed(text):
 
 def score_test_rows(name, test_size, seed):
     problem = tutorials.SUITE[name].load(Selection()).split_test_rows(test_size, seed)
-    reference = solution.solve_least_squares_reference(problem)
+    reference = solve_least_squares_reference(problem)
     return reference.compute_scores(reference.intercept, reference.coef, problem.test)
 
 
 def test_advertising(data_dir):
     problem = tutorials.SUITE["advertising"].load(Selection())
-    reference = solution.solve_least_squares_reference(problem)
+    reference = solve_least_squares_reference(problem)
     assert problem.terms == ("TV", "Radio", "Newspaper")
     assert len(problem.y) == 200
     expected = ("2.938889", "0.045765", "0.188530", "-0.001037", "0.897")
@@ -62,7 +62,7 @@ def test_output_published_from_r(data_dir, file):
     (entry,) = (entry for entry in entries if entry["file"] == file)
     selection = Selection(entry["target"], tuple(entry["features"]))
     problem = load_file(data_dir / "tables" / file, selection)
-    reference = solution.solve_least_squares_reference(problem)
+    reference = solve_least_squares_reference(problem)
     names = ["(Intercept)", *(re.sub(r"[\[\]]", "", term) for term in problem.terms)]
     assert len(problem.y) == entry["n"]
     assert reference.r2 == approx_printed(entry["r2"])
@@ -73,7 +73,7 @@ def test_output_published_from_r(data_dir, file):
 
 def test_bike_counts_are_an_exact_sum(data_dir):
     selection = Selection(formula="cnt ~ casual + registered")
-    reference = solution.solve_least_squares_reference(
+    reference = solve_least_squares_reference(
         load_file(data_dir / "tables/bike-sharing-daily.csv", selection)
     )
     assert [reference.intercept, *reference.coef, reference.r2] == pytest.approx(
@@ -86,7 +86,7 @@ def test_small_cases_with_exact_answers(cases_dir):
     assert set(cases) == {path.name for path in cases_dir.glob("*.csv")}
     for file, case in cases.items():
         problem = load_file(cases_dir / file, Selection(intercept=file != "no_intercept.csv"))
-        reference = solution.solve_least_squares_reference(problem)
+        reference = solve_least_squares_reference(problem)
         assert len(problem.terms) + problem.intercept == case.pop("parameters"), file
         for field, value in case.items():
             expected = value and pytest.approx(value, rel=1e-15, abs=0)
@@ -103,7 +103,7 @@ def test_nist_certified_values(data_dir, name):
     header = path.read_text()
     certified = [float(value) for value in re.findall(r"(?m)^ +B\d+ +(\S+) +\S+ *$", header)]
     problem = nist.SUITE[name].load(Selection())
-    reference = solution.solve_least_squares_reference(problem)
+    reference = solve_least_squares_reference(problem)
     actual = [reference.intercept, *reference.coef] if problem.intercept else list(reference.coef)
     tolerance = 10 ** -DIGITS.get(name, 14.3)
     assert actual == pytest.approx(certified, rel=tolerance, abs=0)
@@ -126,7 +126,7 @@ def test_nist_certified_values(data_dir, name):
     ],
 )
 def test_irregular_tables_with_known_coefficients(cases_dir, file, options, expected):
-    reference = solution.solve_least_squares_reference(
+    reference = solve_least_squares_reference(
         load_file(cases_dir / "tables" / file, Selection(**options))
     )
     assert [reference.intercept, *reference.coef] == pytest.approx(expected, rel=1e-11)

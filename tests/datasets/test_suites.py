@@ -18,7 +18,7 @@ from sklearn.linear_model import Lasso, LinearRegression
 from regbench.datasets.suites import download, glm, hard, nist, scale, standard, tutorials
 from regbench.errors import InputError
 from regbench.inputs.selection import Selection
-from regbench.reference import solution
+from regbench.reference.least_squares import solve_least_squares_reference
 
 
 def load_dataset(name, **selection):
@@ -49,7 +49,7 @@ assert not {"pandas", "pooch", "pyarrow", "sklearn", "statsmodels"} & set(sys.mo
 
 
 def test_line_has_its_known_answer():
-    reference = solution.solve_least_squares_reference(load_dataset("line"))
+    reference = solve_least_squares_reference(load_dataset("line"))
     expected = [2.0031670124623426, 0.3229396867092763]
     assert [reference.intercept, *reference.coef] == pytest.approx(expected, rel=1e-14, abs=0)
 
@@ -78,13 +78,13 @@ def test_built_ins_honour_the_selection():
 @pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_hard_problems_trigger_their_faults():
     problem = load_dataset("mixed-units")
-    assert solution.solve_least_squares_reference(problem).r2 > 0.99
+    assert solve_least_squares_reference(problem).r2 > 0.99
     assert LinearRegression(tol=1e-6).fit(problem.X, problem.y).score(problem.X, problem.y) < 0.1
     problem = load_dataset("epoch-seconds")
-    assert solution.solve_least_squares_reference(problem).r2 > 0.99
+    assert solve_least_squares_reference(problem).r2 > 0.99
     assert sm.OLS(problem.y, sm.add_constant(problem.X)).fit().rsquared < 0.01
     problem = load_dataset("near-collinear")
-    assert solution.solve_least_squares_reference(problem).coef == pytest.approx([2, 5], rel=1e-6)
+    assert solve_least_squares_reference(problem).coef == pytest.approx([2, 5], rel=1e-6)
     assert LinearRegression(tol=1e-6).fit(problem.X, problem.y).coef_ == pytest.approx([3.5, 3.5])
     problem = load_dataset("lasso-active-set")
     model = sm.OLS(problem.y, sm.add_constant(problem.X))
@@ -98,7 +98,7 @@ def test_hard_problems_trigger_their_faults():
 )
 def test_singular_problems_are_singular(name):
     problem = load_dataset(name)
-    assert solution.solve_least_squares_reference(problem).rank <= len(problem.terms)
+    assert solve_least_squares_reference(problem).rank <= len(problem.terms)
 
 
 def test_a_sized_problem_is_correlated_and_made_without_a_second_copy():
