@@ -25,9 +25,12 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
+# For the tests of `sklearnex`, where it has a build.
+.venv/.dev: EXTRA_PACKAGES := "scikit-learn-intelex; sys_platform == 'linux' and platform_machine == 'x86_64'"
+
 # Each stamp file is named after the extra that it installs.
 .venv/.all .venv/.dev: .venv/.%: pyproject.toml constraints.txt .venv/pyvenv.cfg | $(UV)
-	$(INSTALL) --python $(BIN)/python -c constraints.txt -e ".[$*]"
+	$(INSTALL) --python $(BIN)/python -c constraints.txt -e ".[$*]" $(EXTRA_PACKAGES)
 	touch $@
 
 # A .venv of another Python version is replaced.
