@@ -8,16 +8,17 @@ from typing import Any
 from glum import GeneralizedLinearRegressor
 
 from regbench.backends import scripts, settings
-from regbench.protocol import MODELS, Backend, Fit, Task
+from regbench.families import GAUSSIAN, LOGISTIC, POISSON
+from regbench.protocol import Backend, Fit, Task
 
-_FAMILIES = {"squared": "normal", "logistic": "binomial", "poisson": "poisson"}
+_FAMILIES = {GAUSSIAN: "normal", LOGISTIC: "binomial", POISSON: "poisson"}
 
 
 class Glum(Backend):
     """`defaults=True` keeps glum's own stopping rule."""
 
     libraries = ("glum", "tabmat")
-    models = MODELS
+    models = settings.list_models(_FAMILIES, l1_families=_FAMILIES)
     weighted = True
     supports_offset = True
     copies = 2.2
@@ -26,10 +27,11 @@ class Glum(Backend):
         self.uses_defaults = settings.parse_boolean_option("defaults", defaults)
 
     def load(self, task: Task) -> tuple[Task, dict[str, Any]]:
-        l1, l2 = task.model.get_penalties(task.total_weight)
-        keywords: dict[str, Any] = {"family": _FAMILIES[task.model.loss], "alpha": l1 + l2}
-        if l1:
-            keywords.update(alpha=task.model.alpha, l1_ratio=task.model.l1_ratio)
+        family = task.model.family.select(_FAMILIES, "glum")
+        penalty = task.model.penalty.to_mean(task.total_weight)
+        keywords: dict[str, Any] = {"family": family, "alpha": penalty.alpha}
+        if penalty.l1:
+            keywords["l1_ratio"] = penalty.l1_ratio
         if not task.intercept:
             keywords["fit_intercept"] = False
         if not self.uses_defaults:

@@ -12,7 +12,8 @@ from typing import Any, Callable
 
 import numpy as np
 
-from regbench.backends import scripts, sgd
+from regbench.backends import scripts, settings, sgd
+from regbench.families import GAUSSIAN, LOGISTIC, POISSON
 from regbench.protocol import Task
 from regbench.solvers.gradient.objective import StandardizedObjective, TaskTensors
 from regbench.solvers.gradient.schedule import Stage
@@ -20,15 +21,17 @@ from regbench.solvers.gradient.training import ConvergenceMonitor, TrainingResul
 
 _LARGE_INPUT_BYTES = 2**26
 _LOSS_EXPRESSIONS = {
-    "squared": '"mse"',
-    "logistic": "keras.losses.BinaryCrossentropy(from_logits=True)",
-    "poisson": "lambda y, eta: keras.ops.exp(eta) - y * eta",
+    GAUSSIAN: '"mse"',
+    LOGISTIC: "keras.losses.BinaryCrossentropy(from_logits=True)",
+    # Keras' "poisson" adds 1e-7 to the prediction, which moves the optimum.
+    POISSON: "lambda y, eta: keras.ops.exp(eta) - y * eta",
 }
 
 
 class KerasSGD(sgd.SGDBackend):
     """Every fit builds and compiles a new model, so its time includes tracing."""
 
+    models = settings.list_models(_LOSS_EXPRESSIONS, l1_families=[GAUSSIAN])
     training_api = "Model.fit"
     keras: Any
     environment: dict[str, str]  # the variables that select the library and the device
@@ -60,12 +63,7 @@ class KerasSGD(sgd.SGDBackend):
         model = self._build_model(monitor, stage.learning_rate / (1 - momentum))
         # With full batches, one Keras epoch is the steps between two convergence checks.
         interval = stage.check_interval
-        loss = {
-            "squared": "mse",
-            "logistic": keras.losses.BinaryCrossentropy(from_logits=True),
-            # Keras' "poisson" adds 1e-7 to the prediction, which moves the optimum.
-            "poisson": lambda y, eta: keras.ops.exp(eta) - y * eta,
-        }[objective.loss]
+        loss = eval(objective.family.select(_LOSS_EXPRESSIONS, "Keras"), {"keras": keras})
         optimizer = keras.optimizers.SGD(stage.learning_rate, momentum, stage.nesterov)
         model.compile(optimizer, loss, steps_per_execution=interval)
 
@@ -120,7 +118,7 @@ class KerasSGD(sgd.SGDBackend):
         is_weighted = task.weights is not None
         optimizer = "keras.optimizers.SGD({rate}, momentum={momentum}"
         optimizer += ", nesterov=True)" if stage.nesterov else ")"
-        compile_arguments = f"{optimizer}, {_LOSS_EXPRESSIONS[objective.loss]}"
+        compile_arguments = f"{optimizer}, {_LOSS_EXPRESSIONS[objective.family]}"
         if stage.batch_size:
             setup = ["keras.utils.set_random_seed(0)"]
             fit_arguments = f"{inputs}, targets, batch_size={stage.batch_size}"

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from regbench.protocol import GLM_MODELS, Backend, Fit, Task
+from regbench.backends import settings
+from regbench.protocol import Backend, Fit, Task
 from regbench.solvers.kernels import NumpyKernels
-from regbench.solvers.linear_model import solve_task
+from regbench.solvers.linear_model import LOSS_NAMES, solve_task
 
 
 class ClosedForm(Backend):
     """regbench's own solver: Cholesky on a shifted Gram matrix, refined where necessary."""
 
     libraries: tuple[str, ...] = ("numpy",)
-    models: tuple[str, ...] = ("ols", "ridge", *GLM_MODELS)
+    models: tuple[str, ...] = settings.list_models(LOSS_NAMES)
     weighted = True
     supports_offset = True
     own_solver = True
@@ -32,18 +33,19 @@ class ClosedForm(Backend):
 
     def describe(self, data: Task, fit: Fit) -> Fit:
         translation = ""
-        if data.model.kind == "ridge":
+        if data.model.family.is_least_squares and data.model.penalty:
             translation = "(XᵀWX + alpha I) b = XᵀWy, with alpha as given"
         method = f"{fit.method}, on {self.kernels.name}"
         return replace(fit, translation=translation, method=method, code=self.format_code(data))
 
     def format_code(self, task: Task, setup_lines: tuple[str, ...] = ()) -> str:
         """Return a script that calls `fit_linear_model`, after `setup_lines`."""
+        family = task.model.family
         optional_arguments = {
             "sample_weight=w": task.weights is not None,
             f"alpha={float(task.model.alpha)!r}": task.model.alpha,
             "fit_intercept=False": not task.intercept,
-            f'loss="{task.model.loss}"': task.model.loss != "squared",
+            f'loss="{LOSS_NAMES[family]}"': not family.is_least_squares,
             "offset=offset": task.offset is not None,
             f'engine="{self.engine}"': self.engine != "numpy",
         }

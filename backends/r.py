@@ -17,9 +17,10 @@ from pathlib import Path
 import numpy as np
 
 from regbench.backends import scripts, settings
-from regbench.protocol import GLM_MODELS, Array, Backend, Fit, Task, Unsupported
+from regbench.families import GAUSSIAN, LOGISTIC, POISSON
+from regbench.protocol import MODEL_PRESETS, Array, Backend, Fit, Task, Unsupported
 
-_FAMILIES = {"logistic": "binomial", "poisson": "poisson"}
+_FAMILIES = {LOGISTIC: "binomial", POISSON: "poisson"}
 _INSTALL_ADVICE = (
     "apt install r-base-core r-cran-sandwich, or conda install -c conda-forge r-base r-sandwich"
 )
@@ -71,7 +72,11 @@ class RSession:
 class R(Backend):
     """`defaults=True` calls `glm` once, and takes the covariance from its last iteration."""
 
-    models = ("ols", *GLM_MODELS)
+    models = tuple(
+        kind
+        for kind in settings.list_models([GAUSSIAN, *_FAMILIES])
+        if not MODEL_PRESETS[kind].default_penalty
+    )
     dtypes = ("float64",)
     weighted = True
     supports_offset = True
@@ -91,7 +96,7 @@ class R(Backend):
         return ".".join(str(int(component)) for component in components)
 
     def load(self, task: Task) -> Task:
-        if task.model.alpha:
+        if task.model.penalty:
             raise Unsupported("R's glm has no penalty")
         if task.cov_type != "nonrobust" and "sandwich" not in self.versions:
             raise Unsupported(f"the R package sandwich is not installed: {_INSTALL_ADVICE}")
@@ -111,7 +116,7 @@ class R(Backend):
         return Fit(intercept, values[1 + data.intercept :], bool(values[0]), seconds=seconds)
 
     def describe(self, data: Task, fit: Fit) -> Fit:
-        statements, is_ols = self._format_fit(data), data.model.kind == "ols"
+        statements, is_ols = self._format_fit(data), data.model.family.is_least_squares
         inference = self._format_inference(data)
         intercept, coef = (
             ("estimates[1]", "estimates[-1]") if data.intercept else ("0", "estimates")
@@ -134,21 +139,22 @@ class R(Backend):
 
     def _format_fit(self, task: Task) -> list[str]:
         """Return statements that set `model` and `estimates`."""
+        family = task.model.family
         arguments = "y ~ X" if task.intercept else "y ~ 0 + X"
-        if task.model.kind != "ols":
-            arguments += f", family = {_FAMILIES[task.model.kind]}"
+        if not family.is_least_squares:
+            arguments += f", family = {family.select(_FAMILIES, 'R')}"
         if task.weights is not None:
             # glm stops on |change| / (deviance + 0.1), which is absolute if the weights are small.
-            is_small = task.model.kind != "ols" and task.weights.mean() < 0.1
+            is_small = not family.is_least_squares and task.weights.mean() < 0.1
             should_rescale = is_small and not self.uses_defaults
             arguments += ", weights = w / mean(w)" if should_rescale else ", weights = w"
         arguments += ", offset = offset" * (task.offset is not None)
         estimates = "estimates <- unname(replace(coef(model), is.na(coef(model)), 0))"
         statements = [
-            f"model <- {'lm' if task.model.kind == 'ols' else 'glm'}({arguments})",
+            f"model <- {'lm' if family.is_least_squares else 'glm'}({arguments})",
             estimates,
         ]
-        if task.model.kind == "ols" or self.uses_defaults:
+        if family.is_least_squares or self.uses_defaults:
             return statements
         # A smaller `epsilon` would also lower glm's rank tolerance, which is epsilon / 1000.
         return [*statements, "model <- update(model, start = estimates)", estimates]
@@ -163,7 +169,7 @@ class R(Backend):
             covariance = 'sandwich::vcovCL(model, as.data.frame(clusters), type = "HC1")'
             degrees_of_freedom = "min(apply(clusters, 2, function(g) length(unique(g)))) - 1"
         statements = []
-        if task.model.kind != "ols":
+        if not task.model.family.is_least_squares:
             degrees_of_freedom = "Inf"
             if not self.uses_defaults:  # glm takes the covariance from the previous iterate
                 weights = ", weights = w" * (task.weights is not None)

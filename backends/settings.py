@@ -1,17 +1,30 @@
-"""Options and tolerances that several adapters share."""
+"""Declarations, options and tolerances that several adapters share."""
 
 from __future__ import annotations
 
 import inspect
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
-from regbench.protocol import EXACT_FIT_RESIDUAL, Array, Task
+from regbench.families import Family
+from regbench.protocol import EXACT_FIT_RESIDUAL, MODEL_PRESETS, Array, Task
 
 # A stopping rule tests the last step, which slow convergence makes much smaller than the error.
 STDERR_FRACTION = 0.003
 _MAX_SAMPLED_TERMS = 500
+
+
+def list_models(
+    families: Container[Family], l1_families: Container[Family] = ()
+) -> tuple[str, ...]:
+    """Return the presets of `families`, and those with an L1 penalty only for `l1_families`."""
+    return tuple(
+        kind
+        for kind, (family, penalty) in MODEL_PRESETS.items()
+        if family in (l1_families if penalty.l1 else families)
+    )
 
 
 def parse_boolean_option(name: str, value: object) -> bool:
@@ -31,6 +44,15 @@ def round_tolerance(tolerance: float) -> float:
     return float(f"{tolerance:.0e}")
 
 
+def center_and_weight_rows(task: Task, values: Array, rows: slice) -> Array:
+    """Return sqrt(w / max w) (values - mean) in float64, where `values` are the task's `rows`."""
+    weights = np.ones(len(values)) if task.weights is None else task.weights[rows]
+    sample: Array = values.astype(float)
+    sample -= np.average(sample, axis=0, weights=weights) * task.intercept
+    sample *= np.sqrt(weights / weights.max())[:, None]
+    return sample
+
+
 def estimate_relative_stderr(task: Task) -> float:
     """Return σ / (std(y) √n) for a float32 least-squares task, with σ from a sample of the rows.
 
@@ -39,13 +61,10 @@ def estimate_relative_stderr(task: Task) -> float:
     """
     row_count, term_count = task.X.shape
     is_estimable = term_count <= min(row_count - 2, _MAX_SAMPLED_TERMS)
-    if not (is_estimable and task.X.itemsize == 4 and task.model.loss == "squared"):
+    if not (is_estimable and task.X.itemsize == 4 and task.model.family.is_least_squares):
         return np.inf
     rows = slice(None, None, max(row_count // (2 * term_count + 200), 1))
-    weights = np.ones(len(task.y[rows])) if task.weights is None else task.weights[rows]
-    sample = np.column_stack([task.X[rows], task.y[rows]]).astype(float)
-    sample -= np.average(sample, axis=0, weights=weights) * task.intercept
-    sample *= np.sqrt(weights)[:, None]
+    sample = center_and_weight_rows(task, np.column_stack([task.X[rows], task.y[rows]]), rows)
     residual_norm = abs(np.linalg.qr(sample, mode="r")[-1, -1])
     target_norm = np.linalg.norm(sample[:, -1])
     if not residual_norm > EXACT_FIT_RESIDUAL / 2 * target_norm:  # half, for the sampling error

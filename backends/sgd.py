@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from regbench.protocol import MODELS, Backend, Fit, Task
+from regbench.protocol import Backend, Fit, Task
 from regbench.solvers.gradient.objective import (
     StandardizedObjective,
     TaskTensors,
@@ -27,7 +27,6 @@ from regbench.solvers.gradient.training import (
 class SGDBackend(Backend, TensorLibrary):
     """A linear layer trained by a library's SGD optimiser on standardised columns."""
 
-    models = MODELS
     devices: tuple[str, ...] = ("cpu", "cuda")
     weighted = True
     supports_offset = True
@@ -89,19 +88,17 @@ class SGDBackend(Backend, TensorLibrary):
         return replace(
             fit,
             steps=recorder.build_steps(objective),
-            translation=describe_loss(data.task),
+            translation=describe_loss(objective),
             method=f"{self.training_api}, {optimizer}, {batches}",
             code=self.format_script(objective, result),
             standardized=True,
         )
 
 
-def describe_loss(task: Task) -> str:
-    l1, l2 = task.model.get_penalties(task.total_weight)
-    terms = {"squared": "r²", "logistic": "log(1 + exp η) - y η", "poisson": "exp η - y η"}
-    term = terms[task.model.loss]
-    text = f"mean({term})" if task.weights is None else f"Σ w ({term}) / Σ w"
-    factor = 2 if task.model.loss == "squared" else 1
+def describe_loss(objective: StandardizedObjective) -> str:
+    l1, l2, factor = objective.penalty.l1, objective.penalty.l2, objective.loss_factor
+    term = objective.family.loss_formula
+    text = f"mean({term})" if objective.weights is None else f"Σ w ({term}) / Σ w"
     if l2:
         text += f" + {factor * l2 / 2!r} ‖b‖²"
     if l1:
@@ -115,7 +112,7 @@ def format_standardization(objective: StandardizedObjective, to_tensor: str) -> 
     `to_tensor` is the library's conversion, with {} for its argument.
     """
     task = objective.task
-    l1, l2 = task.model.get_penalties(task.total_weight)
+    l1, l2 = objective.penalty.l1, objective.penalty.l2
     weights = "" if task.weights is None else ", weights=w"
     mean = f"np.average(X, axis=0{weights})" if task.intercept else "np.zeros(X.shape[1])"
     variance = f"np.average((X - mean) ** 2, axis=0{weights})" + f" + {l2!r}" * bool(l2)
@@ -124,7 +121,7 @@ def format_standardization(objective: StandardizedObjective, to_tensor: str) -> 
     if is_constant.any() and not l2:
         lines.append(f"scale[{np.flatnonzero(is_constant).tolist()}] = 1  # constant columns")
     arrays = {"inputs": "(X - mean) / scale", "targets": "y[:, None]"}
-    if objective.loss == "squared":
+    if objective.family.is_least_squares:
         lines.append(f"y_mean = {f'np.average(y{weights})' if task.intercept else '0.0'}")
         lines.append(f"y_scale = np.sqrt(np.average((y - y_mean) ** 2{weights})) or 1.0")
         arrays["targets"] = "(y[:, None] - y_mean) / y_scale"
@@ -141,7 +138,7 @@ def format_standardization(objective: StandardizedObjective, to_tensor: str) -> 
 
 def format_unstandardization(objective: StandardizedObjective, kernel: str, bias: str) -> list[str]:
     """Return statements that set coef and intercept from the expressions `kernel` and `bias`."""
-    if objective.loss == "squared":
+    if objective.family.is_least_squares:
         kernel, bias = f"{kernel} * y_scale", f"y_mean + {bias} * y_scale"
     intercept = f"{bias} - mean @ coef" if objective.task.intercept else "0.0"
     return [f"coef = {kernel} / scale", f"intercept = {intercept}"]

@@ -11,14 +11,22 @@ from sklearn import linear_model
 
 from regbench.backends import scripts, settings
 from regbench.backends.versions import require_version
-from regbench.protocol import MODELS, Backend, Fit, Task, Unsupported
+from regbench.families import POISSON
+from regbench.penalties import convert_to_parameters
+from regbench.protocol import Backend, Fit, Task, Unsupported
 
 _MIN_SWEEPS, _MAX_SWEEPS = 1000, 100_000  # the minimum is scikit-learn's default
-_ALGORITHMS = {
-    "ols": "SVD of the centred columns",
-    "ridge": "Cholesky factorisation",
-    "lasso": "coordinate descent",
-    "elastic-net": "coordinate descent",
+_ESTIMATORS = {
+    "ols": "LinearRegression",
+    "ridge": "Ridge",
+    "lasso": "Lasso",
+    "elastic-net": "ElasticNet",
+    "logistic": "LogisticRegression",
+    "poisson": "PoissonRegressor",
+}
+_DIRECT_METHODS = {
+    "LinearRegression": "SVD of the centred columns",
+    "Ridge": "Cholesky factorisation",
 }
 
 
@@ -29,7 +37,7 @@ class Sklearn(Backend):
     """
 
     libraries: tuple[str, ...] = ("scikit-learn", "scipy")
-    models: tuple[str, ...] = MODELS
+    models: tuple[str, ...] = tuple(_ESTIMATORS)
     weighted = True
     supports_offset = True
     copies = 2.2
@@ -41,65 +49,53 @@ class Sklearn(Backend):
         )
         self.uses_default_solver = self.uses_default_penalty or defaults == "solver"
 
-    def _get_estimator_arguments(self, task: Task) -> tuple[str, dict[str, Any]]:
-        """Return the estimator's class name and its constructor's keywords."""
-        model = task.model
-        name = {
-            "ols": "LinearRegression",
-            "ridge": "Ridge",
-            "lasso": "Lasso",
-            "elastic-net": "ElasticNet",
-            "logistic": "LogisticRegression",
-            "poisson": "PoissonRegressor",
-        }[model.kind]
-        keywords: dict[str, Any] = {} if model.kind == "ols" else {"alpha": model.alpha}
-        if model.kind == "elastic-net":
-            keywords["l1_ratio"] = model.l1_ratio
-        elif model.kind == "poisson":  # its loss is a weighted mean
-            weights = _get_target_and_weights(task)[1]
-            keywords["alpha"] /= len(task.y) if weights is None else float(weights.sum(dtype=float))
-        elif model.kind == "logistic" and not hasattr(self.module.LogisticRegression(), "alpha"):
-            keywords = {"C": 1 / model.alpha if model.alpha else 1e300}  # before version 1.10
-        if self.uses_default_penalty and model.loss != "squared" and not model.alpha:
-            keywords = {}
+    def _choose_arguments(self, task: Task, name: str) -> dict[str, Any]:
+        """Return the keywords for the constructor of the estimator class `name`."""
+        penalty, is_least_squares = task.model.penalty, task.model.family.is_least_squares
+        keywords = {}
+        if penalty or is_least_squares or not self.uses_default_penalty:
+            defaults = getattr(self.module, name)().get_params()
+            keywords = convert_to_parameters(
+                penalty, task.total_weight, f"sklearn.{name}", defaults
+            )
+        if keywords.get("C") == np.inf:  # before version 1.10; a script cannot spell it as inf
+            keywords["C"] = 1e300
         if not task.intercept:
             keywords["fit_intercept"] = False
-        if self.uses_default_solver or model.kind in ("ols", "ridge"):
-            return name, keywords
-        if model.loss == "squared":  # the default tol, 1e-4, leaves errors near 2e-3
-            keywords.update(_choose_stopping_rule(task))
-        else:  # L-BFGS, the default, also stops on the loss's change, which limits its accuracy
-            require_version("scikit-learn", sklearn.__version__, "1.2", "solver='newton-cholesky'")
-            y, weights = _get_target_and_weights(task)
-            tolerance = settings.compute_gradient_tolerance(replace(task, y=y, weights=weights))
-            keywords.update(solver="newton-cholesky", tol=tolerance)
-        return name, keywords
+        if self.uses_default_solver or name in _DIRECT_METHODS:
+            return keywords
+        if is_least_squares:  # the default tol, 1e-4, leaves errors near 2e-3
+            return {**keywords, **_choose_stopping_rule(task)}
+        # L-BFGS, the default, also stops on the loss's change, which limits its accuracy.
+        require_version("scikit-learn", sklearn.__version__, "1.2", "solver='newton-cholesky'")
+        tolerance = settings.compute_gradient_tolerance(task)
+        return {**keywords, "solver": "newton-cholesky", "tol": tolerance}
 
-    def load(self, task: Task) -> tuple[Task, Any]:
-        if task.model.kind == "logistic" and task.offset is not None:
-            raise Unsupported("LogisticRegression takes no offset")
-        name, keywords = self._get_estimator_arguments(task)
-        return task, getattr(self.module, name)(**keywords)
+    def load(self, task: Task) -> tuple[Task, Any, dict[str, Any]]:
+        name = _ESTIMATORS[task.model.kind]
+        if task.offset is not None and task.model.family is not POISSON:
+            raise Unsupported(f"{name} takes no offset")
+        keywords = self._choose_arguments(_convert_offset_to_weights(task), name)
+        return task, getattr(self.module, name)(**keywords), keywords
 
-    def fit(self, data: tuple[Task, Any]) -> Fit:
-        task, estimator = data
-        y, weights = _get_target_and_weights(task)
-        estimator.fit(task.X, y, sample_weight=weights)
-        is_direct = task.model.kind in ("ols", "ridge")
+    def fit(self, data: tuple[Task, Any, dict[str, Any]]) -> Fit:
+        task, estimator = _convert_offset_to_weights(data[0]), data[1]
+        estimator.fit(task.X, task.y, sample_weight=task.weights)
+        is_direct = _ESTIMATORS[task.model.kind] in _DIRECT_METHODS
         converged = is_direct or np.max(estimator.n_iter_) < estimator.max_iter
-        if task.model.kind == "logistic":
+        if task.model.family.is_binary:  # a classifier has a row of coefficients for each class
             return Fit(estimator.intercept_[0], estimator.coef_[0], converged)
         return Fit(estimator.intercept_, estimator.coef_, converged)
 
-    def describe(self, data: tuple[Task, Any], fit: Fit) -> Fit:
-        task, estimator = data
-        name, keywords = self._get_estimator_arguments(task)
+    def describe(self, data: tuple[Task, Any, dict[str, Any]], fit: Fit) -> Fit:
+        task, estimator, keywords = data
+        name, family = _ESTIMATORS[task.model.kind], task.model.family
         arguments = "X, y" if task.weights is None else "X, y, sample_weight=w"
         if task.offset is not None:
             weights = "np.exp(offset)" if task.weights is None else "w * np.exp(offset)"
             arguments = f"X, y / np.exp(offset), sample_weight={weights}"
         call = f"{scripts.format_call(name, **keywords)}.fit({arguments})"
-        index = "[0]" if task.model.kind == "logistic" else ""
+        index = "[0]" if family.is_binary else ""
         code = scripts.join_script(
             [
                 "import numpy as np" * (task.offset is not None),
@@ -111,29 +107,28 @@ class Sklearn(Backend):
                 f"intercept, coef = model.intercept_{index}, model.coef_{index}",
             ],
         )
-        is_least_squares = task.model.loss == "squared"
-        r2 = estimator.score(task.X, task.y, task.weights) if is_least_squares else None
+        r2 = estimator.score(task.X, task.y, task.weights) if family.is_least_squares else None
         method = f"{name}, {self.describe_algorithm(task, estimator)}"
         parameters = settings.omit_default_arguments(type(estimator), keywords)
         fit = replace(fit, estimator=f"sklearn.{name}", parameters=parameters)
         return replace(fit, r2=r2, translation=call, method=method, code=code)
 
     def describe_algorithm(self, task: Task, estimator: Any) -> str:
+        if direct_method := _DIRECT_METHODS.get(_ESTIMATORS[task.model.kind]):
+            # Ridge falls back to the SVD for a singular matrix.
+            return "SVD" if getattr(estimator, "solver_", "") == "svd" else direct_method
         glm_solver = "the default solver" if self.uses_default_solver else "newton-cholesky"
-        algorithm = _ALGORITHMS.get(task.model.kind, glm_solver)
-        if task.model.kind == "ridge" and getattr(estimator, "solver_", "") == "svd":
-            return "SVD"  # its fallback for a singular matrix
-        if task.model.kind in ("ols", "ridge"):
-            return algorithm
+        algorithm = "coordinate descent" if task.model.family.is_least_squares else glm_solver
         return f"{algorithm}, {np.max(estimator.n_iter_)} iterations"
 
 
-def _get_target_and_weights(task: Task) -> tuple[Any, Any]:
+def _convert_offset_to_weights(task: Task) -> Task:
     """Express a Poisson offset as scikit-learn's guide does: a rate, weighted by the exposure."""
     if task.offset is None:
-        return task.y, task.weights
+        return task
     exposure = np.exp(task.offset)
-    return task.y / exposure, exposure if task.weights is None else task.weights * exposure
+    weights = exposure if task.weights is None else task.weights * exposure
+    return replace(task, y=task.y / exposure, weights=weights, offset=None)
 
 
 def _choose_stopping_rule(task: Task) -> dict[str, Any]:
@@ -149,10 +144,7 @@ def _choose_stopping_rule(task: Task) -> dict[str, Any]:
     if term_count > 500:
         return {"tol": tolerance, "max_iter": _MAX_SWEEPS}
     rows = slice(None, None, 1 + row_count // 10_000)
-    weights = None if task.weights is None else task.weights[rows]
-    sample = task.X[rows].astype(float)
-    sample -= np.average(sample, axis=0, weights=weights) * task.intercept
-    sample *= 1.0 if weights is None else np.sqrt(weights / weights.max())[:, None]
+    sample = settings.center_and_weight_rows(task, task.X[rows], rows)
     scales = settings.compute_column_rms(sample)
     if not (np.isfinite(scales).all() and scales.all()):
         return {"tol": tolerance, "max_iter": _MAX_SWEEPS}

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from regbench.backends import scripts, settings
-from regbench.protocol import MODELS, Backend, Fit, Task
+from regbench.families import GAUSSIAN, LOGISTIC, POISSON
+from regbench.protocol import MODEL_PRESETS, Backend, Fit, Task
 
 _EPS = float(np.finfo(float).eps)  # statsmodels iterates in float64, whatever the input's dtype
 _MAX_COORDINATE_UPDATES = 200_000  # each constructs a model object, in about 0.15 ms
-_FAMILIES = {"logistic": "Binomial", "poisson": "Poisson"}
-_DISCRETE_MODELS = {"logistic": "Logit", "poisson": "Poisson"}
+# The family class of `GLM`, and the discrete model.
+_GLM_CLASSES = {LOGISTIC: ("Binomial", "Logit"), POISSON: ("Poisson", "Poisson")}
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Statsmodels(Backend):
     """
 
     libraries = ("statsmodels", "scipy")
-    models = MODELS
+    models = settings.list_models([GAUSSIAN, *_GLM_CLASSES], l1_families=[GAUSSIAN])
     weighted = True
     supports_offset = True
     copies = 4.2
@@ -60,12 +61,12 @@ class Statsmodels(Backend):
         import statsmodels.regression.linear_model  # noqa: F401
 
     def load(self, task: Task) -> tuple[Task, _Call, CodeType, dict[str, Any]]:
-        if task.model.loss != "squared":
+        if not task.model.family.is_least_squares:
             call = self._build_glm_call(task)
-        elif task.model.kind == "ols":
-            call = _build_ols_call(task)
-        else:
+        elif MODEL_PRESETS[task.model.kind].default_penalty:  # even if this task's alpha is 0
             call = self._build_regularized_call(task)
+        else:
+            call = _build_ols_call(task)
         # `add_constant` adds nothing if a column is constant, and converts float32 to float64.
         design = np.insert(task.X, 0, 1, axis=1) if task.intercept else task.X
         variables = {"np": np, "A": design, "y": task.y, "w": task.weights, "offset": task.offset}
@@ -99,7 +100,7 @@ class Statsmodels(Backend):
         translation = "; ".join(call.statements).replace("result = ", "")
         fit = replace(fit, translation=translation, method=call.method, code=code)
         fit = replace(fit, estimator=f"statsmodels.{call.estimator}", parameters=call.parameters)
-        if task.model.kind == "ols":
+        if call.estimator in ("OLS", "WLS"):
             fit = replace(fit, r2=result.rsquared, r2_centred=bool(result.model.k_constant))
         if not (call.inference and fit.converged):
             return fit
@@ -111,7 +112,7 @@ class Statsmodels(Backend):
 
     def _build_regularized_call(self, task: Task) -> _Call:
         # The objective divides the squared error by 2 Σ w for every model, including ridge.
-        alpha = task.model.alpha / (task.total_weight if task.model.kind == "ridge" else 1)
+        alpha = task.model.penalty.to_mean(task.total_weight).alpha
         model, statements = "OLS(y, A)", []
         if task.weights is not None:
             # WLS.fit_regularized makes this call, but drops `converged` from the result.
@@ -135,20 +136,20 @@ class Statsmodels(Backend):
         return _Call("OLS.fit_regularized", method, imports, statements, parameters=parameters)
 
     def _build_glm_call(self, task: Task) -> _Call:
-        kind, alpha = task.model.kind, task.model.alpha
+        family, name = task.model.family.select(_GLM_CLASSES, "statsmodels")
+        alpha = task.model.alpha
         offset = ", offset=offset" * (task.offset is not None)
         if self.uses_defaults and not alpha and task.weights is None:
-            name = _DISCRETE_MODELS[kind]
             imports = [f"from statsmodels.discrete.discrete_model import {name}"]
             statement = f"result = {name}(y, A{offset}).fit(disp=False)"
             return _Call(
                 name, f"{name}, Newton's method", imports, [statement], _format_refit(task)
             )
         imports = [
-            f"from statsmodels.genmod.families import {_FAMILIES[kind]}",
+            f"from statsmodels.genmod.families import {family}",
             "from statsmodels.genmod.generalized_linear_model import GLM",
         ]
-        arguments = f"y, A, {_FAMILIES[kind]}(){offset}"
+        arguments = f"y, A, {family}(){offset}"
         arguments += ", var_weights=w" * (task.weights is not None)
         if not alpha:
             # IRLS stops on the absolute change in the deviance, whose scale is Σ w y.
@@ -219,7 +220,7 @@ def _compute_parameter_tolerance(task: Task) -> float:
     column_rms = settings.compute_column_rms(task.X)
     y_std = float(task.y.std(dtype=float)) if task.intercept else y_rms
     column_std = task.X.std(axis=0, dtype=float) if task.intercept else column_rms
-    can_be_active = column_std * y_std > task.model.alpha * task.model.l1_ratio
+    can_be_active = column_std * y_std > task.model.penalty.l1
     if not (y_rms and (task.intercept or can_be_active.any())):
         return 1e-10  # every parameter is zero
     intercept_scale = [1.0] * task.intercept

@@ -23,6 +23,7 @@ class TensorFlowBackend(Backend):
     libraries: tuple[str, ...] = ("tensorflow", "keras")
     devices: tuple[str, ...] = ("cpu", "cuda")
     copies = 3.2
+    math_module: Any = tf.math
 
     def start(self, device: str, threads: int) -> None:
         self.gpus = tf.config.list_physical_devices("GPU")[:1] if device == "cuda" else []
@@ -49,12 +50,6 @@ class TensorFlowBackend(Backend):
     def to_numpy(self, tensor: Any) -> Array:
         values: Array = tensor.numpy().astype(float)
         return values
-
-    def compute_exp(self, tensor: Any) -> Any:
-        return tf.exp(tensor)
-
-    def compute_softplus(self, tensor: Any) -> Any:
-        return tf.math.softplus(tensor)
 
     def get_device(self, tensor: Any) -> str:
         return "cuda" if "GPU" in tensor.device else "cpu"

@@ -9,20 +9,22 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from regbench.backends import scripts, sgd
+from regbench.backends import scripts, settings, sgd
 from regbench.backends.torch_device import TorchBackend
+from regbench.families import GAUSSIAN, LOGISTIC, POISSON
 from regbench.protocol import Array, Fit, Task
 from regbench.solvers.gradient.objective import StandardizedObjective
 from regbench.solvers.gradient.training import ConvergenceMonitor, TrainingResult
 
 _LOSS_FUNCTIONS = {
-    "squared": "mse_loss",
-    "logistic": "binary_cross_entropy_with_logits",
-    "poisson": "poisson_nll_loss",
+    GAUSSIAN: "mse_loss",
+    LOGISTIC: "binary_cross_entropy_with_logits",
+    POISSON: "poisson_nll_loss",
 }
 
 
 class TorchSGD(TorchBackend, sgd.SGDBackend):
+    models = settings.list_models(_LOSS_FUNCTIONS, l1_families=[GAUSSIAN])
     training_api = "nn.Linear and torch.optim"
 
     def start(self, device: str, threads: int) -> None:
@@ -39,6 +41,7 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
         # At terminal velocity, a step is the gradient times learning_rate / (1 - momentum).
         effective_rate = stage.learning_rate / (1 - stage.momentum)
         threshold = convert_penalty(objective, effective_rate * objective.l1)
+        loss_function = getattr(functional, objective.family.select(_LOSS_FUNCTIONS, "PyTorch"))
         tensors = objective.X, objective.y, objective.weights, objective.offset
         batches: Any = [tensors]
         generator = torch.Generator().manual_seed(0)
@@ -52,7 +55,7 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
             for inputs, targets, weights, offsets in batches:
                 optimizer.zero_grad()
                 outputs = layer(inputs) if offsets is None else layer(inputs) + offsets
-                loss = compute_mean_loss(objective.loss, outputs, targets, weights)
+                loss = compute_mean_loss(loss_function, outputs, targets, weights)
                 if l2 is not None:
                     loss = loss + (l2 * layer.weight**2).sum()
                 loss.backward()
@@ -69,7 +72,7 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
         task, stage = objective.task, result.stages[0]
         rows = "[rows]" if stage.batch_size else ""
         outputs = f"layer(inputs{rows})" + f" + offsets{rows}" * (task.offset is not None)
-        loss = f"F.{_LOSS_FUNCTIONS[objective.loss]}({outputs}, targets{rows}"
+        loss = f"F.{_LOSS_FUNCTIONS[objective.family]}({outputs}, targets{rows}"
         is_weighted = task.weights is not None
         loss = f'(weights{rows} * {loss}, reduction="none")).mean()' if is_weighted else f"{loss})"
         step = [
@@ -130,8 +133,7 @@ def convert_penalty(objective: StandardizedObjective, penalty: Array) -> Any:
     return objective.to_tensor(penalty[: objective.term_count]) if penalty.any() else None
 
 
-def compute_mean_loss(loss: str, outputs: Any, targets: Any, weights: Any) -> Any:
-    loss_function = getattr(functional, _LOSS_FUNCTIONS[loss])
+def compute_mean_loss(loss_function: Any, outputs: Any, targets: Any, weights: Any) -> Any:
     if weights is None:
         return loss_function(outputs, targets)
     return (weights * loss_function(outputs, targets, reduction="none")).mean()

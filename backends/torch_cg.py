@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch.nn.functional import mse_loss
 
-from regbench.backends import scripts
+from regbench.backends import scripts, settings
 from regbench.backends.sgd import describe_loss
 from regbench.backends.torch import (
     build_layer,
@@ -16,7 +17,8 @@ from regbench.backends.torch import (
     flatten_tensors,
 )
 from regbench.backends.torch_device import TorchBackend
-from regbench.protocol import LEAST_SQUARES_MODELS, Array, Fit, Task
+from regbench.families import GAUSSIAN
+from regbench.protocol import Array, Fit, Task
 from regbench.solvers.gradient.conjugate import train_with_conjugate_gradient
 from regbench.solvers.gradient.objective import StandardizedObjective, TaskTensors, convert_task
 from regbench.solvers.gradient.schedule import SGDOptions
@@ -24,7 +26,7 @@ from regbench.solvers.gradient.trace import TraceRecorder
 
 
 class TorchConjugateGradient(TorchBackend):
-    models = LEAST_SQUARES_MODELS
+    models = settings.list_models([GAUSSIAN], l1_families=[GAUSSIAN])
     weighted = True
     copies = 2.2
     own_solver = True
@@ -67,7 +69,7 @@ class TorchConjugateGradient(TorchBackend):
         return replace(
             fit,
             steps=recorder.build_steps(objective),
-            translation=describe_loss(task),
+            translation=describe_loss(objective),
             method=f"torch.optim.SGD on regbench's {schedule} schedule, {step_count} steps",
             code=code,
             standardized=True,
@@ -84,7 +86,7 @@ class _TorchLinearModel:
     def compute_gradient(self) -> Array:
         objective = self.objective
         self.optimizer.zero_grad()
-        loss = compute_mean_loss("squared", self.layer(objective.X), objective.y, objective.weights)
+        loss = compute_mean_loss(mse_loss, self.layer(objective.X), objective.y, objective.weights)
         if self.l2 is not None:
             loss = loss + (self.l2 * self.layer.weight**2).sum()
         loss.backward()

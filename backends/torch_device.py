@@ -14,6 +14,7 @@ class TorchBackend(Backend):
     libraries: tuple[str, ...] = ("torch",)
     devices: tuple[str, ...] = ("cpu", "cuda")
     device = "cpu"
+    math_module: Any = torch
     minimum_torch_version = "1.9"  # has torch.linalg.lstsq, and a layer's device and dtype
 
     def start(self, device: str, threads: int) -> None:
@@ -41,12 +42,6 @@ class TorchBackend(Backend):
         """Copy `tensor` to a float64 array on the host."""
         values: Array = tensor.detach().cpu().numpy().astype(float)
         return values
-
-    def compute_exp(self, tensor: Any) -> Any:
-        return tensor.exp()
-
-    def compute_softplus(self, tensor: Any) -> Any:
-        return -torch.nn.functional.logsigmoid(-tensor)
 
     def get_device(self, tensor: Any) -> str:
         return str(tensor.device.type)

@@ -29,7 +29,7 @@ from regbench.execution.pool import WorkerPool
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.inputs.selection import Selection
-from regbench.protocol import GLM_MODELS, Array, Backend, Fit, Model, Task
+from regbench.protocol import Array, Backend, Fit, Model, Task
 from regbench.resources import count_usable_cores
 from regbench.results.schema import Result, Verdict
 from regbench.runner.fitting import fit_problem
@@ -166,8 +166,11 @@ def compare_glm(shapes: Shapes) -> None:
         for shape in shapes or GLM_SHAPES:
             problem, rng = load_sized_problem(*shape), np.random.default_rng(shape)
             eta = (problem.y - problem.y.mean()) / problem.y.std()
-            targets = rng.logistic(size=len(eta)) < eta, rng.poisson(np.exp(eta))
-            for kind, y in zip(GLM_MODELS, targets, strict=True):
+            targets = {
+                "logistic": rng.logistic(size=len(eta)) < eta,
+                "poisson": rng.poisson(np.exp(eta)),
+            }
+            for kind, y in targets.items():
                 glm_problem = replace(problem, y=y.astype(float), model=Model(kind))
                 results = fit_all_backends(pool, glm_problem).values()
                 own_time, *peer_times = map(get_median_seconds, results)

@@ -5,7 +5,7 @@ entry point is not installed. A missing adapter module or class is a failure, an
 declaration for which every check raises `Unsupported`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,22 +16,30 @@ from regbench import plugins
 from regbench.execution.backend_spec import parse_backend_spec
 from regbench.execution.environment import get_gpu_name
 from regbench.execution.pool import DeviceUnavailableError, WorkerPool
+from regbench.families import GAUSSIAN, LOGISTIC, POISSON, Family
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.protocol import GLM_MODELS, Model
+from regbench.protocol import MODEL_PRESETS, Model
 from regbench.results.schema import Result, Verdict
 from regbench.runner.fitting import fit_problem
-from regbench.worker.messages import FailureKind, ModuleSource
+from regbench.worker.messages import Capabilities, FailureKind, ModuleSource
 
 __all__ = ["test_conforms", "worker_pool"]
 
 _ROW_COUNT = 80
+_GLM_KINDS = [kind for kind, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares]
 _MODELS = {
     "ols": Model(),
     "ridge": Model("ridge", 20.0),
     "lasso": Model("lasso", 0.3, 1.0),
     "elastic-net": Model("elastic-net", 0.5, 0.7),
-    **{kind: Model(kind) for kind in GLM_MODELS},
+    **{kind: Model(kind) for kind in _GLM_KINDS},
+}
+# Each draws y from (a random generator, X b).
+_TARGET_SAMPLERS: dict[Family, Callable[[np.random.Generator, Any], Any]] = {
+    GAUSSIAN: lambda rng, signal: 3 + signal + rng.normal(size=len(signal)) / 2,
+    LOGISTIC: lambda rng, signal: rng.binomial(1, 1 / (1 + np.exp(-0.5 - signal / 10))),
+    POISSON: lambda rng, signal: rng.poisson(np.exp(1 + signal / 20)),
 }
 
 
@@ -40,12 +48,9 @@ def _make_problem(model: Model, seed: int, term_count: int = 4, **fields: Any) -
     generator = np.random.default_rng(seed)
     X = generator.normal(size=(_ROW_COUNT, term_count)) * np.arange(1, term_count + 1) + 0.5
     signal = X @ np.resize([2.0, 0.0, -1.0], term_count)
-    if model.kind == "logistic":
-        y = generator.binomial(1, 1 / (1 + np.exp(-0.5 - signal / 10))).astype(float)
-    elif model.kind == "poisson":
-        y = generator.poisson(np.exp(1 + signal / 20)).astype(float)
-    else:
-        y = 3 + signal + generator.normal(size=_ROW_COUNT) / 2
+    y = model.family.select(_TARGET_SAMPLERS, "the conformance suite")(generator, signal).astype(
+        float
+    )
     terms = tuple(f"x{index}" for index in range(term_count))
     return Problem("conformance", X, y, terms, model=model, **fields)
 
@@ -58,7 +63,7 @@ def _build_checks() -> dict[str, Problem]:
         checks[name] = _make_problem(model, 1)
         checks[f"{name}-weighted"] = _make_problem(model, 2, weights=weights)
         checks[f"{name}-no-intercept"] = _make_problem(model, 3, intercept=False)
-    for kind in GLM_MODELS:
+    for kind in _GLM_KINDS:
         checks[f"{kind}-offset"] = _make_problem(Model(kind), 6, offset=offset)
         checks[f"{kind}-penalised"] = _make_problem(Model(kind, 20.0), 7, weights=weights)
     checks["one-term"] = _make_problem(Model(), 4, term_count=1)
@@ -68,14 +73,14 @@ def _build_checks() -> dict[str, Problem]:
 
 CHECKS = _build_checks()
 _DEVICES = ("cpu", "cuda") if get_gpu_name() else ("cpu",)
-_BACKEND_PARAMETERS = [
+BACKEND_PARAMETERS = [
     pytest.param((name, device), id=f"{name}-{device}", marks=[pytest.mark.gpu] * (device != "cpu"))
     for name in plugins.get_entry_points("backends")
     for device in _DEVICES
 ]
 
 
-@pytest.fixture(scope="module", params=_BACKEND_PARAMETERS)
+@pytest.fixture(scope="module", params=BACKEND_PARAMETERS)
 def worker_pool(request: Any) -> Iterator[WorkerPool]:
     name, device = request.param
     spec = replace(parse_backend_spec(name), required=False)
@@ -83,10 +88,15 @@ def worker_pool(request: Any) -> Iterator[WorkerPool]:
         yield pool
 
 
-def _list_requirements(problem: Problem, dtype: str) -> set[str]:
+def list_requirements(problem: Problem, dtype: str) -> set[str]:
     """Return the declarations that a backend needs to fit `problem` in `dtype`."""
     flags = {"weighted": problem.weights, "supports_offset": problem.offset}
     return {problem.model.kind, dtype, *(name for name in flags if flags[name] is not None)}
+
+
+def list_declarations(capabilities: Capabilities) -> set[str]:
+    flags = (name for name in ("weighted", "supports_offset") if getattr(capabilities, name))
+    return {*capabilities.models, *capabilities.dtypes, *flags}
 
 
 def _is_accepted(pool: WorkerPool, problem: Problem, dtype: str) -> bool:
@@ -104,17 +114,15 @@ def _check_refusal(pool: WorkerPool, problem: Problem, result: Result) -> None:
         is_refusal = slot.startup_error and slot.startup_error.kind is FailureKind.UNSUPPORTED
         assert is_builtin or not is_refusal, f"`start` raised Unsupported: {result.cause}"
         return
-    declared = {*capabilities.models, *capabilities.dtypes}
-    declared |= {name for name in ("weighted", "supports_offset") if getattr(capabilities, name)}
-    requirements = _list_requirements(problem, result.dtype)
-    if slot.is_unsupported_device or not requirements <= declared:
+    requirements = list_requirements(problem, result.dtype)
+    if slot.is_unsupported_device or not requirements <= list_declarations(capabilities):
         return
     for declaration in sorted(requirements):
         is_implemented = any(
             _is_accepted(pool, other, dtype)
             for other in CHECKS.values()
             for dtype in capabilities.dtypes
-            if declaration in _list_requirements(other, dtype)
+            if declaration in list_requirements(other, dtype)
         )
         assert is_implemented, (
             f"it declares {declaration}, but refuses each such check: {result.cause}"

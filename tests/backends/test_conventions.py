@@ -9,7 +9,7 @@ import pytest
 
 from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.inputs.request import Request
-from regbench.protocol import COVARIANCE_TYPES, GLM_MODELS, MODELS
+from regbench.protocol import COVARIANCE_TYPES, MODELS, Model
 from tests.support import adapters
 
 PAGE = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
@@ -26,7 +26,7 @@ def read_table(heading):
 
 def make_case(kind, penalized_glm=True, offset=False):
     """Return a weighted problem and the variables that the page defines."""
-    is_glm = kind in GLM_MODELS
+    is_glm = not Model(kind).family.is_least_squares
     name = f"{kind}-l2" if is_glm and penalized_glm else kind
     problem = adapters.make_model_problem(name, weighted=True, offset=offset and is_glm)
     problem = replace(problem, X=(problem.X - problem.X.mean(0)) / problem.X.std(0) + 0.1)

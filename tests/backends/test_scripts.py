@@ -62,8 +62,12 @@ def fit_and_reproduce(call_with_backend):
     [make_backend_parameter(name, *case) for name, cases in CASES.items() for case in cases],
 )
 def test_script_reproduces_a_correct_fit(fit_and_reproduce, name, model_name, variant):
-    is_weighted, loss = variant == "weighted", adapters.MODELS[model_name].loss
-    has_offset = is_weighted and loss != "squared" and (name, loss) != ("sklearn", "logistic")
+    is_weighted, model = variant == "weighted", adapters.MODELS[model_name]
+    has_offset = (
+        is_weighted
+        and not model.family.is_least_squares
+        and (name, model.kind) != ("sklearn", "logistic")
+    )
     dtype = "float32" if "float32" in variant else "float64"
     problem = adapters.make_model_problem(
         model_name, is_weighted, has_offset, intercept="no-intercept" not in variant

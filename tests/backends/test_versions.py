@@ -23,7 +23,7 @@ def test_old_sklearn_is_skipped_only_for_newton_cholesky(monkeypatch, model_name
     monkeypatch.setattr(sklearn, "__version__", "1.1.3")
     task = adapters.make_task(adapters.make_model_problem(model_name))
     Sklearn(defaults=True).load(task)
-    if task.model.loss == "squared":
+    if task.model.family.is_least_squares:
         Sklearn().load(task)
     else:
         with pytest.raises(Unsupported, match=r"scikit-learn 1\.2 or later; 1\.1\.3 is installed"):

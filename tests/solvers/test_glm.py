@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from regbench.protocol import GLM_MODELS, Model, Task
+from regbench.protocol import Model, Task
 from regbench.solvers import glm
 from tests.support.solver_problems import make_table, start_backend
 
-pytestmark = pytest.mark.parametrize("kind", GLM_MODELS)
+pytestmark = pytest.mark.parametrize("kind", ["logistic", "poisson"])
 
 
 def fit_task(task):

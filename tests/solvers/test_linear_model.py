@@ -217,22 +217,24 @@ def assert_code_reproduces_fit(backend, task):
 
 
 @pytest.mark.parametrize("name", BACKEND_NAMES)
+@pytest.mark.parametrize("task", [Task(X, Y), Task(X, Y, False, WEIGHTS, Model("ridge", 1 / 3))])
+def test_printed_code_reproduces_a_least_squares_fit(name, task):
+    backend = start_backend(name)
+    assert backend.own_solver
+    assert_code_reproduces_fit(backend, task)
+
+
+@pytest.mark.parametrize("name", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "task",
     [
-        Task(X, Y),
-        Task(X, Y, False, WEIGHTS, Model("ridge", 1 / 3)),
         Task(X, 1.0 * (Y > 0), model=Model("logistic", 0.5)),
         Task(X, np.abs(Y).round(), weights=WEIGHTS, model=Model("poisson"), offset=WEIGHTS / 9),
     ],
     ids=lambda task: task.model.kind,
 )
-def test_printed_code_reproduces_the_fit(name, task):
-    backend = start_backend(name)
-    if task.model.kind not in backend.models:
-        pytest.skip(f"{name} does not fit {task.model.kind}")
-    assert backend.own_solver
-    assert_code_reproduces_fit(backend, task)
+def test_printed_code_reproduces_a_glm_fit(name, task):
+    assert_code_reproduces_fit(start_backend(name), task)
 
 
 @pytest.mark.parametrize("intercept", [True, False])

@@ -26,6 +26,21 @@ MODELS = {
     "poisson": Model("poisson"),
     "poisson-l2": Model("poisson", 3.0),
 }
+_DTYPES, _LEAST_SQUARES = {"float64", "float32"}, {"ols", "ridge", "lasso", "elastic-net"}
+_GLMS = {"logistic", "poisson", "weighted", "supports_offset"}
+# Selects test cases without importing the libraries. test_conformance.py checks it.
+DECLARATIONS = {
+    **dict.fromkeys(
+        ["sklearn", "statsmodels", "glum", "torch", "tensorflow", "keras-torch"],
+        _DTYPES | _LEAST_SQUARES | _GLMS,
+    ),
+    **dict.fromkeys(["numpy", "numba"], _DTYPES | {"ols", "ridge"} | _GLMS),
+    **dict.fromkeys(["numpy-lstsq", "torch-lstsq", "tensorflow-lstsq"], _DTYPES | {"ols"}),
+    "torch-cg": _DTYPES | _LEAST_SQUARES | {"weighted"},
+    "torch-cholesky": _DTYPES | {"ols", "ridge", "weighted"},
+    "sklearnex": _DTYPES | {"ols", "ridge"},
+    "r": {"float64", "ols"} | _GLMS,
+}
 
 
 def make_model_problem(model_name, weighted=False, offset=False, row_count=120, **fields):

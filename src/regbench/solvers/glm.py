@@ -1,4 +1,4 @@
-"""Logistic and Poisson regression by Newton's method, safeguarded by backtracking.
+"""Generalised linear models by Newton's method, safeguarded by backtracking.
 
 On a large table, the first steps are taken in float32, and on a subsample before that. Near the
 optimum, the Hessian is reused. A Hessian that is singular or ill-conditioned is left to the
@@ -35,7 +35,7 @@ MIN_SUBSAMPLE_ROWS_PER_TERM = 25
 
 
 def solve_glm(task: Task, kernels: NumpyKernels) -> Solution:
-    """Minimise the logistic or Poisson objective of `task.model`, on NumPy arrays.
+    """Minimise the objective of `task.model`, on NumPy arrays.
 
     Without a finite optimum, as under separation, the result has `converged` False.
     """

@@ -1,4 +1,4 @@
-"""The logistic and Poisson objectives, with their derivatives from one blocked pass."""
+"""A GLM's objective, with its derivatives from one blocked pass."""
 
 from __future__ import annotations
 
@@ -9,22 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regbench.protocol import Array, Model, Task
+from regbench.solvers.families import get_loss
 from regbench.solvers.kernels import NumpyKernels
-
-
-def compute_row_terms(kind: str, eta: Array, y: Array, gradient_only: bool = False) -> Any:
-    """Return each row's (y - μ, dμ/dη, loss). With `gradient_only`, the last two are None."""
-    if kind == "poisson":
-        mean = np.exp(eta)
-        return (y - mean, None, None) if gradient_only else (y - mean, mean, mean - y * eta)
-    odds = np.exp(-np.abs(eta))
-    denominator = 1 + odds
-    tail = odds / denominator  # min(μ, 1 - μ), which is accurate where μ rounds to 1
-    misclassification = y - ~np.signbit(eta)
-    residuals = misclassification + np.copysign(tail, eta)
-    if gradient_only:
-        return residuals, None, None
-    return residuals, tail / denominator, np.log(denominator) - misclassification * eta
 
 
 class Evaluation(NamedTuple):
@@ -59,6 +45,7 @@ class GlmObjective:
         """Evaluate blocks in `dtype`. With `gradient_only`, the loss and Hessian are invalid."""
         task, weights, width = self.task, self.task.weights, len(self.shift)
         block_parameters = parameters.astype(dtype)
+        evaluate_rows = get_loss(task.model.family).evaluate_rows
 
         def accumulate_rows(start: int, stop: int) -> tuple[Any, ...]:
             loss, gradient = 0.0, np.zeros(width)
@@ -67,9 +54,7 @@ class GlmObjective:
                 eta, y = block_parameters @ block, task.y[span].astype(dtype, copy=False)
                 if task.offset is not None:
                     eta += task.offset[span]
-                residuals, curvatures, losses = compute_row_terms(
-                    task.model.kind, eta, y, gradient_only
-                )
+                residuals, curvatures, losses = evaluate_rows(np, eta, y, gradient_only)
                 if weights is not None:
                     residuals *= weights[span]
                 gradient += block @ residuals
@@ -88,20 +73,25 @@ class GlmObjective:
 
     def compute_null_model(self) -> tuple[Array, float]:
         """Return (parameters, loss) with zero slopes and an intercept from the mean of y."""
-        task, kind, parameters = self.task, self.task.model.kind, np.zeros(len(self.shift))
-        y, total_weight = task.y.astype("float64", copy=False), task.total_weight
-        mean = self._sum_weighted(y) / total_weight
-        offset = np.zeros(1) if task.offset is None else task.offset.astype("float64")
-        if task.intercept and kind == "logistic" and 0 < mean < 1:
-            parameters[0] = np.log(mean / (1 - mean)) - offset.mean()
-        elif task.intercept and kind == "poisson" and mean > 0:
-            weights = None if task.offset is None else task.weights
-            exposure = np.average(np.exp(offset - offset.max()), weights=weights)
-            parameters[0] = np.log(mean / exposure) - offset.max()
-        if task.offset is None:  # the loss is linear in y
-            mean_loss = compute_row_terms(kind, parameters[:1], np.array([mean]))[2][0]
-            return parameters, float(mean_loss * total_weight)
-        return parameters, self._sum_weighted(compute_row_terms(kind, parameters[0] + offset, y)[2])
+        task, family, parameters = self.task, self.task.model.family, np.zeros(len(self.shift))
+        loss, total_weight = get_loss(family), task.total_weight
+
+        def average(values: Array) -> float:
+            return (
+                float(values[0]) if len(values) == 1 else self._sum_weighted(values) / total_weight
+            )
+
+        y = task.y.astype("float64", copy=False)
+        mean = average(y)
+        if task.offset is None:  # the loss is linear in y, so its mean suffices
+            y, offset = np.array([mean]), np.zeros(1)
+        else:
+            offset = task.offset.astype("float64")
+        if task.intercept and family.target_range.contains_strictly(mean):
+            largest = offset.max()  # subtracted, so that exp does not overflow
+            parameters[0] = loss.estimate_intercept(np, mean, offset - largest, average) - largest
+        losses = loss.evaluate_rows(np, parameters[0] + offset, y, False)[2]
+        return parameters, average(losses) * total_weight
 
     def compute_linear_term(self, parameters: Array) -> Array:
         """Return η without the offset."""
@@ -112,7 +102,7 @@ class GlmObjective:
         """Return the weighted least-squares problem whose solution is the next Newton iterate."""
         task, linear_term = self.task, self.compute_linear_term(parameters)
         eta = linear_term if task.offset is None else linear_term + task.offset
-        residuals, curvatures, _ = compute_row_terms(task.model.kind, eta, task.y)
+        residuals, curvatures, _ = get_loss(task.model.family).evaluate_rows(np, eta, task.y, False)
         # The lower bound keeps the working response finite. It does not move the optimum.
         curvatures = np.maximum(curvatures, 1e-6 * np.abs(residuals) + 1e-200)
         weights = curvatures if task.weights is None else curvatures * task.weights

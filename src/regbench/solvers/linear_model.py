@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
-from regbench.protocol import DEFAULT_TOLERANCES, GLM_MODELS, Array, Model, Task
+from regbench.protocol import DEFAULT_TOLERANCES, Array, Model, Task
 from regbench.solvers.closed_form import NonFiniteError, Solution, solve_least_squares
 from regbench.solvers.glm import solve_glm
 from regbench.solvers.kernels import NumpyKernels
@@ -27,7 +27,8 @@ from regbench.solvers.stiff import (
 from regbench.solvers.threads import count_blas_threads
 from regbench.solvers.validation import convert_inputs, is_tensor, raise_for_non_finite
 
-LOSSES = ("squared", *GLM_MODELS)
+_MODEL_KINDS_BY_LOSS = {"squared": "ridge", "logistic": "logistic", "poisson": "poisson"}
+LOSS_NAMES = {Model(kind).family: loss for loss, kind in _MODEL_KINDS_BY_LOSS.items()}
 ENGINES = ("numpy", "numba", "torch", "triton")
 
 
@@ -41,9 +42,9 @@ class LinearModel:
 
 
 def solve_task(task: Task, kernels: NumpyKernels) -> Solution:
-    """Minimise the objective of `task.model`: least squares, ridge, logistic or Poisson."""
+    """Minimise the objective of `task.model`, which has no L1 penalty."""
     is_stiff = may_be_stiff(task, kernels)
-    if task.model.kind not in GLM_MODELS:
+    if task.model.family.is_least_squares:
         return (solve_stiff_least_squares if is_stiff else solve_least_squares)(task, kernels)
     solution = solve_glm(task, kernels)
     if is_stiff and solution.converged:
@@ -78,24 +79,25 @@ def fit_linear_model(
     Raises `InputError` for invalid input, or if the objective has no finite minimiser.
     """
     model = _build_model(loss, alpha)
+    is_least_squares = model.family.is_least_squares
     if not isinstance(fit_intercept, (bool, np.bool_)):
         raise InputError(f"fit_intercept is {fit_intercept!r}; expected True or False.")
-    if offset is not None and loss == "squared":
+    if offset is not None and is_least_squares:
         raise InputError(
             'offset requires loss="logistic" or "poisson". Subtract it from y instead.'
         )
     if engine is None:
-        engine = "torch" if loss == "squared" and is_tensor(X) and X.is_cuda else "numpy"
+        engine = "torch" if is_least_squares and is_tensor(X) and X.is_cuda else "numpy"
     if engine not in ENGINES:
         raise InputError(f"engine is {engine!r}; expected one of {', '.join(ENGINES)}.")
     use_tensors = engine in ("torch", "triton")
-    if use_tensors and loss != "squared":
+    if use_tensors and not is_least_squares:
         raise InputError(f"engine={engine!r} supports only loss='squared', not {loss!r}.")
     if engine == "triton" and not (is_tensor(X) and X.is_cuda):
         raise InputError("engine='triton' requires X to be a CUDA tensor.")
 
     inputs = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
-    arrays = convert_inputs(inputs, loss, use_tensors)
+    arrays = convert_inputs(inputs, model.family, use_tensors)
     task = Task(
         arrays["X"],
         arrays["y"],
@@ -112,7 +114,7 @@ def fit_linear_model(
         raise
     if not solution.converged:
         cause = "X is too ill-conditioned"
-        if loss != "squared":
+        if not is_least_squares:
             cause = "the objective may have no finite minimiser (separation, or a constant y)"
         message = f"The solver did not converge: {cause}. Remove columns or raise alpha."
         if has_extreme_weights(task):
@@ -128,12 +130,11 @@ def fit_linear_model(
 
 
 def _build_model(loss: str, alpha: float) -> Model:
-    if loss not in LOSSES:
-        raise InputError(f"loss is {loss!r}; expected one of {', '.join(LOSSES)}.")
+    if loss not in LOSS_NAMES.values():
+        raise InputError(f"loss is {loss!r}; expected one of {', '.join(_MODEL_KINDS_BY_LOSS)}.")
     if not (isinstance(alpha, (float, numbers.Real)) and 0 <= alpha < math.inf):
         raise InputError(f"alpha is {alpha!r}; expected a finite number that is at least 0.")
-    squared_kind = "ridge" if alpha else "ols"
-    return Model(squared_kind if loss == "squared" else loss, float(alpha))
+    return Model(_MODEL_KINDS_BY_LOSS[loss], float(alpha))
 
 
 def _solve_on_engine(task: Task, engine: str) -> Solution:

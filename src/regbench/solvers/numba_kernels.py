@@ -77,12 +77,12 @@ class NumbaKernels(NumpyKernels):
 @overload(normal.compute_dot)
 def _overload_compute_dot(left, right):  # type: ignore[no-untyped-def]
     def multiply_vector_by_vector(left, right):  # type: ignore[no-untyped-def]
-        return passes.multiply_vectors(left, right)
+        return passes.compute_dot_product(left, right)
 
     def multiply_matrix_by_vector(left, right):  # type: ignore[no-untyped-def]
         product = np.zeros(len(left))
         for row in range(len(left)):
-            product[row] = passes.multiply_vectors(left[row], right)
+            product[row] = passes.compute_dot_product(left[row], right)
         return product
 
     def multiply_vector_by_matrix(left, right):  # type: ignore[no-untyped-def]
@@ -113,7 +113,7 @@ def _solve_normal_equations(gram: Array, shift: Array, penalty: Array, has_inter
             continue
         pivot = squares[row] + penalty[row]
         for earlier in range(row):
-            lower = passes.multiply_vectors(
+            lower = passes.compute_dot_product(
                 factor[earlier, : earlier + 1], gram[row, : earlier + 1]
             )
             pivot -= lower * lower

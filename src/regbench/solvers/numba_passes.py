@@ -94,7 +94,7 @@ def _add_tile(block: Array, row_count: int, top: int, left: int, total: Array) -
 
 
 @njit(fastmath=_VECTORIZE)
-def multiply_vectors(left: Array, right: Array) -> float:
+def compute_dot_product(left: Array, right: Array) -> float:
     total = 0.0
     for index in range(len(left)):
         total += left[index] * right[index]
@@ -138,7 +138,9 @@ def multiply_by_rows(
         for term in range(len(source)):
             shifted_x[term] = source[term] - x_shift[term]
         shifted[-1] = y[row] - shift[-1]
-        combined = multiply_vectors(shifted, combination) * (weights[row] if len(weights) else 1.0)
+        combined = compute_dot_product(shifted, combination) * (
+            weights[row] if len(weights) else 1.0
+        )
         for column in range(len(shifted)):
             partial[column] += combined * shifted[column]
         if row % SUM_BLOCK_ROWS == 0 or row == stop - 1:
@@ -165,5 +167,5 @@ def multiply_by_columns(
         for row in range(row_count if len(weights) else 0):
             combined[row] *= weights[first + row]
         for column in range(len(shift)):
-            total[column] += multiply_vectors(combined, block[column])
+            total[column] += compute_dot_product(combined, block[column])
     return total

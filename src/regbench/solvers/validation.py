@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
-
-_TARGET_RANGE_BY_LOSS = {"logistic": (0.0, 1.0), "poisson": (0.0, math.inf)}
+from regbench.families import Family
 
 
 def is_tensor(values: Any) -> bool:
@@ -18,7 +17,7 @@ def is_tensor(values: Any) -> bool:
     return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
 
 
-def convert_inputs(inputs: dict[str, Any], loss: str, use_tensors: bool) -> dict[str, Any]:
+def convert_inputs(inputs: dict[str, Any], family: Family, use_tensors: bool) -> dict[str, Any]:
     """Return the inputs that are not None as float arrays, without the rows of zero weight.
 
     X is converted without a copy where possible. It stays float32 only if y is float32 too. Its
@@ -48,8 +47,9 @@ def convert_inputs(inputs: dict[str, Any], loss: str, use_tensors: bool) -> dict
             values = arrays[name]
             arrays[name] = values.double() if use_tensors else values.astype(float, copy=False)
 
-    if loss in _TARGET_RANGE_BY_LOSS:
-        _check_range(f"With loss={loss!r}, y", arrays["y"], *_TARGET_RANGE_BY_LOSS[loss])
+    if not family.is_least_squares:
+        bounds = family.target_range
+        _check_range(f"For {family.label}, y", arrays["y"], bounds.lower, bounds.upper)
     if "offset" in arrays:
         _check_range("offset", arrays["offset"], -math.inf, math.inf)
     if "sample_weight" in arrays:

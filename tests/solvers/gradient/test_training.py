@@ -18,8 +18,7 @@ from tests.support.judging import judge_fit
 NUMPY_LIBRARY = SimpleNamespace(
     to_tensor=np.array,
     to_numpy=lambda values: np.array(values, float),
-    compute_exp=np.exp,
-    compute_softplus=lambda values: np.logaddexp(0, values),
+    math_module=np,
 )
 
 
@@ -88,7 +87,7 @@ def test_tuned_stage_attains_the_accelerated_rate(nesterov):
 @pytest.mark.parametrize("model_name", adapters.MODELS)
 def test_training_agrees_on_random_scales_and_correlations(model_name, seed):
     generator = np.random.default_rng(seed)
-    has_offset = adapters.MODELS[model_name].loss != "squared" and seed == 1
+    has_offset = not adapters.MODELS[model_name].family.is_least_squares and seed == 1
     problem = adapters.make_model_problem(model_name, seed > 0, has_offset, intercept=seed < 2)
     X = problem.X + 2 * generator.normal(size=(len(problem.y), 1))
     training, result = train_and_judge(replace(problem, X=X * 10 ** generator.uniform(-2, 4, 3)))

@@ -6,7 +6,6 @@ The library does every operation on the data, on its own device. Only parameter 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -14,18 +13,19 @@ from typing import Any, Protocol
 import numpy as np
 
 from regbench.protocol import Array, Task
+from regbench.solvers.families import get_loss
+
+_MEAN_MARGIN = 1e-12  # from the bounds of y, where the initial bias would be infinite
 
 
 class TensorLibrary(Protocol):
     """The operations that PyTorch and TensorFlow do not both provide as operators."""
 
+    math_module: Any  # has exp, log and sign
+
     def to_tensor(self, values: Array) -> Any: ...
 
     def to_numpy(self, tensor: Any) -> Array: ...
-
-    def compute_exp(self, tensor: Any) -> Any: ...
-
-    def compute_softplus(self, tensor: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -62,22 +62,26 @@ class StandardizedObjective:
 
     def __init__(self, tensors: TaskTensors, library: TensorLibrary) -> None:
         self.task = task = tensors.task
-        self.library, self.loss = library, task.model.loss
+        self.library, self.family = library, task.model.family
+        self._loss = get_loss(self.family)
         self.row_count, self.term_count = task.X.shape
         self.eps = float(np.finfo(task.X.dtype).eps)
         total_weight = task.total_weight
-        l1, l2 = task.model.get_penalties(total_weight)
+        self.penalty = task.model.penalty.to_mean(total_weight)
+        l1, l2 = self.penalty.l1, self.penalty.l2
         self._row_fractions = tensors.weights / total_weight
         self.weights = None if task.weights is None else self._row_fractions * self.row_count
         self.offset = tensors.offset
         self.mean, self.scale, self.X = self._standardize_columns(tensors.X, l2)
         self.y_mean, self.y_scale, self.y = 0.0, 1.0, tensors.y
-        if self.loss == "squared":
+        if self.family.is_least_squares:
             (self.y_mean,), (self.y_scale,), self.y = self._standardize_columns(tensors.y, 0.0)
         # The task's penalties are relative to half the squared error.
-        self.loss_factor = 2.0 if self.loss == "squared" else 1.0
+        self.loss_factor = 2.0 if self.family.is_least_squares else 1.0
         self.l1, self.l2 = np.zeros((2, self.term_count + task.intercept))
-        self.l1[: self.term_count] = np.minimum(2 * l1 / self.scale / self.y_scale, 1e6)
+        self.l1[: self.term_count] = np.minimum(
+            self.loss_factor * l1 / self.scale / self.y_scale, 1e6
+        )
         self.l2[: self.term_count] = self.loss_factor / 2 * (l2**0.5 / self.scale) ** 2
 
     def to_tensor(self, values: Array) -> Any:
@@ -85,6 +89,9 @@ class StandardizedObjective:
 
     def _compute_column_means(self, values: Any) -> Array:
         return self.library.to_numpy(self._row_fractions[None, :, 0] @ values).ravel()
+
+    def _average(self, column: Any) -> Any:
+        return self._compute_column_means(column)[0]
 
     def _standardize_columns(self, values: Any, l2: float) -> tuple[Array, Array, Any]:
         """Return (mean, scale, (values - mean) / scale), where scale² = variance + `l2`."""
@@ -112,16 +119,15 @@ class StandardizedObjective:
     def compute_initial_parameters(self) -> Array:
         """Return zero coefficients and the bias of the intercept-only model."""
         parameters: Array = np.zeros_like(self.l1)
-        if self.loss == "squared" or not self.task.intercept:
+        if self.family.is_least_squares or not self.task.intercept:
             return parameters
-        y_mean = max(self._compute_column_means(self.y)[0], 1e-12)
+        bounds = self.family.target_range
+        mean = np.clip(
+            self._average(self.y), bounds.lower + _MEAN_MARGIN, bounds.upper - _MEAN_MARGIN
+        )
         offset = 0 * self.y if self.offset is None else self.offset
-        if self.loss == "poisson":
-            exposure = self._compute_column_means(self.library.compute_exp(offset))[0]
-            parameters[-1] = np.log(y_mean / exposure)
-        else:
-            log_odds = math.log(y_mean / max(1 - y_mean, 1e-12))
-            parameters[-1] = log_odds - self._compute_column_means(offset)[0]
+        xp = self.library.math_module
+        parameters[-1] = self._loss.estimate_intercept(xp, mean, offset, self._average)
         return parameters
 
     def multiply_design(self, parameters: Array) -> Any:
@@ -137,35 +143,23 @@ class StandardizedObjective:
             return product
         return np.append(product, self._compute_column_means(column))
 
-    def _compute_predictor(self, parameters: Array) -> Any:
-        product = self.multiply_design(parameters)
-        return product if self.offset is None else product + self.offset
-
-    def _compute_response(self, parameters: Array) -> Any:
-        """Return μ, the inverse link function of η."""
-        predictor = self._compute_predictor(parameters)
-        if self.loss == "logistic":
-            return 1 / (1 + self.library.compute_exp(-predictor))
-        return self.library.compute_exp(predictor) if self.loss == "poisson" else predictor
+    def _evaluate_rows(self, parameters: Array, score_only: bool = False) -> tuple[Any, Any, Any]:
+        """Return each row's (score, curvature, loss), without `loss_factor`."""
+        eta = self.multiply_design(parameters)
+        eta = eta if self.offset is None else eta + self.offset
+        return self._loss.evaluate_rows(self.library.math_module, eta, self.y, score_only)
 
     def compute_loss(self, parameters: Array) -> float:
-        """Return the mean loss plus the penalties, in the units of `Model.get_penalties`."""
-        predictor = self._compute_predictor(parameters)
-        if self.loss == "squared":
-            losses = (predictor - self.y) ** 2
-        elif self.loss == "logistic":
-            losses = self.library.compute_softplus(predictor) - self.y * predictor
-        else:
-            losses = self.library.compute_exp(predictor) - self.y * predictor
+        """Return the mean loss plus `penalty`, in the task's units."""
+        _, _, losses = self._evaluate_rows(parameters)
         with np.errstate(over="ignore", invalid="ignore"):
             penalty = self.l1 @ np.abs(parameters) + self.l2 @ parameters**2
-            total = self._compute_column_means(losses)[0] + penalty
-            return float(total * self.y_scale**2 / self.loss_factor)
+            return float((self._average(losses) + penalty / self.loss_factor) * self.y_scale**2)
 
     def compute_gradient(self, parameters: Array) -> Array:
         """Return the gradient of the smooth part, which excludes the L1 penalty."""
-        residuals = self._compute_response(parameters) - self.y
-        gradient: Array = self.loss_factor * self._multiply_transposed(residuals)
+        score, _, _ = self._evaluate_rows(parameters, score_only=True)
+        gradient: Array = -self.loss_factor * self._multiply_transposed(score)
         gradient += 2 * self.l2 * parameters
         return gradient
 
@@ -176,17 +170,11 @@ class StandardizedObjective:
         return float(np.abs(np.where(parameters == 0, at_zero, elsewhere)).max())
 
     def make_hessian_operator(self, parameters: Array) -> Callable[[Array], Array]:
-        """Return v -> H v, with H = [X, 1]ᵀ diag(weights loss'') [X, 1] / n + 2 diag(l2).
-
-        For the Poisson loss, loss'' = μ is averaged with y, which estimates μ at the optimum.
-        """
-        second_derivative: Any = 2.0
-        if self.loss != "squared":
-            response = self._compute_response(parameters)
-            is_logistic = self.loss == "logistic"
-            second_derivative = (
-                response * (1 - response) if is_logistic else (response + self.y) / 2
-            )
+        """Return v -> H v, with H = [X, 1]ᵀ diag(weights loss'') [X, 1] / n + 2 diag(l2)."""
+        second_derivative: Any = self.loss_factor
+        if not self.family.is_least_squares:
+            _, curvature, _ = self._evaluate_rows(parameters)
+            second_derivative = self._loss.predict_curvature(curvature, self.y)
 
         def multiply_hessian(vector: Array) -> Array:
             product = self._multiply_transposed(self.multiply_design(vector) * second_derivative)

@@ -164,7 +164,7 @@ def train_with_momentum(
 def _estimate_local_curvature(objective: StandardizedObjective, parameters: Array) -> Curvature:
     multiply = objective.make_hessian_operator(parameters)
     smallest, largest = estimate_curvature(multiply, len(parameters), objective.eps)
-    if objective.loss == "squared":
+    if objective.family.is_least_squares:
         return Curvature(smallest, largest)
     return Curvature(smallest / 3, largest * 1.5)  # a GLM's Hessian changes during training
 
@@ -176,7 +176,7 @@ def _plan_stage(
     if not options.is_automatic:
         return configure_stage(options, curvature, objective.row_count, epoch_limit), None
     # The heavy ball method is twice as fast, but can cycle unless the objective is quadratic.
-    nesterov = objective.task.model.kind not in ("ols", "ridge")
+    nesterov = not objective.family.is_least_squares or objective.penalty.l1 > 0
     stage = tune_stage(curvature, nesterov, epoch_limit)
     radius = compute_convergence_rate(stage.learning_rate, stage.momentum, nesterov, curvature)
     if options.epochs or radius**epoch_limit <= objective.task.rtol:
