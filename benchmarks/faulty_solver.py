@@ -10,7 +10,10 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.special import expit, ndtr
 
+from regbench.families import GAUSSIAN, LOGISTIC, POISSON
 from regbench.protocol import Fit
+
+FAMILY_NAMES = {GAUSSIAN: "squared", LOGISTIC: "logistic", POISSON: "poisson"}
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,13 @@ def fit_with_settings(problem, settings):
     if settings.standardize:
         mean, std = X.mean(axis=0) * has_intercept, X.std(axis=0)
     design = np.column_stack([np.ones(len(y))] * has_intercept + [(X - mean) / std])
-    l1, l2 = problem.model.get_penalties(weights.sum())
+    penalty = problem.model.penalty.to_mean(weights.sum())
     factor = settings.alpha_factor * len(y) ** settings.alpha_row_power
     is_penalized = np.arange(design.shape[1]) >= (has_intercept and not settings.penalize_intercept)
-    l1 = (l1 * factor + settings.extra_l1 * y.std()) * is_penalized
-    l2 = (l2 * factor + settings.extra_ridge / weights.sum()) * is_penalized
-    shares, family = weights / weights.sum(), settings.family or problem.model.loss
+    l1 = (penalty.l1 * factor + settings.extra_l1 * y.std()) * is_penalized
+    l2 = (penalty.l2 * factor + settings.extra_ridge / weights.sum()) * is_penalized
+    shares = weights / weights.sum()
+    family = settings.family or problem.model.family.select(FAMILY_NAMES, "the faulty solver")
     if settings.optimizer != "direct":
         solution = train_iteratively(design, y, shares, offset, l2, family, has_intercept, settings)
     else:
@@ -68,9 +72,8 @@ def fit_with_settings(problem, settings):
 
 def prepare_data(problem, settings):
     X, y, row_count = problem.X, problem.y, len(problem.y)
-    weights = np.ones(row_count) if problem.weights is None else problem.weights
-    weights = weights**settings.weight_power
-    offset = np.zeros(row_count) if problem.offset is None else problem.offset
+    weights = problem.row_weights**settings.weight_power
+    offset = np.zeros(row_count) + problem.row_offsets
     if settings.offset == "weight":
         weights = weights * np.exp(offset)
     offset = offset * (settings.offset == "added")

@@ -4,6 +4,7 @@ import numpy as np
 from faulty_solver import Settings, fit_with_settings
 
 from regbench.evaluation.evaluator import ProblemEvaluator
+from regbench.fitted.declarations import identify_estimator
 from regbench.inputs.request import Request
 from regbench.protocol import Fit
 
@@ -11,6 +12,13 @@ from regbench.protocol import Fit
 def judge_fit(problem, fit, dtype="float64", experiment=None):
     evaluator = ProblemEvaluator(problem, Request())
     return evaluator.judge_fits(("backend", "cpu", dtype), [fit], experiment)
+
+
+def convert_estimator(estimator):
+    """Return the `Fit` of a fitted scikit-learn estimator."""
+    name, parameters = identify_estimator(estimator)
+    intercept = float(np.squeeze(estimator.intercept_))
+    return Fit(intercept, estimator.coef_.ravel(), estimator=name, parameters=parameters)
 
 
 def solve_problem(problem, **settings):

@@ -175,7 +175,7 @@ def test_frozen_zero_names_the_statsmodels_argument():
     others = solve_problem(replace(LASSO, X=OLS.X[:, 1:], terms=OLS.terms[1:]))
     fit = Fit(others.intercept, np.append(0.0, others.coef))
     assert "zero_tol" not in judge_fit(LASSO, fit).cause
-    result = judge_fit(LASSO, replace(fit, method="OLS.fit_regularized"))
+    result = judge_fit(LASSO, replace(fit, estimator="statsmodels.OLS.fit_regularized"))
     assert result.cause_kinds == ("wrong-zeros",)
     assert "'x0' should not be zero" in result.cause
     assert "zero_tol=0" in result.cause

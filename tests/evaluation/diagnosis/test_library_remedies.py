@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, PoissonRegressor
 
 from regbench.backends.statsmodels import Statsmodels
 from regbench.protocol import Fit, Model, Task
-from tests.support.diagnosis import judge_fit
+from tests.support.diagnosis import convert_estimator, judge_fit
 from tests.support.factories import make_problem
 
 pytestmark = pytest.mark.slow
@@ -33,8 +33,7 @@ def judge_estimator(problem, **options):
         estimator = ESTIMATORS[other.model.kind](**options)
         with warnings.catch_warnings(action="ignore"):
             estimator.fit(other.X, other.y)
-        intercept = float(np.squeeze(estimator.intercept_))
-        return Fit(intercept, estimator.coef_.ravel(), method=repr(estimator))
+        return convert_estimator(estimator)
 
     return judge_fit(problem, fit_estimator(problem), experiment=fit_estimator)
 
@@ -59,7 +58,7 @@ def test_sklearn_default_penalty_then_default_tolerance_are_named(kind):
 
 
 def test_large_gradient_is_not_attributed_to_the_default_tolerance():
-    fit = Fit(0.3, np.array([0.9, 0.2, -0.7]), method="LogisticRegression()")
+    fit = Fit(0.3, np.array([0.9, 0.2, -0.7]), estimator="sklearn.LogisticRegression")
     assert judge_fit(make_glm_problem("logistic"), fit).cause_kinds == ("unknown",)
 
 
@@ -83,3 +82,25 @@ def test_statsmodels_poisson_failure_recommends_glm():
     problem = make_glm_problem("poisson", last_column_scale=2e4)
     assert "Use GLM" in judge_statsmodels(problem, defaults=True).cause
     assert judge_statsmodels(problem).verdict == "agree"
+
+
+@pytest.mark.parametrize(
+    ("estimator", "model", "expected_remedy"),
+    [
+        (LinearRegression(positive=True), Model(), "Pass positive=False."),
+        (Lasso(alpha=0.01, tol=0.1), Model("lasso", 0.01, 1.0), "larger max_iter to Lasso."),
+    ],
+)
+def test_remedy_depends_on_the_estimator_and_not_on_display_text(estimator, model, expected_remedy):
+    problem = replace(make_problem(), model=model)
+    fit = convert_estimator(estimator.fit(problem.X, problem.y))
+    assert expected_remedy in judge_fit(problem, fit).cause
+    text_only = Fit(fit.intercept, fit.coef, method=repr(estimator), translation=repr(estimator))
+    assert expected_remedy not in judge_fit(problem, text_only).cause
+
+
+def test_explicit_tolerance_is_not_called_the_default():
+    problem = make_glm_problem("logistic")
+    fit = convert_estimator(LogisticRegression(alpha=0).fit(problem.X, problem.y))
+    assert "default tol" in judge_fit(problem, fit).cause
+    assert "default tol" not in judge_fit(problem, replace(fit, parameters={"tol": 1e-9})).cause

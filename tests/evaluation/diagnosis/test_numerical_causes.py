@@ -8,7 +8,7 @@ import pytest
 
 from regbench.evaluation.diagnosis.precision import round_significand
 from regbench.protocol import Fit
-from tests.support.diagnosis import judge_fit, solve_by_lstsq, solve_problem
+from tests.support.diagnosis import convert_estimator, judge_fit, solve_by_lstsq, solve_problem
 from tests.support.factories import make_problem
 
 PROBLEM = make_problem(row_count=200, terms=("a", "b", "c"))
@@ -56,7 +56,7 @@ def test_suggested_tol_fixes_linear_regression():
 
     def judge_estimator(estimator):
         estimator.fit(problem.X, problem.y)
-        return judge_fit(problem, Fit(estimator.intercept_, estimator.coef_, method=str(estimator)))
+        return judge_fit(problem, convert_estimator(estimator))
 
     tolerance = re.search(r"tol=(\S+) to", judge_estimator(LinearRegression()).cause)[1]
     assert judge_estimator(LinearRegression(tol=float(tolerance))).verdict == "agree"

@@ -7,12 +7,10 @@ from regbench.evaluation.diagnosis.causes import (
     diagnose_variation,
     explain_precision_limit,
 )
-from regbench.evaluation.diagnosis.truncation import detect_svd_truncation
 
 __all__ = [
     "Cause",
     "Experiment",
-    "detect_svd_truncation",
     "diagnose_fit",
     "diagnose_glm_fit",
     "diagnose_variation",

@@ -10,9 +10,13 @@ import numpy as np
 from regbench.evaluation.accuracy import ErrorMetrics, compute_solution_scale, count_digits
 from regbench.evaluation.diagnosis import conditioning, experiments
 from regbench.evaluation.diagnosis.cause import Cause, Experiment
-from regbench.evaluation.diagnosis.context import BudgetExhaustedError, SearchContext
-from regbench.evaluation.diagnosis.evidence import TIE_FACTOR
-from regbench.evaluation.diagnosis.explanation import Investigation
+from regbench.evaluation.diagnosis.context import (
+    BudgetExhaustedError,
+    SearchContext,
+    get_raw_parameters,
+)
+from regbench.evaluation.diagnosis.evidence import EXACT_RESIDUAL, TIE_FACTOR
+from regbench.evaluation.diagnosis.explanation import FaultAnalysis
 from regbench.evaluation.diagnosis.glm_stopping import diagnose_default_tolerance
 from regbench.evaluation.diagnosis.precision import compute_backward_error
 from regbench.evaluation.diagnosis.remedies import (
@@ -29,13 +33,20 @@ from regbench.reference.least_squares import LeastSquaresReference
 from regbench.results.cause_kinds import CauseKind
 
 CLOSE_FITTED_ERROR = 0.05  # in standard deviations of the target
+MAX_ERROR_SPREAD = 10  # between repeated fits; reordered sums alone cause less
+DIVERGED_ERROR = 1e3  # a solver that descends from zero has a relative error near 1 at most
+SLOW_CONDITION = 1e3  # above this, first-order methods need millions of steps
+FROZEN_VIOLATION_RATIO = 100  # of a frozen zero's KKT violation to any other coefficient's
+MAX_INEXACT_ZERO = 0.01  # a larger standardised coefficient is not nearly zero
+MAX_LIBRARY_CUTOFF = 1e-5  # of σ_max: ten times the largest default among the libraries
+MAX_UNCONFIRMED_CUTOFF = 1e-3  # of σ_max, for an inexact match without an experiment
 _NOT_FINITE = "The answer contains NaN or infinity."
 
 
 def diagnose_variation(errors: Sequence[ErrorMetrics]) -> Cause | None:
-    """Return a cause if the errors of repeated fits differ by more than a factor of 10."""
+    """Return a cause if the errors of repeated fits differ by more than `MAX_ERROR_SPREAD`."""
     low, high = min(metrics.error for metrics in errors), max(metrics.error for metrics in errors)
-    if high <= 10 * low:
+    if high <= MAX_ERROR_SPREAD * low:
         return None
     text = (
         f"The answer varies between calls on the same data, from {count_digits(low):.1f} to "
@@ -68,31 +79,31 @@ def diagnose_fit(
     with np.errstate(all="ignore"):
         if not fit.converged:
             return _explain_reported_failure(fit, errors, stability_bound)
-        if not np.isfinite([fit.intercept, *fit.coef]).all():
+        if not np.isfinite(get_raw_parameters(fit)).all():
             return _explain_non_finite(fit, stability_bound, experiment)
         if cause := _diagnose_missed_dependency(fit, errors, stability_bound):
             return cause
-        exact = Fit(reference.intercept, reference.coef)
+        exact = np.append(reference.intercept, reference.coef)
         context = SearchContext(reference.problem, fit, exact, stability_bound.dtype)
-        investigation = Investigation(context, experiment)
+        analysis = FaultAnalysis(context, experiment)
         observations = []
         if len(reference.dependent):
             observations.append(f"{conditioning.describe_dependency(reference)[0]}.")
         return (
-            _diagnose_truncation(investigation, errors, stability_bound)
-            or investigation.describe_matches()
+            _diagnose_truncation(analysis, errors, stability_bound)
+            or analysis.describe_matches()
             or _diagnose_inexact_zeros(fit, errors, reference, rtol)
-            or _diagnose_rounding(investigation, errors, stability_bound)
-            or investigation.diagnose_without_match(errors.fitted_error < CLOSE_FITTED_ERROR)
-            or investigation.describe_unexplained(observations)
+            or _diagnose_rounding(analysis, errors, stability_bound)
+            or analysis.diagnose_without_match(errors.fitted_error < CLOSE_FITTED_ERROR)
+            or analysis.describe_unexplained(observations)
         )
 
 
 def diagnose_glm_fit(
     fit: Fit, problem: Problem, exact: Fit, dtype: str, experiment: Experiment | None = None
 ) -> Cause:
-    """Return the cause of a logistic or Poisson fit's disagreement with `exact`, or `unknown`."""
-    if not np.isfinite([fit.intercept, *fit.coef]).all():
+    """Return the cause of a GLM fit's disagreement with `exact`, or `unknown`."""
+    if not np.isfinite(get_raw_parameters(fit)).all():
         if fit.converged:
             return Cause(CauseKind.NOT_FINITE, _NOT_FINITE)
         return Cause(CauseKind.DIVERGED, f"The solver diverged. {_NOT_FINITE}")
@@ -100,20 +111,20 @@ def diagnose_glm_fit(
         text = f"The solver reported that it did not converge. {get_glm_convergence_remedy(fit)}"
         return Cause(CauseKind.NOT_CONVERGED, text)
     with np.errstate(all="ignore"):
-        context = SearchContext(problem, fit, exact, dtype)
-        investigation = Investigation(context, experiment)
+        context = SearchContext(problem, fit, get_raw_parameters(exact), dtype)
+        analysis = FaultAnalysis(context, experiment)
         is_close = np.abs(context.answer - context.exact).max() < CLOSE_FITTED_ERROR
         return (
-            investigation.describe_matches()
+            analysis.describe_matches()
             or diagnose_default_tolerance(context, experiment)
-            or investigation.diagnose_without_match(bool(is_close))
-            or investigation.describe_unexplained()
+            or analysis.diagnose_without_match(bool(is_close))
+            or analysis.describe_unexplained()
         )
 
 
 def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBound) -> Cause:
     has_rising_loss = len(fit.steps) > 1 and fit.steps[-1].loss > 2 * fit.steps[0].loss
-    if errors.error > 1e3 or has_rising_loss:
+    if errors.error > DIVERGED_ERROR or has_rising_loss:
         return Cause(CauseKind.DIVERGED, "Training diverged. Lower the learning rate.")
     if cause := _diagnose_frozen_zeros(fit, bound.reference):
         return cause
@@ -126,7 +137,7 @@ def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBo
         )
         return Cause(CauseKind.NOT_CONVERGED, text)
     text = "The solver reported that it did not converge. Run more steps"
-    if issue.amplification > 1e3:
+    if issue.amplification > SLOW_CONDITION:
         text += f", or use a direct solver: {issue.finding}"
     return Cause(CauseKind.NOT_CONVERGED, f"{text}.")
 
@@ -139,16 +150,15 @@ def _diagnose_frozen_zeros(fit: Fit, reference: LeastSquaresReference) -> Cause 
     is_zero = fit.coef == 0
     violations = np.abs(gradient + reference.l1 * np.sign(fit.coef)) - reference.l1 * is_zero
     violations = np.nan_to_num(violations / reference.std[:-1])
-    is_frozen = is_zero & (reference.coef != 0) & (violations > 100 * violations[~is_zero].max())
+    is_violated = violations > FROZEN_VIOLATION_RATIO * violations[~is_zero].max()
+    is_frozen = is_zero & (reference.coef != 0) & is_violated
     if not is_frozen.any():
         return None
     names = join_quoted_names(reference.problem.terms[index] for index in np.flatnonzero(is_frozen))
     text = f"{names} should not be zero; the other coefficients are nearly optimal given that."
     remedy = get_library_remedy(fit, CauseKind.WRONG_ZEROS, FROZEN_ZERO_REMEDY)
-    text += (
-        f" {remedy} The solver also reported that it did not converge, so allow more sweeps too."
-    )
-    return Cause(CauseKind.WRONG_ZEROS, text, (CauseKind.NOT_CONVERGED,))
+    remedy += " The solver also reported that it did not converge, so allow more sweeps too."
+    return Cause(CauseKind.WRONG_ZEROS, f"{text} {remedy}", (CauseKind.NOT_CONVERGED,))
 
 
 def _is_gradient_rounding_noise(fit: Fit, bound: StabilityBound) -> bool:
@@ -186,7 +196,9 @@ def _diagnose_missed_dependency(
     reference = bound.reference
     largest = (np.abs(fit.coef) * reference.norm[:-1])[reference.dependent].max(initial=0)
     scale = compute_solution_scale(reference)
-    if not (largest * bound.eps > 1e-3 * errors.error * scale and largest > 10 * scale):
+    is_inflated = largest > 10 * scale
+    can_round_to_error = largest * bound.eps > 1e-3 * errors.error * scale
+    if not (is_inflated and can_round_to_error):
         return None
     finding, remedy = conditioning.describe_dependency(reference)
     size = f"coefficients reach {np.abs(fit.coef).max():.1e}"
@@ -195,30 +207,30 @@ def _diagnose_missed_dependency(
 
 
 def _diagnose_truncation(
-    investigation: Investigation, errors: ErrorMetrics, bound: StabilityBound
+    analysis: FaultAnalysis, errors: ErrorMetrics, bound: StabilityBound
 ) -> Cause | None:
     """Return a cut-off, unless another hypothesis is closer or an experiment contradicts it."""
-    reference, fit = bound.reference, investigation.context.fit
-    if investigation.is_confirmed or reference.l1:
+    reference, fit = bound.reference, analysis.context.fit
+    if analysis.is_confirmed or reference.l1:
         return None
     truncation = detect_svd_truncation(reference, fit)
     if truncation is None:
         return None
     # A truncation leaves small values where a constraint or a missing intercept leaves zeros.
-    has_zero = (reference.problem.intercept and not fit.intercept) or (
-        fit.coef.any() and not fit.coef.all()
-    )
-    for match in investigation.matches:
-        if truncation.residual > max(TIE_FACTOR * match.residual, 1e-6):
+    lacks_intercept = reference.problem.intercept and not fit.intercept
+    has_zero = lacks_intercept or (fit.coef.any() and not fit.coef.all())
+    for match in analysis.matches:
+        if truncation.residual > max(TIE_FACTOR * match.residual, EXACT_RESIDUAL):
             return None
         is_predicted = match.is_exact and not match.hypothesis.free_parameter_count
-        if is_predicted and (has_zero or truncation.dropped_ratio > 1e-5):
+        if is_predicted and (has_zero or truncation.dropped_ratio > MAX_LIBRARY_CUTOFF):
             return None
-    if truncation.residual > 1e-6:
+    if truncation.residual > EXACT_RESIDUAL:
         # Without an experiment, only a tiny singular value makes an inexact match credible.
-        is_accurate = investigation.is_accurate_on_probe(errors.error)
+        is_accurate = analysis.is_accurate_on_probe(errors.error)
         if is_accurate is None:
-            is_accurate = truncation.dropped_ratio < 1e-3 and truncation.reproduces_kept_part
+            is_tiny = truncation.dropped_ratio < MAX_UNCONFIRMED_CUTOFF
+            is_accurate = is_tiny and truncation.reproduces_kept_part
         if not is_accurate:
             return None
     return describe_truncation(reference, fit, truncation, bound.eps)
@@ -231,9 +243,8 @@ def _diagnose_inexact_zeros(
     effects = np.abs(fit.coef) * reference.std[:-1] / compute_solution_scale(reference)
     is_wrong = (reference.coef == 0) & (effects > rtol)
     is_wrong[reference.dependent] = False
-    if not (reference.l1 and 0.3 * errors.error < effects[is_wrong].max(initial=0) < 0.01):
-        return None
-    if not reference.coef.any():
+    is_main_error = 0.3 * errors.error < effects[is_wrong].max(initial=0) < MAX_INEXACT_ZERO
+    if not (reference.l1 and reference.coef.any() and is_main_error):
         return None
     names = join_quoted_names(reference.problem.terms[index] for index in np.flatnonzero(is_wrong))
     text = f"The fit is near the optimum, but {names} should be zero."
@@ -241,11 +252,11 @@ def _diagnose_inexact_zeros(
 
 
 def _diagnose_rounding(
-    investigation: Investigation, errors: ErrorMetrics, bound: StabilityBound
+    analysis: FaultAnalysis, errors: ErrorMetrics, bound: StabilityBound
 ) -> Cause | None:
     """Detect rounding errors that ill-conditioning amplified, which cannot be reproduced."""
-    context, reference = investigation.context, bound.reference
-    is_accurate = partial(investigation.is_accurate_on_probe, errors.error)
+    context, reference = analysis.context, bound.reference
+    is_accurate = partial(analysis.is_accurate_on_probe, errors.error)
     is_raw = not context.fit.standardized  # otherwise, offsets and scales do not reach the solver
     issue = conditioning.find_worst_issue(reference, offsets=is_raw)
     has_small_backward_error = False

@@ -10,6 +10,8 @@ from regbench.reference.norms import compute_spectral_norm
 from regbench.results.cause_kinds import CauseKind
 
 POWER_ITERATIONS = 30
+MIN_AMPLIFICATION = 10.0  # an issue that costs less than one digit is not named
+MIN_LOADING = 0.1  # of the largest, for a column to be named as collinear
 
 
 @dataclass(frozen=True)
@@ -18,11 +20,6 @@ class ConditioningIssue:
     amplification: float  # the factor that it contributes to the condition number
     finding: str  # a clause
     remedy: str
-
-
-def compute_collinearity(reference: LeastSquaresReference) -> float:
-    """Return 1 / σ_min of the standardised columns."""
-    return compute_spectral_norm(reference.inverse_hessian_factor * reference.std[:-1, None])
 
 
 def find_worst_issue(
@@ -38,7 +35,7 @@ def find_worst_issue(
     which of the others do.
     """
     finding = "the tolerance is close to the rounding error of the data"
-    issues = [ConditioningIssue(CauseKind.PRECISION, 10.0, finding, "")]
+    issues = [ConditioningIssue(CauseKind.PRECISION, MIN_AMPLIFICATION, finding, "")]
     columns = [int(index) for index in reference.basis if reference.std[index]]
     if columns:
         issues.append(describe_collinearity(reference))
@@ -52,15 +49,17 @@ def find_worst_issue(
 
 
 def describe_collinearity(reference: LeastSquaresReference) -> ConditioningIssue:
-    factor = np.nan_to_num(reference.inverse_hessian_factor * reference.std[:-1, None])
+    factor = reference.inverse_hessian_factor * reference.std[:-1, None]
+    condition = compute_spectral_norm(factor)  # 1 / σ_min of the standardised columns
+    factor = np.nan_to_num(factor)
     factor /= np.abs(factor).max() or 1.0
     direction = factor[:, np.abs(factor).sum(axis=0).argmax()]
     for _ in range(POWER_ITERATIONS):  # converges to the least singular direction of X
         direction = factor @ (direction @ factor)
         direction /= np.abs(direction).max() or 1.0
-    indices = [index for index in np.argsort(-np.abs(direction)) if abs(direction[index]) > 0.1]
+    loadings = np.abs(direction)
+    indices = [index for index in np.argsort(-loadings) if loadings[index] > MIN_LOADING]
     names = join_quoted_names(reference.problem.terms[index] for index in indices)
-    condition = compute_collinearity(reference)
     finding = f"{names} are nearly collinear (condition number about {condition:.0e})"
     return ConditioningIssue(CauseKind.COLLINEARITY, condition, finding, "Drop or combine some.")
 
@@ -74,7 +73,7 @@ def describe_offsets(reference: LeastSquaresReference, columns: list[int]) -> Co
         f"{names[worst]!r} has mean {reference.mean[worst]:.3g} and standard deviation "
         f"{reference.std[worst]:.2g}"
     )
-    threshold = min(max(0.1 * ratios[worst], 10), 1000)
+    threshold = min(max(0.1 * ratios[worst], MIN_AMPLIFICATION), 1000)
     others = [names[index] for index in columns if index != worst and ratios[index] >= threshold]
     remedy = "Subtract its mean first."
     if others:

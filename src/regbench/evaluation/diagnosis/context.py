@@ -1,13 +1,13 @@
 """One wrong answer and its problem in standardised coordinates, with a budget for the search."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from regbench.evaluation.diagnosis.hypothesis import Hypothesis, PenaltyTerm, TrainingData
-from regbench.evaluation.diagnosis.losses import MODEL_LOSSES, Loss, differentiate_squared
+from regbench.evaluation.diagnosis.losses import Loss, differentiate_squared, get_family_loss
+from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array, Fit
 
@@ -21,36 +21,29 @@ class BudgetExhaustedError(Exception):
     """The search has used its work budget."""
 
 
-@dataclass(frozen=True)
-class ColumnStatistics:
-    """Unweighted, as a scaler computes them. A constant column has `std` and `range` 1."""
-
-    mean: Array
-    std: Array
-    minimum: Array
-    range: Array
-
-
 class SearchContext:
-    """`answer` and `exact` are parameter vectors; see `hypothesis` for the coordinates."""
+    """`answer` and `exact` are parameter vectors; see `hypothesis` for the coordinates.
 
-    def __init__(self, problem: Problem, fit: Fit, exact: Fit, dtype: str) -> None:
-        self.problem, self.fit, self.dtype = problem, fit, dtype
+    `raw_answer` and `raw_exact` are (intercept, *coef).
+    """
+
+    def __init__(self, problem: Problem, fit: Fit, raw_exact: Array, dtype: str) -> None:
+        self.problem, self.family, self.fit, self.dtype = problem, problem.model.family, fit, dtype
         self.row_count, self.parameter_count = len(problem.y), len(problem.terms) + 1
-        weights = np.ones(self.row_count) if problem.weights is None else problem.weights
-        self.total_weight = float(weights.sum())
-        design, self.mean, self.scale = _standardize_design(problem, weights / self.total_weight)
-        offset = 0.0 if problem.offset is None else problem.offset
-        self.data = TrainingData(design, problem.y, weights, offset)
-        self.raw_answer = np.append(fit.intercept, fit.coef).astype(float)
-        self.raw_exact = np.append(exact.intercept, exact.coef)
-        self.answer, self.exact = self.from_raw(self.raw_answer), self.from_raw(self.raw_exact)
+        self.total_weight, weights = problem.total_weight, problem.row_weights
+        design = np.ones((self.row_count, self.parameter_count), order="F")
+        _, self.mean, self.scale = problem.design.standardize(
+            weights, problem.intercept, out=design[:, 1:]
+        )
+        self.data = TrainingData(design, problem.y, weights, problem.row_offsets)
+        self.raw_answer, self.raw_exact = get_raw_parameters(fit), raw_exact
+        self.answer, self.exact = self.from_raw(self.raw_answer), self.from_raw(raw_exact)
 
         self._hessian_work = design.size * (5 + self.parameter_count / 12)
         self.reset_budget()
         self._gradients: dict[tuple[TrainingData, Loss, bytes], tuple[Array, float]] = {}
         self._gram_matrices: dict[TrainingData, Array] = {}
-        self._whiteners: dict[bytes, Array] = {}
+        self._whitening_matrices: dict[bytes, Array] = {}
 
     def reset_budget(self) -> None:
         self.remaining_work = BASE_WORK_BUDGET + HESSIANS_IN_BUDGET * self._hessian_work
@@ -81,33 +74,29 @@ class SearchContext:
         return 2 * np.eye(self.parameter_count) - self.uncentering_matrix
 
     @cached_property
-    def column_statistics(self) -> ColumnStatistics:
-        columns = self.data.design[:, 1:]
-        low, high = columns.min(axis=0), columns.max(axis=0)
-        return ColumnStatistics(
-            self.mean + self.scale * columns.mean(axis=0),
-            np.where(high > low, self.scale * columns.std(axis=0), 1.0),
-            self.mean + self.scale * low,
-            np.where(high > low, self.scale * (high - low), 1.0),
-        )
+    def column_moments(self) -> tuple[Array, Array]:
+        """The unweighted mean and standard deviation, as `StandardScaler` computes them."""
+        return self.problem.design.standardize(np.ones(self.row_count), centered=True)[1:]
+
+    @cached_property
+    def column_ranges(self) -> tuple[Array, Array]:
+        """The minimum, and the range or 1 if that is zero, as `MinMaxScaler` computes them."""
+        X = self.problem.design.to_dense()
+        return X.min(axis=0), np.where((width := np.ptp(X, axis=0)) > 0, width, 1.0)
 
     @cached_property
     def correct_hypothesis(self) -> Hypothesis:
         """The requested objective, to which faults are applied."""
-        model, factors = self.problem.model, np.append(0.0, 1 / self.scale)
-        l1, l2 = model.get_penalties(1.0)
-        is_summed = model.get_penalties(2.0)[1] != l2
-        terms = (PenaltyTerm(1, factors, l1), PenaltyTerm(2, factors, l2, is_summed))
-        fixed_mask = np.zeros(self.parameter_count, bool)
-        fixed_mask[0] = not self.problem.intercept
-        return Hypothesis(
-            self.data,
-            MODEL_LOSSES[model.loss],
-            tuple(term for term in terms if term.size),
-            self.answer,
-            fixed_mask,
-            np.zeros(self.parameter_count, bool),
+        penalty, factors = self.problem.model.penalty, np.append(0.0, 1 / self.scale)
+        terms = tuple(
+            PenaltyTerm(power, factors, size, penalty.is_summed)
+            for power, size in ((1, penalty.l1), (2, penalty.l2))
+            if size
         )
+        empty_mask = np.zeros(self.parameter_count, bool)
+        fixed_mask = np.append(not self.problem.intercept, empty_mask[1:])
+        loss = get_family_loss(self.family)
+        return Hypothesis(self.data, loss, terms, self.answer, fixed_mask, empty_mask)
 
     def compute_row_derivatives(
         self, data: TrainingData, loss: Loss, parameters: Array
@@ -150,32 +139,34 @@ class SearchContext:
         return diagonal
 
     @cached_property
+    def _loss_hessian(self) -> Array:
+        return self.compute_hessian(self.data, self.correct_hypothesis.loss, self.exact)
+
+    @cached_property
     def hessian(self) -> Array:
         """The Hessian of the requested objective at the exact solution."""
-        correct = self.correct_hypothesis
-        hessian = self.compute_hessian(self.data, correct.loss, self.exact)
-        return np.asarray(hessian + np.diag(self.compute_penalty_diagonal(correct, 2)))
+        l2 = self.compute_penalty_diagonal(self.correct_hypothesis, 2)
+        return np.asarray(self._loss_hessian + np.diag(l2))
 
     @cached_property
     def eigensystem(self) -> tuple[Array, Array]:
         """Eigenvalues and eigenvectors of the loss's Hessian, in the identifiable directions."""
-        hessian = self.compute_hessian(self.data, self.correct_hypothesis.loss, self.exact)
-        return self._decompose_symmetric(hessian)
+        return self._decompose_symmetric(self._loss_hessian)
 
-    def get_whitener(self, active_mask: Array) -> Array:
+    def compute_whitening_matrix(self, active_mask: Array) -> Array:
         """Return W such that ‖W g‖ is the size of a Newton step for gradient g, in the H norm.
 
         The step changes only the parameters in `active_mask`. H is `hessian`.
         """
         key = active_mask.tobytes()
-        if key not in self._whiteners:
+        if key not in self._whitening_matrices:
             identity = np.eye(self.parameter_count)
             basis = (identity if active_mask[0] else self.centering_matrix)[:, active_mask]
             restricted = basis.T @ self.hessian @ basis
             norms = np.sqrt(restricted.diagonal()) + 1e-300
             values, vectors = self._decompose_symmetric(restricted / norms / norms[:, None])
-            self._whiteners[key] = (vectors / np.sqrt(values)).T @ (basis / norms).T
-        return self._whiteners[key]
+            self._whitening_matrices[key] = (vectors / np.sqrt(values)).T @ (basis / norms).T
+        return self._whitening_matrices[key]
 
     def _decompose_symmetric(self, matrix: Array) -> tuple[Array, Array]:
         self.spend_work(len(matrix) ** 3 / 2)
@@ -207,26 +198,16 @@ class SearchContext:
         terms = np.abs(self.raw_answer[1:]) @ (np.abs(self.mean) + self.scale)
         return 2 * float(eps) * float(abs(self.raw_answer[0]) + terms)
 
-    def format_terms(self, mask: Array) -> list[str]:
+    def format_terms(self, mask: Array) -> str:
         """Return the names of the parameters in `mask`, whose index 0 is the intercept."""
         names = ["the intercept", *map(repr, self.problem.terms)]
-        return [names[index] for index in np.flatnonzero(mask)]
+        return join_names([names[index] for index in np.flatnonzero(mask)])
+
+
+def get_raw_parameters(fit: Fit) -> Array:
+    return np.append(fit.intercept, fit.coef).astype(float)
 
 
 def compute_norm(vector: Array) -> float:
     """Return the Euclidean norm, without overflow in the squares."""
     return math.hypot(*vector.tolist())
-
-
-def _standardize_design(problem: Problem, shares: Array) -> tuple[Array, Array, Array]:
-    """Return [1, (X - mean) / scale], mean and scale. Without an intercept, mean is 0."""
-    design = np.ones((len(shares), len(problem.terms) + 1), order="F")
-    columns = design[:, 1:]
-    origin = problem.X[0] * problem.intercept  # makes a constant column exactly zero
-    np.subtract(problem.X, origin, out=columns)
-    shift = shares @ columns * problem.intercept
-    columns -= shift
-    scale = np.sqrt(np.einsum("i,ij,ij->j", shares, columns, columns))
-    scale[scale == 0] = 1.0
-    columns /= scale
-    return design, origin + shift, scale

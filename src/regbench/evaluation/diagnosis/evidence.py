@@ -15,7 +15,10 @@ MAX_CONFIRMED_RESIDUAL = 0.2  # the same, if an experiment finds the same faults
 MIN_EVIDENCE_DIGITS = 4.0  # a match by chance has a probability of about 10^-digits
 EXTRA_FAULT_RESIDUAL = 0.1  # the fraction of the remaining error that a further fault may leave
 TIE_FACTOR = 3.0  # residuals within this factor of each other fit equally well
-MIN_RESIDUAL = 1e-9
+MIN_RESIDUAL = 1e-9  # the accuracy of a prediction
+EXACT_RESIDUAL = 1e-6  # a match this close is exact, however small the rounding noise
+EXACT_NOISE_MULTIPLE = 30  # so is one within this multiple of the rounding noise
+MAX_EXACT_RESIDUAL = 1e-3  # no other is, however large the noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,18 +50,14 @@ def measure_match(
     slope_residual = compute_norm(remainder[1:]) / (slope_norm or np.inf)
     if not min(max(residual, slope_residual), loss_residual) <= MAX_CONFIRMED_RESIDUAL:
         return None
-    noise_ratio = min(max(context.rounding_noise / error_norm, MIN_RESIDUAL), 1e-3)
+    noise_ratio = min(max(context.rounding_noise / error_norm, MIN_RESIDUAL), MAX_EXACT_RESIDUAL)
     digits = _count_predicted_digits(context, hypothesis, remainder, noise_ratio * error_norm)
-    is_exact = residual <= min(max(1e-6, 30 * noise_ratio), 1e-3)
+    exact_residual = max(EXACT_RESIDUAL, EXACT_NOISE_MULTIPLE * noise_ratio)
+    is_exact = residual <= min(exact_residual, MAX_EXACT_RESIDUAL)
     if loss_residual < residual:  # one direction is flat, so it gives no evidence
         residual = loss_residual
         digits = max(digits, -(context.eigensystem[1].shape[1] - 1) * math.log10(residual))
-    return Match(
-        hypothesis,
-        max(residual, noise_ratio),
-        digits + hypothesis.prior_digits,
-        is_exact,
-    )
+    return Match(hypothesis, max(residual, noise_ratio), digits + hypothesis.prior_digits, is_exact)
 
 
 def _measure_excess_loss(context: SearchContext, hypothesis: Hypothesis, optimum: Array) -> float:
@@ -91,7 +90,7 @@ def _count_predicted_digits(
     bases = [vectors, vectors @ context.uncentering_matrix.T, vectors @ context.eigensystem[1]]
     counts = [counted] * len(bases)
     has_slope_penalty = not any(term.factors[0] for term in hypothesis.penalty)
-    if hypothesis.describe_penalty and has_slope_penalty and context.problem.intercept:
+    if hypothesis.iter_penalty_hypotheses and has_slope_penalty and context.problem.intercept:
         bases.append(vectors[:, 1:])  # the intercept is no evidence of a penalty on the slopes
         counts.append(max(counted - 1, 0))
     sums = []

@@ -4,34 +4,47 @@ Each refits the backend off the clock. It states a cause only if it observes the
 and the original error is of the kind and size that the fault causes.
 """
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from regbench.evaluation.diagnosis.cause import Cause, Experiment
-from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
+from regbench.evaluation.diagnosis.context import SearchContext, compute_norm, get_raw_parameters
 from regbench.evaluation.diagnosis.evidence import select_matches
 from regbench.evaluation.diagnosis.faults.iteration import stop_gradient_descent
 from regbench.evaluation.diagnosis.faults.rows import ALIGNMENT_REMEDY
 from regbench.evaluation.diagnosis.precision import compute_backward_error, round_significand
-from regbench.evaluation.diagnosis.probe import Probe
+from regbench.evaluation.diagnosis.probe import ROUNDING_MARGIN, Probe
 from regbench.evaluation.diagnosis.search import search_single_faults
 from regbench.inputs.problem import Problem
-from regbench.protocol import Array, Fit
+from regbench.protocol import Array, Fit, Model
 from regbench.results.cause_kinds import CauseKind
 
 MAX_REFIT_CELLS = 200_000  # a larger problem is never refitted
-SATURATING_SCALE = 1e6
+SATURATING_SCALE = 1e6  # of y: the optimum is then beyond the reach of normalised steps
+DIVERGENT_GROWTH = 1000  # no convergent solver's error or answer grows by this factor
+LARGE_ERROR = 0.5  # of the exact fitted values: divergence exceeds it, and gradient noise does not
+STEP_LIMIT_RTOL = 0.2  # the variation in the distance that Adam moves each parameter
+MIN_ROW_WEIGHT = 0.01  # of the largest recovered weight; a row with less was not used
 
 
-def _refit_backend(experiment: Experiment, problem: Problem) -> Array | None:
-    """Return (intercept, *coef), or None if the fit failed or `problem` is too large."""
-    fit = experiment(problem) if problem.X.size <= MAX_REFIT_CELLS else None
-    return None if fit is None else np.append(fit.intercept, fit.coef)
+def _refit_backend(experiment: Experiment, problem: Problem, **changes: Any) -> Array | None:
+    """Return (intercept, *coef) for `problem` with `changes`; None if it fails or is too large."""
+    if math.prod(problem.design.shape) > MAX_REFIT_CELLS:
+        return None
+    fit = experiment(replace(problem, test=None, **changes))
+    return None if fit is None else get_raw_parameters(fit)
+
+
+def _remove_penalty(model: Model) -> Model:
+    """Make alpha negligible. A backend may reject another kind of model, or an alpha of 0."""
+    return replace(model, alpha=1e-12 * model.alpha)
 
 
 def _make_unpenalized_problem(template: Problem, X: Array, y: Array) -> Problem:
-    """Keep the model's kind and the presence of weights, which a backend may require."""
+    """Keep the presence of weights, which a backend may require."""
     return Problem(
         "experiment",
         X,
@@ -39,33 +52,34 @@ def _make_unpenalized_problem(template: Problem, X: Array, y: Array) -> Problem:
         tuple(f"x{index}" for index in range(1, X.shape[1] + 1)),
         intercept=template.intercept,
         weights=None if template.weights is None else np.ones(len(y)),
-        model=replace(template.model, alpha=1e-12 * template.model.alpha),
+        model=_remove_penalty(template.model),
     )
 
 
 def detect_overflow(problem: Problem, experiment: Experiment) -> bool:
     """Return True if a non-finite answer is finite once X is scaled down, as after divergence."""
-    largest = float(np.abs(problem.X).max())
+    X = problem.design.to_dense()
+    largest = float(np.abs(X).max())
     if not 0 < largest < 1e15:  # beyond that, the squares alone can overflow float32
         return False
-    raw = _refit_backend(experiment, replace(problem, X=problem.X / largest / 10, test=None))
-    return raw is not None and bool(np.abs(raw).max() <= 1e3 * np.abs(problem.y).max())
+    raw = _refit_backend(experiment, problem, X=X / largest / 10)
+    return raw is not None and bool(np.abs(raw).max() <= DIVERGENT_GROWTH * np.abs(problem.y).max())
 
 
 def diagnose_divergence(context: SearchContext, experiment: Experiment) -> Cause | None:
     """Scaling X up raises the curvature, which makes a divergent error grow exponentially."""
     problem, error_norm = context.problem, context.compute_fitted_norm(context.error)
-    if not error_norm > 0.5 * context.compute_fitted_norm(context.exact):
+    if not error_norm > LARGE_ERROR * context.compute_fitted_norm(context.exact):
         return None
     factor = 2 * max(1.0, 1 / np.hypot(context.mean, context.scale).max())
-    raw = _refit_backend(experiment, replace(problem, X=problem.X * factor, test=None))
+    raw = _refit_backend(experiment, problem, X=problem.design.to_dense() * factor)
     if raw is None or factor > 20:
         return None
     error = context.from_raw(np.append(raw[0], raw[1:] * factor)) - context.exact
-    if context.compute_fitted_norm(error) < 1e3 * error_norm:
+    if context.compute_fitted_norm(error) < DIVERGENT_GROWTH * error_norm:
         return None
-    text = f"Training diverged: with X multiplied by {factor:.2g}, the error grows over 1,000-fold."
-    return Cause(CauseKind.DIVERGED, f"{text} Lower the learning rate.")
+    text = f"with X multiplied by {factor:.2g}, the error grows over {DIVERGENT_GROWTH:,}-fold"
+    return Cause(CauseKind.DIVERGED, f"Training diverged: {text}. Lower the learning rate.")
 
 
 def diagnose_step_limit(context: SearchContext, experiment: Experiment) -> Cause | None:
@@ -76,8 +90,11 @@ def diagnose_step_limit(context: SearchContext, experiment: Experiment) -> Cause
     problem, first = context.problem, int(not context.problem.intercept)
     fits = []
     for scale in (SATURATING_SCALE, 4 * SATURATING_SCALE, -SATURATING_SCALE):
-        raw = _refit_backend(experiment, replace(problem, y=problem.y * scale, test=None))
-        if raw is None or not np.abs(raw).max() < 1e3 * np.abs(context.raw_exact).max():
+        raw = _refit_backend(experiment, problem, y=problem.y * scale)
+        if (
+            raw is None
+            or not np.abs(raw).max() < DIVERGENT_GROWTH * np.abs(context.raw_exact).max()
+        ):
             return None
         fits.append(raw)
     for transform in (np.asarray, context.from_raw):  # it may standardise the columns itself
@@ -87,8 +104,8 @@ def diagnose_step_limit(context: SearchContext, experiment: Experiment) -> Cause
         distances, initial = np.abs(positive - negative) / 2, (positive + negative) / 2
         limit, worst = float(np.median(distances)), np.abs(answer - exact).argmax()
         required = np.abs(exact - initial).max()
-        is_uniform = (np.abs(distances - limit) < 0.2 * limit).mean() > 0.7
-        is_saturated = np.abs(larger - positive).max() < 0.2 * limit
+        is_uniform = (np.abs(distances - limit) < STEP_LIMIT_RTOL * limit).mean() > 0.7
+        is_saturated = np.abs(larger - positive).max() < STEP_LIMIT_RTOL * limit
         is_clipped = (np.abs(np.abs(answer - initial) - limit) < 1e-9 * limit).any()
         is_short = 0 < (answer - initial)[worst] / (exact - initial)[worst] < 1
         is_limiting = required > limit or (required > limit / 3 and is_short)
@@ -105,11 +122,11 @@ def diagnose_step_limit(context: SearchContext, experiment: Experiment) -> Cause
 def diagnose_initial_point(context: SearchContext, experiment: Experiment) -> Cause | None:
     """Gradient descent is affine in y: less its answer for y = 0, it is on the path from zero."""
     problem = context.problem
-    remainder = _refit_backend(experiment, replace(problem, y=np.zeros(len(problem.y)), test=None))
+    remainder = _refit_backend(experiment, problem, y=np.zeros(len(problem.y)))
     if remainder is None or not (remainder.any() and np.isfinite(remainder).all()):
         return None
-    raw, exact = context.raw_answer - remainder, context.raw_exact
-    shifted = SearchContext(problem, Fit(raw[0], raw[1:]), Fit(exact[0], exact[1:]), context.dtype)
+    raw = context.raw_answer - remainder
+    shifted = SearchContext(problem, Fit(raw[0], raw[1:]), context.raw_exact, context.dtype)
     matches = select_matches(search_single_faults(shifted, stop_gradient_descent))
     if not matches:
         return None
@@ -124,11 +141,13 @@ def diagnose_minibatch_noise(context: SearchContext, experiment: Experiment) -> 
     So does the error of a fit to a subset of the rows, which a third experiment excludes.
     """
     problem, error_norm = context.problem, context.compute_fitted_norm(context.error)
-    if not error_norm < 0.5 * context.compute_fitted_norm(np.append(0.0, context.exact[1:])):
+    if not error_norm < LARGE_ERROR * context.compute_fitted_norm(
+        np.append(0.0, context.exact[1:])
+    ):
         return None
 
     def measure_distance(changed: Problem, parameters: Array) -> float:
-        raw = _refit_backend(experiment, replace(changed, test=None))
+        raw = _refit_backend(experiment, changed)
         if raw is None:
             return np.nan
         return context.compute_fitted_norm(context.from_raw(raw) - parameters) / error_norm
@@ -137,8 +156,8 @@ def diagnose_minibatch_noise(context: SearchContext, experiment: Experiment) -> 
     if not 0.3 < measure_distance(problem.select_rows(order), context.answer) < 10:
         return None
     # With a penalty, the target that has no residuals has another optimum.
-    fitted = replace(problem, y=context.data.design @ context.exact)
-    unpenalized = replace(fitted, model=replace(problem.model, alpha=1e-12 * problem.model.alpha))
+    fitted_values = context.data.design @ context.exact
+    unpenalized = replace(problem, y=fitted_values, model=_remove_penalty(problem.model))
     if not measure_distance(unpenalized, context.exact) < 0.6:
         return None
     # The coefficient of a row's indicator column moves only if that row is used.
@@ -209,8 +228,8 @@ def diagnose_row_usage(
         equations.append(X.T * (y - raw[0] - X @ raw[1:]))
     _, singular_values, vectors = np.linalg.svd(np.vstack(equations))
     weights = vectors[-1] / vectors[-1][np.abs(vectors[-1]).argmax()]
-    is_unused = np.abs(weights) < 0.01
-    is_solved = singular_values[-1] < 1e-2 * singular_values[-2] and weights.min() > -0.01
+    is_unused = np.abs(weights) < MIN_ROW_WEIGHT
+    is_solved = singular_values[-1] < 1e-2 * singular_values[-2] and weights.min() > -MIN_ROW_WEIGHT
     if not (is_solved and 0 < is_unused.sum() < row_count - term_count):
         return None
     text = f"Some rows are not used: an experiment's fit omitted {is_unused.sum()} of {row_count}."
@@ -222,17 +241,15 @@ def diagnose_discarded_bits(
 ) -> Cause | None:
     """A computation in a narrower format gives identical answers when X's low bits change."""
     max_error, change = (1e-5, 2.0**-42) if context.dtype == "float64" else (5e-3, 2.0**-15)
-    has_rounding_error = compute_norm(probe.context.error) > 10 * probe.context.rounding_noise
-    if not (has_rounding_error and probe.relative_error < max_error):
+    noise = ROUNDING_MARGIN * probe.context.rounding_noise
+    if not (compute_norm(probe.context.error) > noise and probe.relative_error < max_error):
         return None
     if not compute_backward_error(context) <= 30 * probe.relative_error:
         return None
     problem = probe.context.problem
-    X = round_significand(problem.X, 6)
+    X = round_significand(problem.design.to_dense(), 6)
     changed_X = X * (1 + change * np.random.default_rng(0).uniform(size=X.shape))
-    first, second = (
-        _refit_backend(experiment, replace(problem, X=values)) for values in (X, changed_X)
-    )
+    first, second = (_refit_backend(experiment, problem, X=values) for values in (X, changed_X))
     if first is None or second is None or (first[1:] != second[1:]).any():
         return None
     text = (

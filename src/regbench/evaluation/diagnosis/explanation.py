@@ -20,13 +20,15 @@ from regbench.evaluation.diagnosis.probe import (
 )
 from regbench.evaluation.diagnosis.remedies import get_glm_convergence_remedy
 from regbench.evaluation.diagnosis.search import search_hypotheses
-from regbench.formatting import join_names
 from regbench.results.cause_kinds import CauseKind
 
 MAX_ALTERNATIVES = 3
+# A solver whose error comes from ill-conditioning meets both of these on the probe.
+MAX_PROBE_ERROR = 1e-3
+MIN_PROBE_IMPROVEMENT = 10
 
 
-class Investigation:
+class FaultAnalysis:
     """The evidence on one finite answer. Each piece is computed once, when it is first needed."""
 
     def __init__(self, context: SearchContext, experiment: Experiment | None) -> None:
@@ -61,9 +63,8 @@ class Investigation:
             return Cause(kind, text, tuple(other_kinds))
         evidence = "reproduces the answer"
         if not matches[0].is_exact:
-            evidence = (
-                f"accounts for {min(math.floor(100 * (1 - matches[0].residual)), 99)}% of the error"
-            )
+            percentage = min(math.floor(100 * (1 - matches[0].residual)), 99)
+            evidence = f"accounts for {percentage}% of the error"
         if self.is_confirmed:
             evidence += ", and an experiment on other data confirms it"
         text = f"{_format_faults(matches[0])} Simulating this cause {evidence}."
@@ -73,7 +74,9 @@ class Investigation:
         """Return whether the backend does far better on well-conditioned data; None if unknown."""
         if self.probe is None:
             return None
-        return self.probe.relative_error < min(1e-3, 0.1 * relative_error)
+        return self.probe.relative_error < min(
+            MAX_PROBE_ERROR, relative_error / MIN_PROBE_IMPROVEMENT
+        )
 
     def diagnose_without_match(self, is_close: bool) -> Cause | None:
         """Apply the tests that need no prediction. `is_close` is about the fitted values."""
@@ -89,7 +92,7 @@ class Investigation:
         context, probe = self.context, self.probe
         if probe and (cause := experiments.diagnose_discarded_bits(context, probe, experiment)):
             return cause
-        if context.problem.model.loss != "squared":
+        if not context.family.is_least_squares:
             return None
         if cause := experiments.diagnose_divergence(context, experiment):
             return cause
@@ -108,7 +111,7 @@ class Investigation:
         context = self.context
         if any("converge" in warning.lower() for warning in context.fit.warnings):
             text = "The solver warned that it did not converge, and no other fault was found."
-            if context.problem.model.loss != "squared":
+            if not context.family.is_least_squares:
                 text += f" {get_glm_convergence_remedy(context.fit)}"
             return Cause(CauseKind.NOT_CONVERGED, text)
         sentences = ["No known fault reproduces this answer.", _describe_worst_term(context)]
@@ -131,9 +134,7 @@ class Investigation:
 
 def _format_faults(match: Match) -> str:
     faults = match.hypothesis.faults
-    return " ".join(
-        [*(fault.finding for fault in faults), *(fault.remedy for fault in faults)]
-    ).strip()
+    return " ".join([fault.finding for fault in faults] + [fault.remedy for fault in faults])
 
 
 def _describe_worst_term(context: SearchContext) -> str:
@@ -143,7 +144,7 @@ def _describe_worst_term(context: SearchContext) -> str:
     # A wrong slope also moves the predictor at the column means, though the intercept is right.
     errors[0] = min(errors[0], abs(context.raw_answer[0] - context.raw_exact[0]))
     index = int(np.nan_to_num(errors).argmax())
-    name = join_names(context.format_terms(np.arange(len(errors)) == index))
+    name = context.format_terms(np.arange(len(errors)) == index)
     actual, expected = context.raw_answer[index], context.raw_exact[index]
     relative_error = abs(actual - expected) / (abs(expected) or 1.0)
     digits = int(np.clip(3 - np.log10(relative_error + 1e-17), 4, 17))

@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from regbench.evaluation.diagnosis.cause import Cause, Experiment
-from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
+from regbench.evaluation.diagnosis.context import SearchContext, compute_norm, get_raw_parameters
+from regbench.evaluation.diagnosis.precision import compute_raw_gradient
 from regbench.evaluation.diagnosis.remedies import (
     SKLEARN_GLM_ESTIMATORS,
     get_glm_convergence_remedy,
-    mentions_call,
 )
 from regbench.results.cause_kinds import CauseKind
 
 SKLEARN_DEFAULT_TOLERANCE = 1e-4
+MIN_ERROR_REDUCTION = 100  # on standardised columns, if their scales caused the error
 
 
 def diagnose_default_tolerance(
@@ -21,10 +22,11 @@ def diagnose_default_tolerance(
 ) -> Cause | None:
     """Detect a scikit-learn GLM that stopped at the default `tol`, or stalled on column scales."""
     fit = context.fit
-    is_sklearn = any(mentions_call(fit, name) for name in SKLEARN_GLM_ESTIMATORS)
-    if not is_sklearn or mentions_call(fit, "tol="):
+    if fit.estimator not in SKLEARN_GLM_ESTIMATORS or "tol" in fit.parameters:
         return None
-    gradient_norm = _compute_gradient_norm(context)
+    context.reset_budget()
+    mean_weight = context.data.total_exposure / context.total_weight
+    gradient_norm = np.abs(compute_raw_gradient(context)[0]).max() / mean_weight
     if gradient_norm <= SKLEARN_DEFAULT_TOLERANCE:
         text = (
             f"The solver stopped before the optimum: its gradient, {gradient_norm:.2g}, meets "
@@ -33,7 +35,7 @@ def diagnose_default_tolerance(
     elif experiment and _is_accurate_when_standardized(context, experiment):
         text = (
             f"The solver stopped with a gradient of {gradient_norm:.2g}. In an experiment on the "
-            "standardised columns, it came over 100 times closer to the optimum."
+            f"standardised columns, it came over {MIN_ERROR_REDUCTION} times closer to the optimum."
         )
     else:
         return None
@@ -42,22 +44,10 @@ def diagnose_default_tolerance(
 
 def _is_accurate_when_standardized(context: SearchContext, experiment: Experiment) -> bool:
     problem = context.problem
-    if problem.model.alpha or not problem.intercept:  # standardising would change the objective
+    if problem.model.penalty or not problem.intercept:  # standardising would change the objective
         return False
     fit = experiment(replace(problem, X=np.ascontiguousarray(context.data.design[:, 1:])))
     if fit is None:
         return False
-    error_norm = compute_norm(np.append(fit.intercept, fit.coef) - context.exact)
-    return error_norm < 0.01 * compute_norm(context.answer - context.exact)
-
-
-def _compute_gradient_norm(context: SearchContext) -> float:
-    """Return the max norm of the mean objective's gradient in the unstandardised parameters."""
-    objective, data = context.correct_hypothesis, context.data
-    context.reset_budget()
-    gradient = context.compute_gradient(data, objective.loss, context.answer)[0]
-    gradient = gradient + context.compute_penalty_diagonal(objective, 2) * context.answer
-    coef_gradient = context.mean * gradient[0] + context.scale * gradient[1:]
-    norm = np.abs(np.append(gradient[0] * context.problem.intercept, coef_gradient)).max()
-    # scikit-learn takes a Poisson offset as the weight exp(offset), and divides by the total.
-    return float(norm * context.total_weight / (data.weights * np.exp(data.offset)).sum())
+    error_norm = compute_norm(get_raw_parameters(fit) - context.exact)
+    return MIN_ERROR_REDUCTION * error_norm < compute_norm(context.answer - context.exact)

@@ -4,9 +4,11 @@ Parameter vectors are (term_count + 1,), in standardised coordinates: the linear
 column means, then each coefficient times its column's standard deviation.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
+
+import numpy as np
 
 from regbench.evaluation.diagnosis.losses import Loss
 from regbench.protocol import Array
@@ -27,6 +29,11 @@ class TrainingData:
     y: Array  # (row_count,)
     weights: Array  # (row_count,); zero for an omitted row
     offset: Array | float = 0.0
+
+    @property
+    def total_exposure(self) -> float:
+        """Σ w exp(offset): scikit-learn's total weight, as it takes an exposure as a weight."""
+        return float((self.weights * np.exp(self.offset)).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +63,8 @@ class Hypothesis:
     warmup_losses: tuple[Loss, ...] = ()  # smoother forms of a non-smooth `loss`, minimised first
     # The objective's value, if it can be nearly flat around its optimum.
     compute_objective: Callable[[Array], float] | None = None
-    # Called once the sizes in `penalty` are estimated; returns the hypotheses to test.
-    describe_penalty: "Callable[[Hypothesis], list[Hypothesis]] | None" = None
+    # Called once the sizes in `penalty` are estimated; yields the hypotheses to test.
+    iter_penalty_hypotheses: "Callable[[Hypothesis], Iterable[Hypothesis]] | None" = None
     faults: tuple[Fault, ...] = ()
     free_parameter_count: int = 0  # continuous parameters that were fitted to the answer
     prior_digits: float = 0.0  # evidence from preconditions, less log10(alternatives searched)
@@ -73,6 +80,9 @@ class Hypothesis:
             prior_digits=self.prior_digits + digits,
             **changes,
         )
+
+    def has_fault(self, kind: CauseKind) -> bool:
+        return any(fault.kind == kind for fault in self.faults)
 
     @property
     def fault_names(self) -> frozenset[str]:

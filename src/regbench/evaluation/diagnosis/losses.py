@@ -1,16 +1,19 @@
 """Loss functions, each given by its first two derivatives in the linear predictor η."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 
-from regbench.protocol import Array
+from regbench.families import LOGISTIC, Family
+from regbench.protocol import MODEL_PRESETS, Array
+from regbench.reference.families import get_likelihood
 
 # Maps η and y, both (row_count,), to the derivative and the curvature of each row's loss.
 # For a non-canonical link the curvature is the expected one, as in Fisher scoring.
 type Loss = Callable[[Array, Array], tuple[Array, Array]]
 
-_TINY = 1e-300
+_TINY = 1e-300  # prevents 0 / 0 where a probability underflows
 
 
 def differentiate_squared(eta: Array, y: Array) -> tuple[Array, Array]:
@@ -18,16 +21,13 @@ def differentiate_squared(eta: Array, y: Array) -> tuple[Array, Array]:
     return eta - y, np.ones(len(y))
 
 
-def differentiate_logistic(eta: Array, y: Array) -> tuple[Array, Array]:
-    """log(1 + exp η) - y η."""
-    probability = 1 / (1 + np.exp(-eta))
-    return probability - y, probability * (1 - probability)
-
-
-def differentiate_poisson(eta: Array, y: Array) -> tuple[Array, Array]:
-    """exp η - y η."""
-    mean = np.exp(eta)
-    return mean - y, mean
+@cache  # hypotheses compare losses by identity
+def get_family_loss(family: Family) -> Loss:
+    """Return the negative log-likelihood, from the reference's formulas."""
+    if family.is_least_squares:
+        return differentiate_squared
+    likelihood = get_likelihood(family)
+    return lambda eta, y: (-likelihood.compute_score(y, eta), likelihood.compute_curvature(eta))
 
 
 def differentiate_probit(eta: Array, y: Array) -> tuple[Array, Array]:
@@ -49,14 +49,14 @@ def differentiate_cloglog(eta: Array, y: Array) -> tuple[Array, Array]:
 
 def differentiate_squared_sigmoid(eta: Array, y: Array) -> tuple[Array, Array]:
     """(sigmoid(η) - y)² / 2."""
-    residual, slope = differentiate_logistic(eta, y)
+    residual, slope = get_family_loss(LOGISTIC)(eta, y)
     return residual * slope, slope**2
 
 
 def differentiate_double_sigmoid(eta: Array, y: Array) -> tuple[Array, Array]:
     """The logistic loss with sigmoid(η) in place of η."""
-    probability, slope = differentiate_logistic(eta, np.zeros(len(y)))
-    residual, curvature = differentiate_logistic(probability, y)
+    probability, slope = get_family_loss(LOGISTIC)(eta, np.zeros(len(y)))
+    residual, curvature = get_family_loss(LOGISTIC)(probability, y)
     return residual * slope, curvature * slope**2
 
 
@@ -98,8 +98,32 @@ def make_quantile_loss(quantile: float, smoothing: float) -> Loss:
     return differentiate_loss
 
 
-MODEL_LOSSES: dict[str, Loss] = {
-    "squared": differentiate_squared,
-    "logistic": differentiate_logistic,
-    "poisson": differentiate_poisson,
+# Models that a backend may fit by mistake, by the name and link that a `Family` would have.
+_LOG_LINK_MODELS = {
+    "gaussian": ("a Gaussian model with a log link", make_log_link_loss(0)),
+    "gamma": ("gamma regression with a log link", make_log_link_loss(2)),
+    "negative binomial": (
+        "negative binomial regression with dispersion 1",
+        make_log_link_loss(1, 1),
+    ),
 }
+_BINOMIAL_MODELS = {
+    "probit": ("probit regression", differentiate_probit),
+    "cloglog": ("a binomial model with a complementary log-log link", differentiate_cloglog),
+}
+
+
+def iter_alternative_models(requested: Family, y: Array) -> Iterator[tuple[str, Loss]]:
+    """Yield the label and loss of each other model that accepts `y`.
+
+    A family in `MODEL_PRESETS` replaces the entry above that has its name and link.
+    """
+    models = {}
+    if y.min() >= 0:
+        models |= {(name, "log"): model for name, model in _LOG_LINK_MODELS.items()}
+    if LOGISTIC.target_range.contains(y).all():
+        models |= {("binomial", link): model for link, model in _BINOMIAL_MODELS.items()}
+    for family, _ in MODEL_PRESETS.values():
+        if family.target_range.contains(y).all():
+            models[family.name, family.link] = family.label, get_family_loss(family)
+    return (model for key, model in models.items() if key != (requested.name, requested.link))

@@ -38,6 +38,10 @@ NARROW_FORMATS = (
 )
 
 
+def list_narrower_formats(dtype: str) -> list[NumberFormat]:
+    return [narrow for narrow in NARROW_FORMATS if narrow.eps > np.finfo(dtype).eps]
+
+
 def round_significand(values: Array, bits: int, mode: RoundingMode = "even") -> Array:
     """Return `values` as float64, with `bits` stored significand bits. `mode` breaks ties."""
     words, shift = np.array(values, float).view("int64"), 52 - bits
@@ -49,34 +53,35 @@ def round_significand(values: Array, bits: int, mode: RoundingMode = "even") -> 
     return words.view(float)
 
 
+def compute_raw_gradient(context: SearchContext) -> tuple[Array, float]:
+    """Return the mean objective's least subgradient in (intercept, *coef), and mean curvature."""
+    correct, raw = context.correct_hypothesis, context.raw_answer
+    gradient, curvature = context.compute_gradient(context.data, correct.loss, context.answer)
+    l1, l2 = (context.compute_penalty_diagonal(correct, power) for power in (1, 2))
+    gradient = gradient + l2 * context.answer
+    gradient += np.where(raw == 0, np.clip(-gradient, -l1, l1), l1 * np.sign(raw))
+    gradient[0] *= context.problem.intercept
+    gradient[1:] = context.scale * gradient[1:] + context.mean * gradient[0]
+    return gradient, curvature
+
+
 def compute_backward_error(context: SearchContext) -> float:
     """Return the relative change in XᵀX and Xᵀy that makes the answer stationary.
 
     Each column is perturbed in proportion to its own norm, as rounding does.
     """
-    correct, raw = context.correct_hypothesis, context.raw_answer
-    gradient, curvature = context.compute_gradient(context.data, correct.loss, context.answer)
-    gradient = gradient + context.compute_penalty_diagonal(correct, 2) * context.answer
-    l1 = context.compute_penalty_diagonal(correct, 1)
-    gradient = np.where(
-        raw == 0,
-        np.sign(gradient) * np.maximum(np.abs(gradient) - l1, 0),
-        gradient + l1 * np.sign(raw),
-    )
-    gradient[0] *= context.problem.intercept
-    raw_gradient = np.append(gradient[0], context.scale * gradient[1:] + context.mean * gradient[0])
+    gradient, curvature = compute_raw_gradient(context)
     norms = np.append(1.0, np.hypot(context.mean, context.scale))
     target_norm = np.abs(context.problem.y).mean()
-    bound = norms * (curvature * norms @ np.abs(raw) + target_norm)
-    return float((np.abs(raw_gradient) / bound).max())
+    bound = norms * (curvature * norms @ np.abs(context.raw_answer) + target_norm)
+    return float((np.abs(gradient) / bound).max())
 
 
 def find_output_format(context: SearchContext) -> NumberFormat | None:
     """Return the narrowest format, below the run's, that holds every coefficient exactly."""
     coef = context.raw_answer[1:]
-    for number_format in NARROW_FORMATS:
-        is_narrower = number_format.eps > np.finfo(context.dtype).eps
-        if is_narrower and (round_significand(coef, number_format.bits) == coef).all():
+    for number_format in list_narrower_formats(context.dtype):
+        if (round_significand(coef, number_format.bits) == coef).all():
             # Values such as 3 or 0.5 fit every format.
             is_short = (round_significand(coef, number_format.bits // 2) == coef).all()
             return None if is_short else number_format

@@ -16,25 +16,29 @@ from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
 SCREENING_THRESHOLD = 0.5  # the largest first Newton step, as a fraction of the error
+ZERO_THRESHOLD = 0.02  # of the error: an iterative solver leaves such values in place of zeros
+STEP_TOLERANCE = 1e-4  # of the error, and so far below any residual that decides a match
+MAX_OVERSHOOT = 0.1  # the slope allowed at the end of a step, as a fraction of the initial slope
+MIN_STEP_LENGTH = 1e-9
 MAX_NEWTON_STEPS = 30
 MAX_ACTIVE_SET_UPDATES = 20
 MAX_SCAN_EQUATIONS = 6
-MIN_RELATIVE_CURVATURE = 1e-5
+MIN_RELATIVE_CURVATURE = 1e-5  # of that at the exact solution; a direction with less is flat
 DAMPING = 1e-12  # keeps a step out of the Hessian's null space
 
 
-def _get_active_whitener(context: SearchContext, hypothesis: Hypothesis) -> Array:
-    """Return the whitener over the parameters whose optimality conditions are equalities."""
+def _compute_active_whitening(context: SearchContext, hypothesis: Hypothesis) -> Array:
+    """Return the whitening matrix of the parameters whose optimality conditions are equalities."""
     has_kink = hypothesis.nonnegative_mask.copy()
     for term in hypothesis.penalty:
         if term.power == 1:
             has_kink |= term.factors > 0
     is_inactive = hypothesis.fixed_mask
-    if has_kink.any():  # an iterative solver leaves small values in place of zeros
+    if has_kink.any():
         values = np.abs(context.uncentering_matrix @ hypothesis.observed)
-        threshold = 0.02 * min(compute_norm(context.error), values[1:].max())
+        threshold = ZERO_THRESHOLD * min(compute_norm(context.error), values[1:].max())
         is_inactive = is_inactive | (has_kink & (values <= threshold))
-    return context.get_whitener(~is_inactive)
+    return context.compute_whitening_matrix(~is_inactive)
 
 
 def _compute_unit_gradient(context: SearchContext, term: PenaltyTerm, parameters: Array) -> Array:
@@ -61,7 +65,7 @@ def compute_penalty_gradient(
 
 
 def _compute_free_directions(
-    context: SearchContext, hypothesis: Hypothesis, whitener: Array
+    context: SearchContext, hypothesis: Hypothesis, whitening: Array
 ) -> Array:
     """Return the whitened unit gradients of the terms of unknown size, as columns."""
     gradients = [
@@ -69,7 +73,7 @@ def _compute_free_directions(
         for term in hypothesis.penalty
         if term.size is None
     ]
-    return np.asarray(whitener @ np.reshape(gradients, (-1, context.parameter_count)).T)
+    return np.asarray(whitening @ np.reshape(gradients, (-1, context.parameter_count)).T)
 
 
 def build_scan_equations(context: SearchContext, hypothesis: Hypothesis) -> Array:
@@ -77,25 +81,25 @@ def build_scan_equations(context: SearchContext, hypothesis: Hypothesis) -> Arra
 
     The shape is (equation_count, parameter_count). Scans over the rows use these.
     """
-    whitener = _get_active_whitener(context, hypothesis)
-    directions = _compute_free_directions(context, hypothesis, whitener)
-    mixing = np.random.default_rng(0).normal(size=(len(whitener), MAX_SCAN_EQUATIONS))
+    whitening = _compute_active_whitening(context, hypothesis)
+    directions = _compute_free_directions(context, hypothesis, whitening)
+    mixing = np.random.default_rng(0).normal(size=(len(whitening), MAX_SCAN_EQUATIONS))
     basis = np.linalg.qr(np.column_stack([directions, mixing]))[0]
-    return np.asarray(basis[:, directions.shape[1] :].T @ whitener)
+    return np.asarray(basis[:, directions.shape[1] :].T @ whitening)
 
 
 def estimate_and_screen(context: SearchContext, hypothesis: Hypothesis) -> Hypothesis | None:
     """Estimate unknown penalty sizes. Return None if the answer is far from stationary."""
     context.spend_work(100_000 + 8 * context.parameter_count**2)
-    data, whitener = hypothesis.data, _get_active_whitener(context, hypothesis)
+    data, whitening = hypothesis.data, _compute_active_whitening(context, hypothesis)
     loss = (*hypothesis.warmup_losses, hypothesis.loss)[0]
     gradient, curvature = context.compute_gradient(data, loss, hypothesis.observed)
-    residual = whitener @ gradient
-    residual += compute_penalty_gradient(context, hypothesis, data.weights.sum(), whitener)
+    residual = whitening @ gradient
+    residual += compute_penalty_gradient(context, hypothesis, data.weights.sum(), whitening)
     if not np.isfinite(residual).all():
         return None
     if any(term.size is None for term in hypothesis.penalty):
-        directions = _compute_free_directions(context, hypothesis, whitener)
+        directions = _compute_free_directions(context, hypothesis, whitening)
         norms = np.hypot.reduce(directions, axis=0, initial=0.0)
         if not (np.isfinite(norms) & (norms > 0)).all():
             return None
@@ -122,11 +126,12 @@ def predict_answer(context: SearchContext, hypothesis: Hypothesis) -> Array | No
     if parameters is None:
         parameters = hypothesis.observed
         radius = max(compute_norm(context.error), compute_norm(parameters - context.exact))
-        tolerance = 1e-4 * compute_norm(context.error)
-        is_other_model = any(fault.kind == CauseKind.OTHER_MODEL for fault in hypothesis.faults)
-        has_link = is_other_model or context.problem.model.loss != "squared"
-        if has_link:
-            tolerance = min(tolerance, 1e-4)  # with a log link, steps are near 1 however far off
+        tolerance = STEP_TOLERANCE * compute_norm(context.error)
+        has_link = (
+            hypothesis.has_fault(CauseKind.OTHER_MODEL) or not context.family.is_least_squares
+        )
+        if has_link:  # with a log link, steps are near 1 however far off
+            tolerance = min(tolerance, STEP_TOLERANCE)
         for loss in (*hypothesis.warmup_losses, hypothesis.loss):
             parameters = minimize_objective(
                 context, hypothesis, loss, parameters, tolerance, radius
@@ -146,10 +151,28 @@ def _is_saturated(context: SearchContext, hypothesis: Hypothesis, parameters: Ar
     """
     if hypothesis.penalty:
         return False
-    whitener = context.get_whitener(~hypothesis.fixed_mask)
+    whitening = context.compute_whitening_matrix(~hypothesis.fixed_mask)
     hessian = context.compute_hessian(hypothesis.data, hypothesis.loss, parameters)
-    curvatures = np.linalg.eigvalsh(whitener @ hessian @ whitener.T)
+    curvatures = np.linalg.eigvalsh(whitening @ hessian @ whitening.T)
     return not curvatures.min(initial=1.0) > MIN_RELATIVE_CURVATURE
+
+
+def compute_newton_step(
+    context: SearchContext, hypothesis: Hypothesis, loss: Loss, parameters: Array
+) -> tuple[Array, float] | None:
+    """Return the proximal Newton step d from `parameters` and dᵀHd, or None if it fails."""
+    l1, l2 = (context.compute_penalty_diagonal(hypothesis, power) for power in (1, 2))
+    gradient = context.compute_gradient(hypothesis.data, loss, parameters)[0]
+    hessian = context.compute_hessian(hypothesis.data, loss, parameters)
+    basis = np.eye(context.parameter_count)  # the centred coordinates are better conditioned
+    if l1[0] or l2[0] or hypothesis.fixed_mask[0] or hypothesis.nonnegative_mask[0]:
+        basis, parameters = context.centering_matrix, context.uncentering_matrix @ parameters
+        gradient, hessian = gradient @ basis, basis.T @ hessian @ basis
+    gradient, hessian = gradient + l2 * parameters, hessian + np.diag(l2)
+    change = _solve_quadratic(context, hypothesis, hessian, gradient, l1, parameters)
+    if change is None or not np.isfinite(change).all():
+        return None
+    return basis @ change, abs(change @ hessian @ change)
 
 
 def minimize_objective(
@@ -162,33 +185,24 @@ def minimize_objective(
 ) -> Array | None:
     """Minimise by proximal Newton steps. Return None on moving more than `radius` from `start`."""
     l1, l2 = (context.compute_penalty_diagonal(hypothesis, power) for power in (1, 2))
-    basis = inverse_basis = np.eye(context.parameter_count)
-    is_restricted = l1[0] or l2[0] or hypothesis.fixed_mask[0] or hypothesis.nonnegative_mask[0]
-    if is_restricted:  # otherwise the centred coordinates are better conditioned
-        basis, inverse_basis = context.centering_matrix, context.uncentering_matrix
     data, parameters = hypothesis.data, start
     for _ in range(MAX_NEWTON_STEPS):
-        values = inverse_basis @ parameters
-        gradient = context.compute_gradient(data, loss, parameters)[0] @ basis + l2 * values
-        hessian = context.compute_hessian(data, loss, parameters)
-        hessian = (basis.T @ hessian @ basis if is_restricted else hessian) + np.diag(l2)
-        change = _solve_quadratic(context, hypothesis, hessian, gradient, l1, values)
-        if change is None or not np.isfinite(change).all():
+        if (newton_step := compute_newton_step(context, hypothesis, loss, parameters)) is None:
             return None
-        step = basis @ change
-        if loss is differentiate_squared:
-            return np.asarray(parameters + step)
-        if compute_norm(context.project_identifiable(step)) <= step_tolerance:
+        step, decrement = newton_step
+        is_quadratic = loss is differentiate_squared
+        if is_quadratic or compute_norm(context.project_identifiable(step)) <= step_tolerance:
             return np.asarray(parameters + step)
         # Halve the step until the directional derivative at its end is no longer positive.
         eta, eta_step = data.design @ parameters + data.offset, data.design @ step
-        row_shares = eta_step * data.weights / data.weights.sum()
-        tolerance, length = 0.1 * abs(change @ hessian @ change), 1.0
-        while length > 1e-9:
+        row_shares, length = eta_step * data.weights / data.weights.sum(), 1.0
+        values, change = context.uncentering_matrix @ parameters, context.uncentering_matrix @ step
+        while length > MIN_STEP_LENGTH:
             context.spend_work(20 * context.row_count + 30_000)
             moved = values + length * change
             slope = loss(eta + length * eta_step, data.y)[0] @ row_shares
-            if slope + (l2 * moved + l1 * np.sign(moved)) @ change <= tolerance * length:
+            slope += (l2 * moved + l1 * np.sign(moved)) @ change
+            if slope <= MAX_OVERSHOOT * decrement * length:
                 break
             length /= 2
         parameters = parameters + length * step

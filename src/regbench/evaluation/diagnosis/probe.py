@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regbench.evaluation.diagnosis.cause import Experiment
-from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
+from regbench.evaluation.diagnosis.context import SearchContext, compute_norm, get_raw_parameters
 from regbench.evaluation.diagnosis.evidence import (
     MAX_CONFIRMED_RESIDUAL,
     Match,
@@ -19,14 +19,15 @@ from regbench.evaluation.diagnosis.evidence import (
 from regbench.evaluation.diagnosis.prediction import minimize_objective
 from regbench.evaluation.diagnosis.search import search_hypotheses
 from regbench.inputs.problem import Problem
-from regbench.protocol import Fit
 from regbench.results.cause_kinds import CauseKind
 
 PROBE_ROW_COUNT, PROBE_TERM_COUNT = 211, 8
 MAX_FALLBACK_TERM_COUNT = 100
 # These faults depend on the data, so their absence from the designed problem proves nothing.
 DATA_DEPENDENT_KINDS = (CauseKind.NOT_CONVERGED, CauseKind.DIVERGED, CauseKind.WRONG_ZEROS)
-MAX_UNCONFIRMED_RESIDUAL = 1e-3
+MAX_UNCONFIRMED_RESIDUAL = 1e-3  # a closer match outweighs a probe that is unexplained
+MAX_OPTIMUM_ERROR = 1e-10  # the relative error of the probe's optimum, which is not exact
+ROUNDING_MARGIN = 10  # an error within this multiple of the rounding noise is rounding
 MAX_SOLVER_ERROR = 1e-2  # the relative error that a loose stopping rule leaves on the probe
 
 
@@ -38,7 +39,7 @@ class Probe:
     matches: list[Match]
 
 
-def design_problem(template: Problem, term_count: int, target_scale: float = 1.0) -> Problem:
+def build_probe_problem(template: Problem, term_count: int) -> Problem:
     """Return a designed problem with the model, intercept, weights and offset of `template`."""
     generator, row_count = np.random.default_rng(20), PROBE_ROW_COUNT
     scales = np.resize([1.0, 0.5, 1.4, 0.7, 1.2, 0.6, 1.6, 0.8], term_count)
@@ -50,12 +51,15 @@ def design_problem(template: Problem, term_count: int, target_scale: float = 1.0
     offset = generator.uniform(0.1, 1.0, row_count)
     signal = X @ coef + 2.0 * template.intercept
     eta = signal / signal.std() + offset * (template.offset is not None)
-    if template.model.loss == "logistic":
-        y = (generator.logistic(size=row_count) < 1.5 * eta).astype(float)
-    elif template.model.loss == "poisson":
-        y = generator.poisson(np.exp(0.5 * eta)).astype(float)
-    else:
+    family = template.model.family
+    if family.is_least_squares:
+        target_scale = max(1.0, 4 * template.model.penalty.l1)  # keeps the coefficients non-zero
         y = target_scale * (signal + 2.5 * (generator.exponential(size=row_count) - 1))
+    elif family.is_binary:
+        y = (generator.logistic(size=row_count) < 1.5 * eta).astype(float)
+    else:  # y need not follow the family's distribution, but it must be in its range
+        counts = generator.poisson(np.exp(0.5 * eta))
+        y = np.where(family.target_range.contains(counts), counts, 0.5)
     terms = tuple(f"x{index}" for index in range(1, term_count + 1))
     return Problem(
         "experiment",
@@ -71,28 +75,26 @@ def design_problem(template: Problem, term_count: int, target_scale: float = 1.0
 
 def run_probe(problem: Problem, dtype: str, experiment: Experiment) -> Probe | None:
     """Fit and diagnose the designed problem. Return None if the backend cannot fit it."""
-    l1 = problem.model.get_penalties(1.0)[0]
-    designed = design_problem(problem, PROBE_TERM_COUNT, max(1.0, 4 * l1))
+    designed = build_probe_problem(problem, PROBE_TERM_COUNT)
     fit = experiment(designed)
     if fit is None and PROBE_TERM_COUNT != len(problem.terms) <= MAX_FALLBACK_TERM_COUNT:
-        designed = design_problem(problem, len(problem.terms), max(1.0, 4 * l1))  # a fixed shape
+        designed = build_probe_problem(problem, len(problem.terms))  # a fixed shape
         fit = experiment(designed)
-    if fit is not None and l1 and not fit.coef.any():  # too large an L1 penalty hides its size
+    can_outweigh_l1 = problem.model.family.is_least_squares and problem.model.penalty.l1
+    if fit is not None and can_outweigh_l1 and not fit.coef.any():  # zeros hide the penalty's size
         designed = replace(designed, y=designed.y * 4 * PROBE_ROW_COUNT)
         fit = experiment(designed)
-    if fit is None or not np.isfinite([fit.intercept, *fit.coef]).all():
+    if fit is None or not np.isfinite(get_raw_parameters(fit)).all():
         return None
-    origin = Fit(0.0, np.zeros(len(designed.terms)))
-    solver = SearchContext(designed, origin, origin, dtype)
+    solver = SearchContext(designed, fit, np.zeros(len(designed.terms) + 1), dtype)
     objective = solver.correct_hypothesis
-    optimum = minimize_objective(solver, objective, objective.loss, solver.answer, 1e-9)
+    optimum = minimize_objective(solver, objective, objective.loss, solver.exact, 1e-9)
     if optimum is None:
         return None
-    raw = solver.to_raw(optimum)
-    context = SearchContext(designed, fit, Fit(raw[0], raw[1:]), dtype)
+    context = SearchContext(designed, fit, solver.to_raw(optimum), dtype)
     error_norm = compute_norm(context.error)
     relative_error = error_norm / (compute_norm(optimum) or 1.0)
-    if relative_error < 1e-10 or error_norm < 10 * context.rounding_noise:
+    if relative_error < MAX_OPTIMUM_ERROR or error_norm < ROUNDING_MARGIN * context.rounding_noise:
         return Probe(context, relative_error, True, [])
     matches = select_matches(search_hypotheses(context), MAX_CONFIRMED_RESIDUAL)
     return Probe(context, relative_error, False, matches)

@@ -41,7 +41,7 @@ COMBINABLE_GENERATORS: tuple[FaultGenerator, ...] = (
     iteration.stop_gradient_descent,
 )
 # These can be combined with another penalty only.
-ROW_GENERATORS: tuple[FaultGenerator, ...] = (rows.split_rows, rows.misalign_rows)
+ROW_GENERATORS: tuple[FaultGenerator, ...] = (rows.iter_train_split_hypotheses, rows.misalign_rows)
 STANDALONE_GENERATORS: tuple[FaultGenerator, ...] = (
     output.edit_exact_solution,
     data.broadcast_target,
@@ -68,12 +68,10 @@ def search_hypotheses(context: SearchContext) -> list[Match]:
             single_faults[generator] = _apply_generator(context, generator, correct)
             _test_hypotheses(context, single_faults[generator], matches)
         for first, second in _list_later_stages():
-            exact_matches = _select_exact_matches(matches)
+            exact_matches = select_matches([match for match in matches if match.is_exact])
             # An L1 penalty can make the intercept zero, which ties with a fit through the origin.
             can_tie = constraints.vary_intercept in (first, second) and any(
-                fault.kind == CauseKind.INTERCEPT_PENALIZED
-                for match in exact_matches
-                for fault in match.hypothesis.faults
+                match.hypothesis.has_fault(CauseKind.INTERCEPT_PENALIZED) for match in exact_matches
             )
             if exact_matches and not can_tie:
                 continue
@@ -107,10 +105,6 @@ def search_single_faults(context: SearchContext, generator: FaultGenerator) -> l
     return matches
 
 
-def _select_exact_matches(matches: list[Match]) -> list[Match]:
-    return select_matches([match for match in matches if match.is_exact])
-
-
 def _apply_generator(
     context: SearchContext, generator: FaultGenerator, hypothesis: Hypothesis
 ) -> list[Hypothesis]:
@@ -134,7 +128,7 @@ def _test_hypotheses(
                     matches.append(match)
 
 
-def _estimate_parameters(context: SearchContext, hypothesis: Hypothesis) -> list[Hypothesis]:
+def _estimate_parameters(context: SearchContext, hypothesis: Hypothesis) -> Iterable[Hypothesis]:
     # Screening overstates the step where a penalty is far larger than the loss's curvature, as
     # the default one is for a small or collinear column.
     is_default_penalty = [fault.kind for fault in hypothesis.faults] == [CauseKind.DEFAULT_PENALTY]
@@ -143,4 +137,8 @@ def _estimate_parameters(context: SearchContext, hypothesis: Hypothesis) -> list
     screened = estimate_and_screen(context, hypothesis)
     if screened is None:
         return []
-    return screened.describe_penalty(screened) if screened.describe_penalty else [screened]
+    return (
+        screened.iter_penalty_hypotheses(screened)
+        if screened.iter_penalty_hypotheses
+        else [screened]
+    )

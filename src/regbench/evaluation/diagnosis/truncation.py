@@ -3,21 +3,22 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 import numpy as np
 
 from regbench.evaluation.diagnosis import conditioning
 from regbench.evaluation.diagnosis.cause import Cause
-from regbench.evaluation.diagnosis.remedies import mentions_call
-from regbench.protocol import Array, Fit
+from regbench.evaluation.diagnosis.evidence import MAX_RESIDUAL, MIN_RESIDUAL
+from regbench.protocol import Fit
 from regbench.reference.least_squares import LeastSquaresReference
 from regbench.reference.norms import compute_spectral_norm
 from regbench.results.cause_kinds import CauseKind
 
-MAX_RESIDUAL = 0.05
 MAX_SINGULAR_RATIO = 0.02  # no solver discards a direction that is larger than this
 MAX_SVD_WORK = 1e9  # term_count² rank
 SKLEARN_CUTOFF = 1e-6  # the largest default threshold among the libraries
+MIN_SCALING_GAIN = 100  # in the condition number, for standardising to be advised too
 
 
 class Preprocessing(Enum):
@@ -56,50 +57,43 @@ def detect_svd_truncation(reference: LeastSquaresReference, fit: Fit) -> Truncat
     return min(plausible, key=lambda found: found.residual, default=None)
 
 
-def _get_column_scales(reference: LeastSquaresReference, preprocessing: Preprocessing) -> Array:
-    std = np.where(reference.std[:-1] > 0, reference.std[:-1], 1.0)
-    return std if preprocessing == Preprocessing.STANDARDIZE else np.ones(len(std))
+class _Spectrum:
+    """The singular values of A / √n, where A is the preprocessed design."""
 
+    def __init__(self, reference: LeastSquaresReference, preprocessing: Preprocessing) -> None:
+        self.reference, self.has_ones = reference, preprocessing == Preprocessing.NONE
+        self.std = np.where(reference.std[:-1] > 0, reference.std[:-1], 1.0)
+        is_scaled = preprocessing == Preprocessing.STANDARDIZE
+        self.scales = self.std if is_scaled else np.ones(len(self.std))
+        factor = reference.inverse_hessian_factor * self.scales[:, None]
+        # F Fᵀ = (AᵀA / n)⁻¹
+        self.inverse_factor = reference.with_intercept(factor) if self.has_ones else factor
 
-def _get_inverse_factor(reference: LeastSquaresReference, preprocessing: Preprocessing) -> Array:
-    """Return F with F Fᵀ = (AᵀA / n)⁻¹, for the preprocessed design A."""
-    factor = (
-        reference.inverse_hessian_factor * _get_column_scales(reference, preprocessing)[:, None]
-    )
-    return reference.with_intercept(factor) if preprocessing == Preprocessing.NONE else factor
+    @cached_property
+    def largest(self) -> float:
+        std = self.reference.std[:-1] / self.scales
+        mean = np.append(1.0, self.reference.mean[:-1]) * self.has_ones
+        unit = max(std.max(), np.abs(mean).max())  # prevents overflow in the squares
+        correlation = np.nan_to_num(self.reference.correlation[:-1, :-1])
+        gram = np.pad(correlation * np.outer(std / unit, std / unit), (1, 0))
+        gram += np.outer(mean / unit, mean / unit)
+        return float(unit * math.sqrt(compute_spectral_norm(gram)))
 
-
-def _compute_largest_singular_value(
-    reference: LeastSquaresReference, preprocessing: Preprocessing
-) -> float:
-    std = reference.std[:-1] / _get_column_scales(reference, preprocessing)
-    mean = np.zeros(len(std) + 1)
-    if preprocessing == Preprocessing.NONE:
-        mean = np.append(1.0, reference.mean[:-1])
-    unit = max(std.max(), np.abs(mean).max())
-    gram = np.pad(
-        np.nan_to_num(reference.correlation[:-1, :-1]) * np.outer(std, std / unit), (1, 0)
-    )
-    return float(
-        unit * math.sqrt(compute_spectral_norm(gram / unit + np.outer(mean / unit, mean / unit)))
-    )
-
-
-def _compute_least_ratio(reference: LeastSquaresReference, preprocessing: Preprocessing) -> float:
-    """Return σ_min / σ_max of the preprocessed design, over its non-zero singular values."""
-    largest = _compute_largest_singular_value(reference, preprocessing)
-    return 1 / (largest * compute_spectral_norm(_get_inverse_factor(reference, preprocessing)))
+    @cached_property
+    def least_ratio(self) -> float:
+        """σ_min / σ_max, over the non-zero singular values."""
+        return 1 / (self.largest * compute_spectral_norm(self.inverse_factor))
 
 
 def _fit_truncation(
     reference: LeastSquaresReference, fit: Fit, preprocessing: Preprocessing
 ) -> Truncation | None:
-    scales = _get_column_scales(reference, preprocessing)
-    factor = _get_inverse_factor(reference, preprocessing)
+    spectrum = _Spectrum(reference, preprocessing)
+    scales, factor = spectrum.scales, spectrum.inverse_factor
     null_space = reference.null_space * scales[:, None]
     exact, answer = reference.coef * scales, fit.coef * scales
-    units = _get_column_scales(reference, Preprocessing.STANDARDIZE) / scales
-    if preprocessing == Preprocessing.NONE:
+    units = spectrum.std / scales
+    if spectrum.has_ones:
         null_space = np.vstack([-reference.mean[:-1] @ null_space, null_space])
         exact, answer = np.append(reference.intercept, exact), np.append(fit.intercept, answer)
         units = np.append(0.0, units)
@@ -116,14 +110,14 @@ def _fit_truncation(
     residual = float(distances[index] / np.abs((exact - answer) * units).max())
     if not residual < MAX_RESIDUAL:
         return None
-    ratios = 1 / (inverse_values * _compute_largest_singular_value(reference, preprocessing))
+    ratios = 1 / (inverse_values * spectrum.largest)
     return Truncation(
         preprocessing,
         dropped_count=index + 1,
         dropped_ratio=float(ratios[index]),
         kept_ratio=float(np.append(ratios, 1.0)[index + 1]),
         residual=residual,
-        reproduces_kept_part=residual < 1e-9
+        reproduces_kept_part=residual < MIN_RESIDUAL
         or bool(distances[index] <= 0.2 * np.abs(answer * units).max()),
     )
 
@@ -132,23 +126,19 @@ def describe_truncation(
     reference: LeastSquaresReference, fit: Fit, found: Truncation, eps: float
 ) -> Cause:
     """Name the cause, and the least preprocessing that lifts σ_min above the solver's threshold."""
-    default_cutoff = max(SKLEARN_CUTOFF, eps * max(reference.problem.X.shape))
+    default_cutoff = max(SKLEARN_CUTOFF, eps * max(reference.problem.design.shape))
     threshold = min(found.kept_ratio, max(2 * found.dropped_ratio, default_cutoff))
-    centered_ratio = _compute_least_ratio(reference, Preprocessing.CENTER)
-    is_uncentered = found.preprocessing == Preprocessing.NONE
+    is_unscaled = found.preprocessing != Preprocessing.STANDARDIZE
+    is_raw = found.preprocessing == Preprocessing.NONE
     issue = conditioning.find_worst_issue(
-        reference,
-        scales=found.preprocessing != Preprocessing.STANDARDIZE,
-        offsets=is_uncentered,
-        target=False,
+        reference, scales=is_unscaled, offsets=is_raw, target=False
     )
-    if (
-        issue.kind == CauseKind.OFFSET
-        and centered_ratio > threshold
-        and (_centering_keeps_ones(reference, threshold))
-    ):
+    centered = _Spectrum(reference, Preprocessing.CENTER)
+    # [1, X - mean] has the singular values of the centred columns, and 1.
+    ratio_with_ones = min(centered.largest * centered.least_ratio, 1) / max(centered.largest, 1)
+    if issue.kind == CauseKind.OFFSET and ratio_with_ones > threshold:
         remedy = issue.remedy
-    elif _compute_least_ratio(reference, Preprocessing.STANDARDIZE) > threshold:
+    elif _Spectrum(reference, Preprocessing.STANDARDIZE).least_ratio > threshold:
         remedy = (
             "Standardise the columns: subtract the means, and divide by the standard deviations."
         )
@@ -159,12 +149,11 @@ def describe_truncation(
         remedy = "Drop or combine some of them."
         if issue.kind != CauseKind.COLLINEARITY:
             remedy = f"Also, {collinearity.finding}. Drop or combine some of them."
-        if found.preprocessing != Preprocessing.STANDARDIZE and (
-            _compute_least_ratio(reference, found.preprocessing) * collinearity.amplification < 1e-2
-        ):
+        least_ratio = _Spectrum(reference, found.preprocessing).least_ratio
+        if is_unscaled and least_ratio * collinearity.amplification < 1 / MIN_SCALING_GAIN:
             remedy += " Standardise the rest."
-    if mentions_call(fit, "LinearRegression") and centered_ratio > 1e3 * eps:
-        tolerance = 10.0 ** math.floor(math.log10(centered_ratio / 2))
+    if fit.estimator == "sklearn.LinearRegression" and centered.least_ratio > 1e3 * eps:
+        tolerance = 10.0 ** math.floor(math.log10(centered.least_ratio / 2))
         remedy += f" Alternatively, pass tol={tolerance:.0e} to LinearRegression."
     count = found.dropped_count
     subject = "One singular direction was" if count == 1 else f"{count} singular directions were"
@@ -173,10 +162,3 @@ def describe_truncation(
     return Cause(
         CauseKind.CUT_OFF, f"{subject} cut off or never reached ({ratio}){reason}. {remedy}"
     )
-
-
-def _centering_keeps_ones(reference: LeastSquaresReference, threshold: float) -> bool:
-    """Return True if [1, X - mean] has no singular value below `threshold` of its largest."""
-    largest = _compute_largest_singular_value(reference, Preprocessing.CENTER)
-    least = largest * _compute_least_ratio(reference, Preprocessing.CENTER)
-    return min(least, 1.0) / max(largest, 1.0) > threshold

@@ -7,10 +7,11 @@ import numpy as np
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
 from regbench.evaluation.diagnosis.remedies import FROZEN_ZERO_REMEDY, get_library_remedy
-from regbench.formatting import join_names
 from regbench.results.cause_kinds import CauseKind
 
 ZERO_DIGITS = 2.0  # the evidence in a parameter that is exactly zero, where that is predicted
+COLLINEAR_EIGENVALUE_RATIO = 1e-7  # λ_min / λ_max below which a rank test may drop a column
+BOUND_RTOL = 1e-7  # a bound that was stored in float32 is still recognised
 
 
 def vary_intercept(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
@@ -40,11 +41,12 @@ def vary_constraints(context: SearchContext, hypothesis: Hypothesis) -> Iterator
     is_nonnegative = hypothesis.observed[1:].min() >= -1e-3 * compute_norm(context.error)
 
     if is_negative.any() and is_nonnegative:
-        names = join_names(context.format_terms(is_negative))
+        names = context.format_terms(is_negative)
         finding = (
             f"The coefficients were constrained to be non-negative; {names} should be negative."
         )
-        remedy = get_library_remedy(context.fit, CauseKind.CONSTRAINED, "Remove the constraint.")
+        is_declared = context.fit.parameters.get("positive")
+        remedy = "Pass positive=False." if is_declared else "Remove the constraint."
         fault = Fault(CauseKind.CONSTRAINED, "nonnegative", finding, remedy)
         yield hypothesis.add_fault(fault, digits=digits, nonnegative_mask=is_slope)
     if context.problem.intercept and context.raw_answer.min() >= 0 and not context.raw_answer[0]:
@@ -56,12 +58,12 @@ def vary_constraints(context: SearchContext, hypothesis: Hypothesis) -> Iterator
     # Arbitrary zeros would hardly cover several negative coefficients and leave none.
     is_arbitrary = not (is_nonnegative and is_negative.sum() > 1)
     if is_wrong_zero.any() and is_arbitrary and observed[1:].any() and not hypothesis.faults:
-        names = join_names(context.format_terms(is_wrong_zero))
+        names = context.format_terms(is_wrong_zero)
         finding = f"{names} should not be zero; the other coefficients are optimal given that."
         if context.problem.model.l1_ratio:
             remedy = get_library_remedy(context.fit, CauseKind.WRONG_ZEROS, FROZEN_ZERO_REMEDY)
             fault = Fault(CauseKind.WRONG_ZEROS, "zeros", finding, remedy)
-        elif context.eigensystem[0][0] < 1e-7 * context.eigensystem[0][-1]:
+        elif context.eigensystem[0][0] < COLLINEAR_EIGENVALUE_RATIO * context.eigensystem[0][-1]:
             finding += " Pivoted QR drops nearly collinear columns in this way."
             fault = Fault(CauseKind.CUT_OFF, "zeros", finding, "Lower its rank tolerance.")
         else:
@@ -70,10 +72,10 @@ def vary_constraints(context: SearchContext, hypothesis: Hypothesis) -> Iterator
         yield hypothesis.add_fault(fault, digits=digits - 0.5, fixed_mask=fixed_mask)
 
     bound = float(np.abs(observed[1:]).max())
-    is_at_bound = is_slope & np.isclose(np.abs(observed), bound, rtol=1e-7, atol=0)
-    is_round = abs(float(f"{bound:.2g}") - bound) < 1e-7 * bound
+    is_at_bound = is_slope & np.isclose(np.abs(observed), bound, rtol=BOUND_RTOL, atol=0)
+    is_round = abs(float(f"{bound:.2g}") - bound) < BOUND_RTOL * bound
     if (is_round or is_at_bound.sum() > 1) and (np.abs(exact[is_at_bound]) > bound).any():
-        names = join_names(context.format_terms(is_at_bound))
+        names = context.format_terms(is_at_bound)
         finding = f"The coefficients were bounded by ±{bound:.3g}, which limits {names}."
         fault = Fault(CauseKind.CONSTRAINED, "bound", finding, "Remove the bound.")
         if not is_at_bound[1:].all():

@@ -8,10 +8,11 @@ import numpy as np
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.faults.iteration import stop_gradient_descent
 from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
-from regbench.evaluation.diagnosis.precision import NARROW_FORMATS, round_significand
+from regbench.evaluation.diagnosis.precision import list_narrower_formats, round_significand
 from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
+BROADCAST_DIGITS = 7.0  # the evidence in a constant fit, whose parameters predict no digits
 BROADCAST_FAULT = Fault(
     CauseKind.BROADCAST,
     "broadcast",
@@ -52,7 +53,7 @@ def vary_offset(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypo
     if (offset > 0).all():
         variants["used as a weight"] = replace(data, offset=0.0, weights=weights * offset)
         variants["used as an exposure, log(offset)"] = replace(data, offset=np.log(offset))
-    if context.problem.model.loss == "poisson":
+    if context.family.link == "log":
         rates = replace(data, offset=0.0, y=data.y / exposure)
         variants["divided out of the target, without exp(offset) as the weight"] = rates
     for verb, variant in variants.items():
@@ -62,14 +63,10 @@ def vary_offset(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypo
 
 
 def flip_labels(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
-    if context.problem.model.loss != "logistic":
+    if not context.family.is_binary:
         return
-    fault = Fault(
-        CauseKind.LABELS_FLIPPED,
-        "labels",
-        "The labels were flipped: the model gives the probability of the negative class.",
-        "Code the positive class as 1.",
-    )
+    finding = "The labels were flipped: the model gives the probability of the negative class."
+    fault = Fault(CauseKind.LABELS_FLIPPED, "labels", finding, "Code the positive class as 1.")
     data = replace(hypothesis.data, y=1 - hypothesis.data.y)
     yield hypothesis.add_fault(fault, data=data)
     if context.problem.offset is not None:  # the correct fit, negated
@@ -93,7 +90,9 @@ def broadcast_target(context: SearchContext, hypothesis: Hypothesis) -> Iterator
     is_near_constant = 1e-4 * slope_norm < mean_error < 0.02 * abs(answer[0])
     has_warning = any("broadcast" in warning.lower() for warning in context.fit.warnings)
     is_supported = has_zero_slopes or is_near_constant or has_warning
-    yield replace(broadcast, prior_digits=7.0 if is_supported and answer.any() else 0.0)
+    yield replace(
+        broadcast, prior_digits=BROADCAST_DIGITS if is_supported and answer.any() else 0.0
+    )
     if not context.problem.intercept:
         return
     for stopped in stop_gradient_descent(context, broadcast):
@@ -104,14 +103,15 @@ def broadcast_target(context: SearchContext, hypothesis: Hypothesis) -> Iterator
 def transpose_regression(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Regress the only feature on the target. The line may then have been solved for y."""
     problem = context.problem
-    if context.parameter_count != 2 or problem.model.loss != "squared":
+    if context.parameter_count != 2 or not context.family.is_least_squares:
         return
     shares = hypothesis.data.weights / context.total_weight
     target_mean, feature_mean = shares @ problem.y * problem.intercept, context.mean[0]
     deviations = problem.y - target_mean
-    covariance = shares @ (deviations * (problem.X[:, 0] - feature_mean))
-    l1, l2 = problem.model.get_penalties(context.total_weight)
-    slope = np.sign(covariance) * max(abs(covariance) - l1, 0) / (shares @ deviations**2 + l2)
+    covariance = shares @ (deviations * (context.data.design[:, 1] * context.scale[0]))
+    penalty = problem.model.penalty.to_mean(context.total_weight)
+    covariance -= np.clip(covariance, -penalty.l1, penalty.l1)
+    slope = covariance / (shares @ deviations**2 + penalty.l2)
     intercept = feature_mean - slope * target_mean
     finding = (
         f"X and y were exchanged: this is the fit of {problem.terms[0]!r} on {problem.target!r}"
@@ -131,21 +131,16 @@ def round_inputs(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
     eigenvalues = context.eigensystem[0]
     magnitude = np.abs(context.raw_exact[1:]) @ (np.abs(context.mean) + context.scale)
     sensitivity = (magnitude + np.abs(problem.y).max()) * eigenvalues[-1] / eigenvalues[0]
-    for number_format in NARROW_FORMATS:
-        is_narrower = number_format.eps > np.finfo(context.dtype).eps
-        if not is_narrower or compute_norm(context.error) > number_format.eps * sensitivity:
+    for number_format in list_narrower_formats(context.dtype):
+        if compute_norm(context.error) > number_format.eps * sensitivity:
             continue
-        fault = Fault(
-            CauseKind.LOWER_PRECISION,
-            "rounding",
-            f"The data was rounded to {number_format.name}, in a {context.dtype} run.",
-            number_format.remedy,
-        )
+        finding = f"The data was rounded to {number_format.name}, in a {context.dtype} run."
+        fault = Fault(CauseKind.LOWER_PRECISION, "rounding", finding, number_format.remedy)
         for mode in number_format.rounding_modes:
             context.spend_work(25 * data.design.size)
             X, y = (
                 round_significand(values.astype(context.dtype), number_format.bits, mode)
-                for values in (problem.X, problem.y)
+                for values in (problem.design.to_dense(), problem.y)
             )
             design: Array = np.ones_like(data.design)
             design[:, 1:] = (X - context.mean) / context.scale

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
-from regbench.evaluation.diagnosis.losses import differentiate_squared
-from regbench.evaluation.diagnosis.prediction import minimize_objective
+from regbench.evaluation.diagnosis.prediction import compute_newton_step, minimize_objective
 from regbench.evaluation.diagnosis.remedies import get_glm_convergence_remedy, get_library_remedy
 from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
@@ -19,7 +17,13 @@ STEP_COUNTS = np.array([*range(1, 101), *range(110, 501, 10), *range(600, 2001, 
 MAX_SWEEPS = 1000
 GLM_LEARNING_RATES = np.array([1.0, 0.5, 0.1, 0.05, 0.01])
 MAX_GLM_STEPS = 1000
+MAX_EARLY_NEWTON_STEPS = 6  # by then, Newton's method has usually converged
+NULL_MODEL_DIGITS = 6.5  # ranks it above a zeroing L1 penalty, and below a broadcast loss
 _STOPPED_FINDING = "The solver stopped early: the answer is on gradient descent's path from zero."
+
+
+def _make_stopped_fault(finding: str, remedy: str = "Run more steps.") -> Fault:
+    return Fault(CauseKind.NOT_CONVERGED, "stopped", finding, remedy)
 
 
 def stop_gradient_descent(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
@@ -32,25 +36,21 @@ def stop_gradient_descent(context: SearchContext, hypothesis: Hypothesis) -> Ite
     is_smooth = all(term.power == 2 and term.size is not None for term in hypothesis.penalty)
     if not (is_unconstrained and is_smooth and hypothesis.loss is context.correct_hypothesis.loss):
         return
-    start = context.exact
+    start, optimum = context.exact, context.exact
     if hypothesis.fixed_mask[0]:
         start = context.from_raw(np.append(0.0, context.raw_exact[1:]))
-    optimum = context.exact
     if hypothesis.faults:
         solution = minimize_objective(context, hypothesis, hypothesis.loss, start, 1e-6)
         if solution is None:
             return
         optimum = solution
-    uncentering = context.uncentering_matrix
+    uncentering, l2 = context.uncentering_matrix, context.compute_penalty_diagonal(hypothesis, 2)
     hessian = context.compute_hessian(hypothesis.data, hypothesis.loss, optimum)
-    hessian = (
-        hessian + uncentering.T * context.compute_penalty_diagonal(hypothesis, 2) @ uncentering
-    )
     context.spend_work(context.parameter_count**3 / 2)
-    values, vectors = np.linalg.eigh(hessian)
+    values, vectors = np.linalg.eigh(hessian + uncentering.T * l2 @ uncentering)
     factor = (vectors * np.sqrt(np.maximum(values, 0))).T
 
-    for basis, origin, is_standardized in _list_parametrizations(context, hypothesis, optimum):
+    for basis, origin, is_standardized in _iter_parametrizations(context, hypothesis, optimum):
         context.spend_work(context.parameter_count**3 + 40_000 * context.parameter_count + 300_000)
         left, singular_values, right = np.linalg.svd(factor @ basis, full_matrices=False)
         is_kept = singular_values > 1e-12 * singular_values[0]
@@ -73,7 +73,7 @@ def stop_gradient_descent(context: SearchContext, hypothesis: Hypothesis) -> Ite
                 )
 
 
-def _list_parametrizations(
+def _iter_parametrizations(
     context: SearchContext, hypothesis: Hypothesis, optimum: Array
 ) -> Iterator[tuple[Array, Array, bool]]:
     """Yield (basis of the trained parameters, initial point, whether X was standardised)."""
@@ -117,7 +117,6 @@ def _describe_descent(
     if rate > 2:
         finding = "Gradient descent diverged: the error grew along the direction of most curvature."
         return Fault(CauseKind.DIVERGED, "diverged", finding, "Lower the learning rate.")
-    finding = _STOPPED_FINDING
     # Eight digits need (1 - η λ_min)^k = 1e-8.
     multiple = 8 * math.log(10) / (rate * least_curvature * step_count)
     remedy = "Run more steps."
@@ -127,18 +126,16 @@ def _describe_descent(
         )
     if not is_standardized and least_curvature < 1e-3:
         remedy += f" The Hessian's condition number is {1 / least_curvature:.0e}."
-    return Fault(CauseKind.NOT_CONVERGED, "stopped", finding, remedy)
+    return _make_stopped_fault(_STOPPED_FINDING, remedy)
 
 
 def stop_coordinate_descent(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Run cyclic coordinate descent on centred columns, and keep the sweep nearest the answer."""
-    if not context.problem.model.l1_ratio:
+    if not (context.family.is_least_squares and context.problem.model.penalty.l1_ratio):
         return
     hessian, l1 = context.hessian, context.compute_penalty_diagonal(hypothesis, 1)
     parameters = np.append(context.exact[0], np.zeros(context.parameter_count - 1))
-    gradient = context.compute_gradient(hypothesis.data, differentiate_squared, parameters)[
-        0
-    ].copy()
+    gradient = context.compute_gradient(hypothesis.data, hypothesis.loss, parameters)[0].copy()
     error_norm, best = compute_norm(context.answer - context.exact), (math.inf, 0, parameters)
     indices = [index for index in range(1, len(parameters)) if hessian[index, index] > 0]
     for sweep in range(1, min(MAX_SWEEPS, 20_000 // len(parameters)) + 1):
@@ -154,43 +151,38 @@ def stop_coordinate_descent(context: SearchContext, hypothesis: Hypothesis) -> I
             break
     finding = f"Coordinate descent stopped after {best[1]} sweep(s), before it converged."
     remedy = "Lower its tolerance, and allow more sweeps."
-    remedy = get_library_remedy(context.fit, CauseKind.NOT_CONVERGED, remedy)
-    fault = Fault(CauseKind.NOT_CONVERGED, "stopped", finding, remedy)
+    fault = _make_stopped_fault(
+        finding, get_library_remedy(context.fit, CauseKind.NOT_CONVERGED, remedy)
+    )
     yield hypothesis.add_fault(fault, digits=-math.log10(best[1] + 1), prediction=best[2])
 
 
 def stop_at_null_model(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """GLM solvers start from the intercept-only fit, and return it if the first step fails."""
-    if hypothesis.loss is differentiate_squared or context.raw_answer[1:].any():
+    if context.family.is_least_squares or context.raw_answer[1:].any():
         return
     finding = "Every coefficient is zero: the solver never left its starting point."
-    fault = Fault(
-        CauseKind.NOT_CONVERGED, "stopped", finding, get_glm_convergence_remedy(context.fit)
-    )
+    fault = _make_stopped_fault(finding, get_glm_convergence_remedy(context.fit))
     fixed_mask = hypothesis.fixed_mask | (np.arange(context.parameter_count) > 0)
-    yield hypothesis.add_fault(fault, digits=6.5, fixed_mask=fixed_mask)
+    yield hypothesis.add_fault(fault, digits=NULL_MODEL_DIGITS, fixed_mask=fixed_mask)
 
 
 def stop_glm_solver(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Run Newton's method, and gradient descent at the usual learning rates, on a GLM."""
     data, loss, first = hypothesis.data, hypothesis.loss, int(hypothesis.fixed_mask[0])
-    if loss is differentiate_squared:
+    if context.family.is_least_squares:
         return
-    l2 = context.compute_penalty_diagonal(hypothesis, 2)
-    fault = Fault(CauseKind.NOT_CONVERGED, "stopped", "", "Run more steps.")
     parameters = np.zeros(context.parameter_count)
-    for step in range(1, 7):
-        gradient = context.compute_gradient(data, loss, parameters)[0] + l2 * parameters
-        hessian = context.compute_hessian(data, loss, parameters) + np.diag(l2)
-        if not np.isfinite(hessian).all():
+    for step in range(1, MAX_EARLY_NEWTON_STEPS + 1):
+        if (newton_step := compute_newton_step(context, hypothesis, loss, parameters)) is None:
             break
-        change = np.linalg.lstsq(hessian[first:, first:], gradient[first:])[0]
-        parameters = parameters - np.pad(change, (first, 0))
-        finding = f"Newton's method stopped after {step} step(s), before it converged."
-        yield hypothesis.add_fault(
-            replace(fault, finding=finding), digits=-1, prediction=parameters
+        parameters = parameters + newton_step[0]
+        fault = _make_stopped_fault(
+            f"Newton's method stopped after {step} step(s), before it converged."
         )
+        yield hypothesis.add_fault(fault, digits=-1, prediction=parameters)
 
+    l2 = context.compute_penalty_diagonal(hypothesis, 2)
     step_work = len(GLM_LEARNING_RATES) * (data.design.size / 2 + 20 * context.row_count) + 50_000
     step_count = min(MAX_GLM_STEPS, int(1e8 / step_work))
     context.spend_work(step_count * step_work)
@@ -203,10 +195,9 @@ def stop_glm_solver(context: SearchContext, hypothesis: Hypothesis) -> Iterator[
         points[step + 1] = points[step] - GLM_LEARNING_RATES[:, None] * gradients @ preconditioner
     distances = np.nan_to_num(np.abs(points - context.answer).sum(axis=2), nan=np.inf)
     best_step, best_rate = np.unravel_index(distances.argmin(), distances.shape)
-    finding = _STOPPED_FINDING
-    error_norms = np.linalg.norm(points[: best_step + 1, best_rate] - context.exact, axis=1)
-    if best_step and error_norms[-1] <= 1.01 * error_norms.min():  # it was not oscillating
-        prediction = points[best_step, best_rate]
-        yield hypothesis.add_fault(
-            replace(fault, finding=finding), digits=-3, prediction=prediction
-        )
+    path = points[: best_step + 1, best_rate]
+    error_norms = np.linalg.norm(path - context.exact, axis=1)
+    is_oscillating = not error_norms[-1] <= 1.01 * error_norms.min()
+    if best_step and not is_oscillating:
+        fault = _make_stopped_fault(_STOPPED_FINDING)
+        yield hypothesis.add_fault(fault, digits=-3, prediction=path[-1])

@@ -1,5 +1,6 @@
 """Another family, link or loss function in place of the requested one."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,42 +15,29 @@ from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
 QUANTILE_SMOOTHING = (1e-1, 1e-2, 1e-3, 1e-4)  # in units of the mean absolute residual
-_SQUARED_LOSS_REMEDY = "Minimise the squared error."
+QUANTILE_COUNT = 20  # a quantile is estimated to the nearest 1 / QUANTILE_COUNT
+MAX_ORTHOGONAL_PARAMETERS = 100  # its eigendecomposition is outside the work budget
 
 
 def vary_family(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Use each other family and link that accepts the target's values."""
-    y, model = hypothesis.data.y, context.problem.model
-    models: dict[str, losses.Loss] = {"least squares": losses.differentiate_squared}
-    if y.min() >= 0:
-        models |= {
-            "Poisson regression": losses.differentiate_poisson,
-            "a Gaussian model with a log link": losses.make_log_link_loss(0),
-            "gamma regression with a log link": losses.make_log_link_loss(2),
-            "negative binomial regression with dispersion 1": losses.make_log_link_loss(1, 1.0),
-        }
-    if y.min() >= 0 and y.max() <= 1:
-        models |= {
-            "logistic regression": losses.differentiate_logistic,
-            "probit regression": losses.differentiate_probit,
-            "a binomial model with a complementary log-log link": losses.differentiate_cloglog,
-        }
-    requested = next(name for name, loss in models.items() if loss is hypothesis.loss)
+    y, requested = hypothesis.data.y, context.family
 
     def make_fault(name: str) -> Fault:
-        return Fault(CauseKind.OTHER_MODEL, name, f"The model is {name}.", f"Fit {requested}.")
+        return Fault(
+            CauseKind.OTHER_MODEL, name, f"The model is {name}.", f"Fit {requested.label}."
+        )
 
-    for name, loss in models.items():
-        if loss is not hypothesis.loss:
-            yield hypothesis.add_fault(make_fault(name), loss=loss)
-    if model.loss != "logistic":
-        for name, target in (("log(y)", np.log(y)), ("log(1 + y)", np.log1p(y))):
-            if np.isfinite(target).all():
-                yield hypothesis.add_fault(
-                    make_fault(f"least squares on {name}"),
-                    loss=losses.differentiate_squared,
-                    data=replace(hypothesis.data, y=target),
-                )
+    for label, loss in losses.iter_alternative_models(requested, y):
+        yield hypothesis.add_fault(make_fault(label), loss=loss)
+    for name, target in (("log(y)", np.log(y)), ("log(1 + y)", np.log1p(y))):
+        if not requested.is_binary and np.isfinite(target).all():
+            yield hypothesis.add_fault(
+                make_fault(f"least squares on {name}"),
+                loss=losses.differentiate_squared,
+                data=replace(hypothesis.data, y=target),
+            )
+    if requested.link != "logit":
         return
     for name, loss in (
         ("the squared error of the probabilities", losses.differentiate_squared_sigmoid),
@@ -63,32 +51,28 @@ def vary_family(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypo
 def vary_robust_loss(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Use the absolute, quantile, Huber or log-cosh loss in place of the squared loss."""
     data = hypothesis.data
-    if (
-        context.problem.model.loss != "squared"
-        or hypothesis.loss is not losses.differentiate_squared
-    ):
+    if not (context.family.is_least_squares and hypothesis.loss is losses.differentiate_squared):
         return
     yield hypothesis.add_fault(_make_loss_fault("log-cosh"), loss=losses.differentiate_log_cosh)
     yield from _fit_huber_loss(context, hypothesis)
-    if hypothesis.describe_penalty:  # the subgradient does not determine a penalty's size
+    if hypothesis.iter_penalty_hypotheses:  # the subgradient does not determine a penalty's size
         return
     context.spend_work(6 * data.design.size + 80 * context.row_count)
     scale = _compute_pinball_loss(data, 0.5, context.exact)
     is_below = data.design @ hypothesis.observed > data.y
-    estimated_quantile = round(float(np.average(is_below, weights=data.weights)) * 20) / 20
+    share_below = float(np.average(is_below, weights=data.weights))
+    estimated_quantile = round(share_below * QUANTILE_COUNT) / QUANTILE_COUNT
     for quantile in sorted({0.5, estimated_quantile} - {0.0, 1.0}):
         compute_loss = partial(_compute_pinball_loss, data, quantile)
-        if (
-            compute_loss(hypothesis.observed) < compute_loss(context.exact)
-            or hypothesis.fixed_mask[0]
-        ):
+        has_lower_loss = compute_loss(hypothesis.observed) < compute_loss(context.exact)
+        if has_lower_loss or hypothesis.fixed_mask[0]:
             *warmup, final = (
                 losses.make_quantile_loss(quantile, scale * width) for width in QUANTILE_SMOOTHING
             )
             name = "the absolute error (L1, MAE)" if quantile == 0.5 else "the quantile loss"
             yield hypothesis.add_fault(
                 _make_loss_fault(name, "" if quantile == 0.5 else f" at {quantile:g}"),
-                digits=0.0 if quantile == 0.5 else -1.3,
+                digits=0.0 if quantile == 0.5 else -math.log10(QUANTILE_COUNT),
                 loss=final,
                 warmup_losses=tuple(warmup),
                 compute_objective=None if hypothesis.faults or hypothesis.penalty else compute_loss,
@@ -98,13 +82,14 @@ def vary_robust_loss(context: SearchContext, hypothesis: Hypothesis) -> Iterator
 def _compute_pinball_loss(data: TrainingData, quantile: float, parameters: Array) -> float:
     """Return twice the mean pinball loss, which is the mean absolute error for the median."""
     residuals = data.design @ parameters - data.y
-    return float(
-        np.average(np.abs(residuals) + (1 - 2 * quantile) * residuals, weights=data.weights)
-    )
+    row_losses = np.abs(residuals) + (1 - 2 * quantile) * residuals
+    return float(np.average(row_losses, weights=data.weights))
 
 
 def _make_loss_fault(name: str, detail: str = "") -> Fault:
-    return Fault(CauseKind.OTHER_LOSS, name, f"The loss is {name}{detail}.", _SQUARED_LOSS_REMEDY)
+    return Fault(
+        CauseKind.OTHER_LOSS, name, f"The loss is {name}{detail}.", "Minimise the squared error."
+    )
 
 
 def _fit_huber_loss(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
@@ -141,7 +126,8 @@ def _fit_huber_loss(context: SearchContext, hypothesis: Hypothesis) -> Iterator[
 def fit_orthogonal_distance(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Total least squares: the least eigenvector of the covariance matrix of [X, y]."""
     data, problem = hypothesis.data, context.problem
-    if problem.model.kind != "ols" or context.parameter_count > 100:
+    is_ols = context.family.is_least_squares and not problem.model.penalty
+    if not is_ols or context.parameter_count > MAX_ORTHOGONAL_PARAMETERS:
         return
     shares = data.weights / context.total_weight
     target_mean = shares @ data.y * problem.intercept

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -10,13 +11,18 @@ import numpy as np
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.faults.constraints import ZERO_DIGITS
 from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
-from regbench.formatting import join_names
+from regbench.evaluation.diagnosis.prediction import minimize_objective
 from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
 type RawTransform = Callable[[Array], Array]  # acts on (intercept, *coef)
 
+NEGLIGIBLE_FRACTION = 1e-4  # of the error: what an edit of the exact solution may leave
+MIN_UNIFORM_RATIO = 0.02  # smaller coefficients are nearly zero, which other faults predict
 _ORDER_REMEDY = "Return the intercept, then the coefficients in the order of the columns of X."
+_INTERCEPT_REMEDY = (
+    "Set intercept = mean(y) - mean(X) @ coef, with weighted means if there are weights."
+)
 _UNSCALE_REMEDY = "Convert the coefficients and the intercept back to the original units."
 
 
@@ -29,10 +35,8 @@ def vary_output(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypo
         1.2 * context.compute_fitted_norm(context.exact),
         2.0 * context.compute_fitted_norm(context.error),
     )
-    if (
-        hypothesis.loss is not context.correct_hypothesis.loss
-        or hypothesis.data.y is not context.data.y
-    ):
+    has_other_loss = hypothesis.loss is not context.correct_hypothesis.loss
+    if has_other_loss or hypothesis.data.y is not context.data.y:
         max_distance = math.inf
     for candidate in _iter_output_faults(context, hypothesis):
         if context.compute_fitted_norm(candidate.observed - context.exact) <= max_distance:
@@ -54,7 +58,7 @@ def _iter_output_faults(context: SearchContext, hypothesis: Hypothesis) -> Itera
     for order in _list_common_orders(context):
         fault = _make_order_fault(context, order)
         yield add_transform(fault, itemgetter(order), answer[np.argsort(order)])
-    for fault, rescaling in _list_rescalings(context):
+    for fault, rescaling in _iter_rescalings(context):
         yield add_transform(
             fault, rescaling.transform_parameters, rescaling.restore_parameters(answer)
         )
@@ -65,9 +69,13 @@ def _iter_output_faults(context: SearchContext, hypothesis: Hypothesis) -> Itera
             "The intercept is missing: it was fitted, but 0 is returned.",
             "Return it.",
         )
-        optimum = context.to_raw(_optimize_intercept(context, hypothesis))
-        digits = ZERO_DIGITS + _count_correct_slope_digits(context)
-        yield add_transform(fault, lambda raw: np.append(0.0, raw[1:]), optimum, digits)
+        fixed_slopes = replace(hypothesis, fixed_mask=np.arange(len(answer)) > 0)
+        start = np.append(context.exact[0], context.answer[1:])
+        optimum = minimize_objective(context, fixed_slopes, hypothesis.loss, start, 1e-6)
+        if optimum is not None:
+            digits = ZERO_DIGITS + _count_correct_slope_digits(context)
+            raw = context.to_raw(optimum)
+            yield add_transform(fault, lambda values: np.append(0.0, values[1:]), raw, digits)
 
 
 @dataclass(frozen=True)
@@ -88,27 +96,24 @@ class _Rescaling:
         return np.append(raw[0] * self.y_scale + self.y_shift - self.shift @ coef, coef)
 
 
-def _list_rescalings(context: SearchContext) -> Iterator[tuple[Fault, _Rescaling]]:
-    y, statistics = context.problem.y, context.column_statistics
-    mean = statistics.mean * context.problem.intercept
+def _iter_rescalings(context: SearchContext) -> Iterator[tuple[Fault, _Rescaling]]:
+    y, (mean, std) = context.problem.y, context.column_moments
+    mean = mean * context.problem.intercept
     correction = math.sqrt(context.row_count / max(context.row_count - 1, 1))
-
-    def make_fault(name: str, finding: str) -> Fault:
-        return Fault(CauseKind.UNITS, name, finding, _UNSCALE_REMEDY)
-
+    make_fault = partial(Fault, CauseKind.UNITS, remedy=_UNSCALE_REMEDY)
     columns = make_fault("standardised", "These are the coefficients of the standardised columns.")
     both = make_fault("standardised", "These are the coefficients for standardised X and y.")
     for factor in (1.0, correction):
-        yield columns, _Rescaling(mean, statistics.std * factor)
-        if context.problem.model.loss == "squared" and y.std():
-            yield both, _Rescaling(mean, statistics.std * factor, y.mean(), y.std() * factor)
-    yield columns, _Rescaling(0 * mean, statistics.std)
+        yield columns, _Rescaling(mean, std * factor)
+        if context.family.is_least_squares and y.std():
+            yield both, _Rescaling(mean, std * factor, y.mean(), y.std() * factor)
+    yield columns, _Rescaling(0 * mean, std)
     if context.problem.weights is not None:
         yield columns, _Rescaling(context.mean, context.scale)
     if not context.problem.intercept:
         return
     fault = make_fault("min-max", "These are the coefficients of the columns scaled to [0, 1].")
-    yield fault, _Rescaling(statistics.minimum, statistics.range)
+    yield fault, _Rescaling(*context.column_ranges)
     finding = "The intercept is that of the centred columns: the prediction at their means."
     fault = Fault(CauseKind.UNITS, "centred", finding, "Subtract mean(X) @ coef from it.")
     yield fault, _Rescaling(mean, 1.0)
@@ -127,21 +132,9 @@ def _list_common_orders(context: SearchContext) -> list[Array]:
 
 
 def _make_order_fault(context: SearchContext, order: Array) -> Fault:
-    names = join_names(context.format_terms(order != np.arange(len(order))))
+    names = context.format_terms(order != np.arange(len(order)))
     finding = f"The values of {names} are in the wrong order."
     return Fault(CauseKind.SWAPPED, "order", finding, _ORDER_REMEDY)
-
-
-def _optimize_intercept(context: SearchContext, hypothesis: Hypothesis) -> Array:
-    """Return the answer's slopes with the intercept that is optimal for them."""
-    parameters = np.append(context.exact[0], context.answer[1:])
-    for _ in range(8):
-        gradient, curvature = context.compute_gradient(hypothesis.data, hypothesis.loss, parameters)
-        step = gradient[0] / curvature
-        parameters = np.append(parameters[0] - step, parameters[1:])
-        if not abs(step) > 1e-12 * compute_norm(parameters):
-            break
-    return parameters
 
 
 def _count_correct_slope_digits(context: SearchContext) -> float:
@@ -169,27 +162,25 @@ def edit_exact_solution(context: SearchContext, hypothesis: Hypothesis) -> Itera
 
     is_negative = np.append(False, exact[1:] < 0)
     if is_negative.any() and not answer[is_negative].any():
-        names = join_names(context.format_terms(is_negative))
+        names = context.format_terms(is_negative)
         finding = f"Negative coefficients were set to zero after the fit: {names}."
         fault = Fault(CauseKind.CONSTRAINED, "clipped", finding, "Remove the clipping.")
         digits = ZERO_DIGITS + 3.0 * bool(answer[1:].any())
         for prediction in (exact * ~is_negative, context.from_raw(raw_exact * ~is_negative)):
-            if compute_norm(answer - prediction) <= 1e-4 * compute_norm(context.error):
+            if compute_norm(answer - prediction) <= NEGLIGIBLE_FRACTION * compute_norm(
+                context.error
+            ):
                 yield hypothesis.add_fault(fault, digits=digits, prediction=prediction)
 
-    if context.problem.intercept and compute_norm(context.error[1:]) <= 1e-4 * min(
-        abs(context.error[0]), compute_norm(exact[1:])
-    ):
+    max_slope_error = NEGLIGIBLE_FRACTION * min(abs(context.error[0]), compute_norm(exact[1:]))
+    if context.problem.intercept and compute_norm(context.error[1:]) <= max_slope_error:
         finding = (
             f"The coefficients are correct, but the intercept is {context.raw_answer[0]:.6g}; "
             f"expected {raw_exact[0]:.6g}."
         )
-        remedy = (
-            "Set intercept = mean(y) - mean(X) @ coef, with weighted means if there are weights."
-        )
-        is_squared = context.problem.model.loss == "squared"
+        remedy = _INTERCEPT_REMEDY if context.family.is_least_squares else "Refit it."
         yield hypothesis.add_fault(
-            Fault(CauseKind.UNITS, "intercept", finding, remedy if is_squared else "Refit it."),
+            Fault(CauseKind.UNITS, "intercept", finding, remedy),
             free_parameters=1,
             digits=1 + _count_correct_slope_digits(context),
             prediction=np.append(answer[0], exact[1:]),
@@ -199,7 +190,7 @@ def edit_exact_solution(context: SearchContext, hypothesis: Hypothesis) -> Itera
 def _scale_exact_solution(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     answer, exact = map(context.project_identifiable, (context.answer, context.exact))
     ratio = float(answer[1:] @ exact[1:] / (exact[1:] @ exact[1:]))
-    if 0.02 < ratio < 1:
+    if MIN_UNIFORM_RATIO < ratio < 1:
         finding = f"The coefficients are shrunk, all by {1 - ratio:.3g} of their size."
         fault = Fault(CauseKind.SHRUNK, "uniform", finding, "Remove that factor.")
         raw_scaled = context.from_raw(context.raw_exact * np.append(1, [ratio] * (len(exact) - 1)))

@@ -25,41 +25,39 @@ _STANDARDIZED_FAULT = Fault(
     "Remove the scaling, or standardise the data before giving it to regbench.",
 )
 SNAP_TOLERANCE = 0.1  # an estimate this near a conventional size is also tested at that size
+ROUND_ALPHA_RTOL = 1e-5  # an estimate is this near a one-digit value by chance once in 5,000
 
 
 def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Yield each form of penalty, with sizes that are estimated later."""
-    requested, statistics = hypothesis.penalty, context.column_statistics
+    requested, (_, std) = hypothesis.penalty, context.column_moments
     raw_factors = np.append(0.0, 1 / context.scale)
     scopes = [
         (raw_factors, ()),
-        (raw_factors * np.append(0.0, statistics.std), (_STANDARDIZED_FAULT,)),
+        (raw_factors * np.append(0.0, std), (_STANDARDIZED_FAULT,)),
     ]
     if context.problem.weights is not None:
         scopes.append((raw_factors * np.append(0.0, context.scale), (_STANDARDIZED_FAULT,)))
     if not hypothesis.fixed_mask[0]:
-        scopes += [
-            (np.append(1.0, factors[1:]), (_INTERCEPT_FAULT,))
-            for factors, faults in scopes
-            if not faults
-        ]
+        scopes.append((np.append(1.0, raw_factors[1:]), (_INTERCEPT_FAULT,)))
     requested_powers = tuple(term.power for term in requested)
+    default_penalties = _list_glm_penalties(context, hypothesis.data)
     for factors, scope_faults in scopes:
         if requested and scope_faults:
             penalty = tuple(replace(term, factors=factors) for term in requested)
             yield hypothesis.add_fault(*scope_faults, penalty=penalty)
         if _STANDARDIZED_FAULT not in scope_faults or not hypothesis.faults:
-            for size, fault in _list_glm_penalties(context, hypothesis.data):
+            for size, fault in default_penalties:
                 term = PenaltyTerm(2, factors, size, is_summed=True)
                 yield hypothesis.add_fault(fault, *scope_faults, penalty=(term,))
         for powers in ((2,), (1,), (1, 2)):
             is_requested = powers == requested_powers
             if is_requested or not (hypothesis.faults and scope_faults and 1 in powers):
-                describe = _describe_alpha if is_requested else _describe_other_penalty
+                generate = _iter_alpha_hypotheses if is_requested else _iter_norm_hypotheses
                 yield replace(
                     hypothesis,
                     penalty=tuple(PenaltyTerm(power, factors, None) for power in powers),
-                    describe_penalty=partial(describe, context, scope_faults),
+                    iter_penalty_hypotheses=partial(generate, context, scope_faults),
                 )
     if requested:
         finding = "The penalty was not applied: this is the unpenalised fit."
@@ -67,11 +65,11 @@ def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
         yield hypothesis.add_fault(fault, penalty=())
     if context.raw_answer[0] and not context.raw_answer[1:].any() and not hypothesis.faults:
         yield _make_zeroing_penalty(context, hypothesis)
-    if context.problem.model.loss == "squared":
+    if context.family.is_least_squares:
         # In expectation, dropout at rate q adds q / (1 - q) Σ mean(x²) b² to the mean loss.
         factors = np.append(0.0, np.hypot(1, context.mean / context.scale))
         penalty = (*requested, PenaltyTerm(2, factors, None))
-        yield replace(hypothesis, penalty=penalty, describe_penalty=_describe_dropout)
+        yield replace(hypothesis, penalty=penalty, iter_penalty_hypotheses=_iter_dropout_hypotheses)
 
 
 def _make_zeroing_penalty(context: SearchContext, hypothesis: Hypothesis) -> Hypothesis:
@@ -87,29 +85,31 @@ def _make_zeroing_penalty(context: SearchContext, hypothesis: Hypothesis) -> Hyp
     return hypothesis.add_fault(fault, digits=digits, penalty=penalty)
 
 
-def _describe_dropout(hypothesis: Hypothesis) -> list[Hypothesis]:
+def _iter_dropout_hypotheses(hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     odds = hypothesis.penalty[-1].get_mean_size(1.0)
     finding = (
         f"The coefficients are shrunk, as by dropout on the inputs at rate {odds / (1 + odds):.2g}."
     )
     fault = Fault(CauseKind.SHRUNK, "dropout", finding, "Remove the dropout layer.")
-    return [hypothesis.add_fault(fault, free_parameters=1)]
+    yield hypothesis.add_fault(fault, free_parameters=1)
 
 
-def _describe_alpha(
+def _iter_alpha_hypotheses(
     context: SearchContext, scope_faults: tuple[Fault, ...], hypothesis: Hypothesis
-) -> list[Hypothesis]:
-    """Describe the requested norms at estimated sizes, and at a conventional multiple of alpha."""
+) -> Iterator[Hypothesis]:
+    """Yield the requested norms at estimated sizes, and at a conventional multiple of alpha."""
     total_weight = float(hypothesis.data.weights.sum())
     sizes = [term.get_mean_size(total_weight) for term in context.correct_hypothesis.penalty]
     ratios = [
         term.get_mean_size(1.0) / size for term, size in zip(hypothesis.penalty, sizes, strict=True)
     ]
     if max(ratios) > (1 + SNAP_TOLERANCE) * min(ratios):
-        return _describe_other_penalty(context, scope_faults, hypothesis)
+        yield from _iter_norm_hypotheses(context, scope_faults, hypothesis)
+        return
     ratio = ratios[0]
     if _STANDARDIZED_FAULT in scope_faults and 0 < (ratio - 1) * context.row_count < 1.5:
-        return [hypothesis.add_fault(*scope_faults)]  # the standard deviations used n - 1
+        yield hypothesis.add_fault(*scope_faults)  # the standard deviations used n - 1
+        return
 
     def make_fault(factor: float, name: str) -> Fault:
         adjective, verb = ("strong", "Divide") if factor > 1 else ("weak", "Multiply")
@@ -119,9 +119,7 @@ def _describe_alpha(
         remedy = f"{verb} alpha by {name or magnitude} before passing it to the solver."
         return Fault(CauseKind.ALPHA_SCALED, "alpha", finding, remedy)
 
-    hypotheses = [
-        hypothesis.add_fault(make_fault(ratio, ""), *scope_faults, free_parameters=len(sizes))
-    ]
+    yield hypothesis.add_fault(make_fault(ratio, ""), *scope_faults, free_parameters=len(sizes))
     conventions = [
         (factor**exponent, name)
         for name, factor in _list_conventional_factors(context, total_weight).items()
@@ -134,8 +132,7 @@ def _describe_alpha(
             for term, size in zip(hypothesis.penalty, sizes, strict=True)
         )
         fault = make_fault(factor, name)
-        hypotheses.append(hypothesis.add_fault(fault, *scope_faults, digits=-1.0, penalty=penalty))
-    return hypotheses
+        yield hypothesis.add_fault(fault, *scope_faults, digits=-1.0, penalty=penalty)
 
 
 def _list_conventional_factors(context: SearchContext, total_weight: float) -> dict[str, float]:
@@ -160,10 +157,11 @@ def _list_glm_penalties(context: SearchContext, data: TrainingData) -> list[tupl
         return Fault(CauseKind.DEFAULT_PENALTY, "default penalty", finding, f"Pass {argument}.")
 
     penalties = []
-    if model.loss == "poisson":  # scikit-learn takes an offset as a weight, exp(offset)
-        total = float((data.weights * np.exp(data.offset)).sum())
-        penalties = [(total, make_default_fault("alpha=1", f"alpha={model.alpha / total:.6g}"))]
-    elif model.loss == "logistic" and model.alpha != 1:
+    if context.family.link == "log":  # its regressors add the penalty to the mean loss
+        total = data.total_exposure
+        alpha = model.penalty.to_mean(total).alpha
+        penalties = [(total, make_default_fault("alpha=1", f"alpha={alpha:.6g}"))]
+    elif context.family.link == "logit" and model.alpha != 1:
         inverse = f"1 / {model.alpha:.6g}" if model.alpha else "np.inf"
         argument = f"alpha={model.alpha:.6g}, or C={inverse} before scikit-learn 1.10"
         penalties = [(1.0, make_default_fault("alpha=1 (C=1)", argument))]
@@ -174,10 +172,10 @@ def _list_glm_penalties(context: SearchContext, data: TrainingData) -> list[tupl
     return penalties
 
 
-def _describe_other_penalty(
+def _iter_norm_hypotheses(
     context: SearchContext, scope_faults: tuple[Fault, ...], hypothesis: Hypothesis
-) -> list[Hypothesis]:
-    """Describe norms that were not requested, with alpha as `Model` defines it."""
+) -> Iterator[Hypothesis]:
+    """Yield norms that were not requested, with alpha as `Model` defines it."""
     sizes = {term.power: term.get_mean_size(1.0) for term in hypothesis.penalty}
     l1, l2, total_weight = sizes.get(1, 0.0), sizes.get(2, 0.0), hypothesis.data.weights.sum()
     if not l1:
@@ -202,28 +200,28 @@ def _describe_other_penalty(
         label = " ".join([name, *(fault.name for fault in scope_faults)])
         finding = f"The coefficients are shrunk, as by {description}."
         faults = (Fault(CauseKind.SHRUNK, label, finding, remedy),)
-    hypotheses = [hypothesis.add_fault(*faults, free_parameters=len(sizes))]
+    yield hypothesis.add_fault(*faults, free_parameters=len(sizes))
     # A size that was typed has one significant digit, which a fitted value seldom has.
     rounded_alpha = float(f"{alpha:.0e}")
-    is_squared = context.problem.model.loss == "squared"
-    if is_squared and len(sizes) == 1 and abs(rounded_alpha / alpha - 1) < 1e-5:
+    is_round = len(sizes) == 1 and abs(rounded_alpha / alpha - 1) < ROUND_ALPHA_RTOL
+    if context.family.is_least_squares and is_round:
         (term,) = hypothesis.penalty
         penalty = (replace(term, size=(l1 + l2) * rounded_alpha / alpha),)
-        hypotheses.append(hypothesis.add_fault(*faults, digits=-2.0, penalty=penalty))
-    return hypotheses
+        yield hypothesis.add_fault(*faults, digits=-2.0, penalty=penalty)
 
 
 def restrict_to_row_space(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Ridge by a thin SVD of [1, X], which is exact only if the intercept is penalised too."""
     problem = context.problem
-    is_wide = context.row_count < context.parameter_count
-    if not (problem.model.kind == "ridge" and problem.intercept and is_wide):
+    penalty = problem.model.penalty.to_sum(context.total_weight)
+    is_ridge = context.family.is_least_squares and penalty.l2 and not penalty.l1
+    if not (is_ridge and problem.intercept and context.row_count < context.parameter_count):
         return
     context.spend_work(context.row_count**2 * context.parameter_count)
     root_weights = np.sqrt(hypothesis.data.weights)
-    design = np.insert(problem.X, 0, 1, axis=1) * root_weights[:, None]
+    design = np.insert(problem.design.to_dense(), 0, 1, axis=1) * root_weights[:, None]
     basis = np.linalg.qr(design.T)[0]
-    stacked = np.vstack([design @ basis, math.sqrt(problem.model.alpha) * basis[1:]])
+    stacked = np.vstack([design @ basis, math.sqrt(penalty.l2) * basis[1:]])
     target = np.pad(problem.y * root_weights, (0, len(basis) - 1))
     fault = Fault(
         CauseKind.ROW_SPACE,

@@ -70,7 +70,9 @@ def omit_row_range(context: SearchContext, hypothesis: Hypothesis) -> Iterator[H
         yield omit_rows(slice(index, index + 1), finding, "Fit all rows.")
 
 
-def split_rows(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
+def iter_train_split_hypotheses(
+    context: SearchContext, hypothesis: Hypothesis
+) -> Iterator[Hypothesis]:
     """Keep the training rows of scikit-learn's `train_test_split`, with its usual arguments."""
     data = hypothesis.data
     for seed in COMMON_SEEDS:
