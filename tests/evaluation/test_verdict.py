@@ -1,18 +1,21 @@
 """The rules for `agree`, `limited` and `disagree`, on constructed answers."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import false_verdicts
 import numpy as np
 import pytest
 
-from regbench.errors import InputError
-from regbench.evaluation.evaluator import ProblemEvaluator
+from regbench.errors import InputError, spell_options_as_keywords
+from regbench.evaluation.evaluator import ProblemEvaluator, validate_problem
+from regbench.families import UnknownFamilyError
 from regbench.inputs.request import Request
 from regbench.protocol import Fit, Model
 from tests.support.factories import make_problem
 from tests.support.judging import build_problem, get_exact_fit, judge_fit, replace_coef
 
+FIXTURE_DIRECTORY = Path(__file__).parents[1] / "fixtures" / "verdicts"
 BASE = make_problem(200)
 GENERATOR = np.random.default_rng(1)
 FEATURES, NOISE = GENERATOR.normal(size=(200, 3)), GENERATOR.normal(size=200)
@@ -206,6 +209,13 @@ def test_most_severe_answer_decides_although_another_has_a_larger_error():
 def test_least_squares_refuses_an_offset():
     with pytest.raises(InputError, match="--offset needs --model logistic or poisson"):
         ProblemEvaluator(replace(BASE, offset=NOISE), Request())
+    with spell_options_as_keywords(), pytest.raises(InputError, match="`offset` needs `model`"):
+        validate_problem(replace(BASE, offset=NOISE))
+
+
+def test_unknown_family_is_not_judged(unknown_model):
+    with pytest.raises(UnknownFamilyError, match="gamma"):
+        ProblemEvaluator(replace(BASE, y=np.exp(NOISE), model=unknown_model), Request())
 
 
 @pytest.mark.slow
@@ -242,11 +252,22 @@ def test_no_verdict_is_false_beside_a_dominant_effect():
     assert [outcome for outcome in outcomes if outcome.is_false] == []
 
 
-@pytest.mark.parametrize("seed", [3709, 5030])
-def test_fitting_the_noise_of_a_dependency_does_not_raise_the_required_r2(seed):
-    outcomes = false_verdicts.iter_outcomes(
-        false_verdicts.generate_least_squares_problem(seed), seed
-    )
+def list_stored_outcomes(path):
+    """Judge the benchmark's answers to a stored problem that is close to a rank cut-off."""
+    with np.load(path) as stored:
+        problem = build_problem(
+            stored["X"],
+            stored["y"],
+            intercept=stored["intercept"].item(),
+            model=Model(stored["kind"].item()),
+            offset=stored.get("offset"),
+        )
+        return list(false_verdicts.iter_outcomes(problem, 0, stored["dtype"].item()))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_fitting_the_noise_of_a_dependency_does_not_raise_the_required_r2(dtype):
+    outcomes = list_stored_outcomes(FIXTURE_DIRECTORY / f"noise-raises-r2-{dtype}.npz")
     verdicts = {o.verdict for o in outcomes if o.kind == false_verdicts.AnswerKind.GOOD}
     assert "limited" in verdicts
     assert "disagree" not in verdicts
@@ -260,19 +281,7 @@ def test_noise_in_a_dependency_excuses_no_error_in_an_ordinary_answer():
     assert judge_fit(problem, replace(exact, coef=exact.coef * (1 + 1e-5))).verdict == "disagree"
 
 
-@pytest.mark.parametrize(
-    ("generate_problem", "seed"),
-    [
-        (false_verdicts.generate_least_squares_problem, 1377),  # better than the stable solver
-        (false_verdicts.generate_least_squares_problem, 590),  # fits noise, with a small R²
-        (false_verdicts.generate_least_squares_problem, 4913),  # truncates, with a small R²
-        (false_verdicts.generate_least_squares_problem, 5492),  # fits the noise of a dependency
-        (false_verdicts.generate_least_squares_problem, 6001),  # halved, with a small R²
-        (false_verdicts.generate_least_squares_problem, 7532),  # drops another dependent column
-        (false_verdicts.generate_glm_problem, 1122),  # halved, beside a noisy dependency
-    ],
-)
-def test_verdicts_near_the_rank_cutoff(generate_problem, seed):
-    outcomes = false_verdicts.iter_outcomes(generate_problem(seed), seed)
-    false_outcomes = [o for o in outcomes if o.is_false]
+@pytest.mark.parametrize("path", sorted(FIXTURE_DIRECTORY.glob("*.npz")), ids=lambda p: p.stem)
+def test_verdicts_near_the_rank_cutoff(path):
+    false_outcomes = [o for o in list_stored_outcomes(path) if o.is_false]
     assert [o for o in false_outcomes if o.kind != false_verdicts.AnswerKind.INJECTED] == []

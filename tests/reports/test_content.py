@@ -5,12 +5,15 @@ from dataclasses import replace
 
 import pytest
 
+from regbench.families import UnknownFamilyError
 from regbench.inputs.request import Request
 from regbench.protocol import Model
+from regbench.reports.charts import data_plots
 from regbench.reports.content import coefficients, findings, regression_summary, text
 from regbench.reports.content.style import Style
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import CrossValidation, ReferenceSolution, Scores
+from regbench.results.statistics import Scatter
 from tests.reports.factories import (
     REFERENCE,
     make_problem_result,
@@ -212,6 +215,32 @@ def test_summary_names_the_covariance_type():
 )
 def test_objective_matches_the_model(model, expected):
     assert text.format_objective(make_problem_result(model=model)) == expected
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (Model(), "least squares"),
+        (Model("lasso", 2.0, 1.0), "lasso, alpha 2"),
+        (Model("elastic-net", 2.0, 0.5), "elastic-net, alpha 2, l1 ratio 0.5"),
+        (Model("poisson", 3.0), "Poisson regression, alpha 3"),
+    ],
+)
+def test_model_is_named_with_its_penalty(model, expected):
+    assert text.format_model(model) == expected
+
+
+def test_new_family_is_described_by_its_own_data(unknown_model):
+    model = replace(unknown_model, alpha=2.0, l1_ratio=0.25)
+    assert text.format_model(model) == "gamma regression, alpha 2, l1 ratio 0.25"
+    objective = text.format_objective(make_problem_result(model=model))
+    assert objective == "Σ (y η − log η) + 0.5 ‖b‖₁ + 1.5 ‖b‖² / 2"
+
+
+def test_unknown_link_is_not_plotted(unknown_model):
+    problem = make_problem_result(model=unknown_model)
+    with pytest.raises(UnknownFamilyError, match="inverse link"):
+        data_plots.compute_fitted_curve(problem, 0.0, 1.0, Scatter((1.0, 2.0), (1.0, 2.0)))
 
 
 @pytest.mark.parametrize(
