@@ -17,7 +17,7 @@ def plot_sweep(sweep: sweeps.Sweep, palette: Palette) -> list[Chart]:
     time_chart = _plot_measurement(sweep, palette, "Time", _get_median_time, text.format_duration)
     rules = [
         (size, f"{palette.get_series(winners[0]).name} leads")
-        for size, winners in sweeps.find_leader_changes(sweep)[1:]
+        for size, winners in sweeps.find_winner_changes(sweep)[1:]
     ]
     for with_transfer, label in ((False, "GPU faster"), (True, "GPU faster with transfer")):
         if size := sweeps.find_gpu_crossover(sweeps.compare_devices(sweep, None, with_transfer)):

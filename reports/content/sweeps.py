@@ -80,14 +80,14 @@ def _estimate_work(sweep: Sweep) -> int:
     return sum(problem.rows * len(problem.terms) * problem.threads for _, problem in sweep.steps)
 
 
-def find_leader_changes(sweep: Sweep) -> list[tuple[int, tuple[Result, ...]]]:
+def find_winner_changes(sweep: Sweep) -> list[tuple[int, tuple[Result, ...]]]:
     """Return (size, winners) at the first size, and wherever a previous winner stops winning."""
     changes: list[tuple[int, tuple[Result, ...]]] = []
     for size, problem in sweep.steps:
         if not (winners := rank_results(problem.results, sweep.dtype).winners):
             continue
         winner_keys = {winner.key for winner in winners}
-        if not changes or any(leader.key not in winner_keys for leader in changes[-1][1]):
+        if not changes or any(old.key not in winner_keys for old in changes[-1][1]):
             changes.append((size, winners))
     return changes
 
@@ -118,7 +118,7 @@ def find_gpu_crossover(is_gpu_faster: dict[int, bool]) -> int | None:
 
 
 def describe_sweep(sweep: Sweep, get_label: text.ResultLabeler) -> str:
-    changes = find_leader_changes(sweep)
+    changes = find_winner_changes(sweep)
     sentences = [
         f"{join_names(map(get_label, winners))} {'is' if len(winners) == 1 else 'are'} fastest "
         + ("throughout." if len(changes) == 1 else f"from {sweep.format_size(size)}.")

@@ -28,6 +28,8 @@ from regbench.results.statistics import MIN_GROUP_SIZE, Profile, Summary
 
 __all__ = ["Experiment", "ProblemEvaluator", "validate_problem"]
 
+_DISTANCE_RTOL = 0.01  # a distance is shown with two digits, so its unit must be known to those
+
 
 def validate_problem(problem: Problem) -> None:
     """Raise `InputError` if `problem` has no finite optimum to judge against. Solves nothing."""
@@ -127,7 +129,7 @@ class ProblemEvaluator:
 
     def _redact_distance(self, distance: float) -> float | None:
         """Return a `distance` in standard errors as it may be saved, or None if it is undefined."""
-        if not self.objective.is_stderr_resolved("float64", 0.01):  # a ratio of rounding errors
+        if not self.objective.is_stderr_resolved("float64", _DISTANCE_RTOL):
             return None
         return finite_or_none(float(f"{distance:.2g}") if self._withholds_stderr else distance)
 

@@ -21,8 +21,8 @@ from regbench.protocol import Fit
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import PASSING_VERDICTS, Verdict
 
-_MAX_SUGGESTED_RTOL_EXPONENT = -3
-_MAX_UNREMARKED_R2_LOSS = 0.01  # from print rounding; a larger one shows in two digits of R²
+_MAX_SUGGESTED_RTOL_EXPONENT = -3  # float32's default; no looser --rtol is suggested
+_MAX_PRINT_R2_LOSS = 0.01  # a larger loss shows in two digits of R², and gets a note
 
 
 class Judgement:
@@ -102,7 +102,7 @@ class Judgement:
         printed_r2, exact_r2 = self.errors.r2, self.judged_errors.r2
         if self.verdict not in PASSING_VERDICTS or printed_r2 is None or exact_r2 is None:
             return tuple(notes)
-        if exact_r2 - printed_r2 > _MAX_UNREMARKED_R2_LOSS:
+        if exact_r2 - printed_r2 > _MAX_PRINT_R2_LOSS:
             notes.append(
                 f"Rounded as printed, the coefficients give R² = {printed_r2:.4g} in place of "
                 f"{exact_r2:.4g}. Print more digits before predicting with them."

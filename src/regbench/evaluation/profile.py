@@ -177,7 +177,7 @@ def _find_dominated_columns(
         blocks = _iter_scaled_blocks(problem, shares, mean, std)
         maxima = np.max([np.abs(block).max(axis=0) for block in blocks], axis=0)
         is_dominated &= maxima**2 > MAX_ROW_VARIANCE_SHARE
-    for index in np.flatnonzero(share_bound > 0.5 / MIN_GROUP_SIZE):
+    for index in np.flatnonzero(share_bound > 0.5 / MIN_GROUP_SIZE).tolist():
         values = _get_column(problem, index)
         # If only a few values differ from the rest, the rest are the majority of any longer prefix.
         common_value = np.median(values[: 2 * MIN_GROUP_SIZE + 1])

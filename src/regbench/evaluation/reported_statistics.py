@@ -12,6 +12,7 @@ from regbench.results.cause_kinds import CauseKind
 # IRLS reports standard errors from the weights before its last step, which is about 1e-4 long.
 GLM_STDERR_RTOL = 1e-3
 _MIN_RTOL = 1e-6  # t and F magnify the rounding of the residuals when the fit is close
+_MAX_RTOL = 0.25  # beyond it, the range of a Wald F extends below zero
 _CDF_ERROR = 4 * float(np.finfo(float).eps)  # of a p-value that is computed as 1 - cdf
 _MIN_CDF_P_VALUE = 1e-16  # 1 - cdf gives no positive value below this
 
@@ -35,11 +36,10 @@ class StatisticsCheck:
 
     def check_statistics(self) -> Finding:
         rtol = max(self._reported.rtol, _MIN_RTOL)
-        if not (
-            failures := [s for s in self._rounding.statistics if not self._is_in_range(s, rtol)]
-        ):
+        failures = [s for s in self._rounding.statistics if not self._is_in_range(s, rtol)]
+        if not failures:
             return Finding()
-        rounding_rtol = min(max(rtol, self._reported.rounding_error), 0.25)
+        rounding_rtol = min(max(rtol, self._reported.rounding_error), _MAX_RTOL)
         wrong = [s for s in failures if not self._is_in_range(s, rounding_rtol)]
         statistic = (wrong or failures)[0]
         subject = statistic.kind.value

@@ -45,8 +45,8 @@ def compute_summary(
         summary = _add_residual_tests(_add_least_squares_statistics(summary, reference), reference)
     if summary.log_likelihood is None:
         return summary
-    misfit = -2 * summary.log_likelihood
-    return replace(summary, aic=misfit + 2 * rank, bic=misfit + math.log(row_count) * rank)
+    aic = 2 * rank - 2 * summary.log_likelihood
+    return replace(summary, aic=aic, bic=math.log(row_count) * rank - 2 * summary.log_likelihood)
 
 
 def _compute_estimates(
