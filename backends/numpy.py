@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from regbench.backends import settings
+from regbench.backends import scripts, settings
 from regbench.protocol import Backend, Fit, Task
 from regbench.solvers.kernels import NumpyKernels
 from regbench.solvers.linear_model import LOSS_NAMES, solve_task
@@ -50,14 +50,11 @@ class ClosedForm(Backend):
             f'engine="{self.engine}"': self.engine != "numpy",
         }
         arguments = ["X", "y", *(text for text, is_set in optional_arguments.items() if is_set)]
-        lines = [
-            "from regbench import fit_linear_model",
-            *setup_lines,
-            "",
-            f"model = fit_linear_model({', '.join(arguments)})",
-            "intercept, coef = model.intercept, model.coef",
-        ]
-        return "\n".join(lines) + "\n"
+        call = scripts.format_call("fit_linear_model", *arguments)
+        return scripts.join_script(
+            ["\n".join(["from regbench import fit_linear_model", *setup_lines])],
+            [f"model = {call}", "intercept, coef = model.intercept, model.coef"],
+        )
 
 
 class Lstsq(Backend):

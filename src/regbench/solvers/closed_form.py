@@ -145,9 +145,9 @@ def _solve_rescaled(task: Task, kernels: NumpyKernels, penalty: Array) -> Soluti
 
 
 def convert_arrays(task: Task, convert: Callable[[Any], Any]) -> Task:
-    """Return `task` with `convert` applied to X, y and the weights."""
-    weights = None if task.weights is None else convert(task.weights)
-    return replace(task, X=convert(task.X), y=convert(task.y), weights=weights)
+    """Return `task` with `convert` applied to X, y, the weights and the offset."""
+    weights, offset = (a if a is None else convert(a) for a in (task.weights, task.offset))
+    return replace(task, X=convert(task.X), y=convert(task.y), weights=weights, offset=offset)
 
 
 def _build_solution(

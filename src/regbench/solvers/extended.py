@@ -92,10 +92,8 @@ class ExtendedColumns:
                     rounding_error = rounding_error + (previous[-1] - combined[-1] + term[-1])
                 weighted = combined
                 if weights is not None:
-                    weighted, rounding_error = (
-                        combined * weights[span],
-                        rounding_error * weights[span],
-                    )
+                    weighted = combined * weights[span]
+                    rounding_error = rounding_error * weights[span]
                 square = square + weighted @ combined.T
                 cross = cross + weighted[:-1] @ block.T
                 residual = weighted[-1]

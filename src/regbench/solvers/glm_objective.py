@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regbench.protocol import Array, Model, Task
+from regbench.solvers.closed_form import convert_arrays
 from regbench.solvers.families import get_loss
 from regbench.solvers.kernels import NumpyKernels
 
@@ -29,9 +30,8 @@ class GlmObjective:
     penalty: Array  # (width,), alpha for each slope
 
     def select_every_nth_row(self, stride: int) -> GlmObjective:
-        arrays = {name: getattr(self.task, name) for name in ("X", "y", "weights", "offset")}
-        samples = {name: a[::stride].copy("K") for name, a in arrays.items() if a is not None}
-        return replace(self, task=replace(self.task, **samples), penalty=self.penalty / stride)
+        sample = convert_arrays(self.task, lambda values: values[::stride].copy("K"))
+        return replace(self, task=sample, penalty=self.penalty / stride)
 
     def iter_blocks(self, start: int, stop: int, dtype: str) -> Iterator[tuple[slice, Array]]:
         rows = range(start, stop, self.kernels.get_gram_block_rows(len(self.shift), dtype))
@@ -106,8 +106,7 @@ class GlmObjective:
         # The lower bound keeps the working response finite. It does not move the optimum.
         curvatures = np.maximum(curvatures, 1e-6 * np.abs(residuals) + 1e-200)
         weights = curvatures if task.weights is None else curvatures * task.weights
-        model = Model("ridge", task.model.alpha) if task.model.alpha else Model()
-        response = linear_term + residuals / curvatures
+        response, model = linear_term + residuals / curvatures, Model("ridge", task.model.alpha)
         return Task(task.X, response, task.intercept, weights, model, rtol=1e-10)
 
     def estimate_column_rms(self) -> Array:

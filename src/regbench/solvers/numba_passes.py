@@ -138,9 +138,8 @@ def multiply_by_rows(
         for term in range(len(source)):
             shifted_x[term] = source[term] - x_shift[term]
         shifted[-1] = y[row] - shift[-1]
-        combined = compute_dot_product(shifted, combination) * (
-            weights[row] if len(weights) else 1.0
-        )
+        weight = weights[row] if len(weights) else 1.0
+        combined = compute_dot_product(shifted, combination) * weight
         for column in range(len(shifted)):
             partial[column] += combined * shifted[column]
         if row % SUM_BLOCK_ROWS == 0 or row == stop - 1:

@@ -86,11 +86,8 @@ def _solve_by_elimination(task: Task) -> Solution | None:
     """Return None if every pivot row is within MAX_WEIGHT_RATIO of the largest weight."""
     assert task.weights is not None
     row_count, term_count = task.X.shape
-    X, y, root_weights = (
-        task.X.astype(float),
-        task.y.astype(float),
-        np.sqrt(task.weights, dtype=float),
-    )
+    X, y = task.X.astype(float), task.y.astype(float)
+    root_weights = np.sqrt(task.weights, dtype=float)
     if not (np.isfinite(X).all() and np.isfinite(y).all()):
         return None  # the Gram pass reports it
     heaviest = root_weights.argmax()
