@@ -26,11 +26,13 @@ _DIGITS_TO_SHAPE = bytes.maketrans(b"23456789", b"1" * 8)
 
 
 def _compile_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    grouped = f"[1-9][0-9]{{0,2}}(?:[{grouping}{_SPACES}'’][0-9]{{3}})+"
+    exponent = "(?:[eE][-+]?|D[-+])[0-9]+"
+    # The separator in 6,259e+03 is decimal.
+    grouped = f"[1-9][0-9]{{0,2}}(?:[{grouping}{_SPACES}'’][0-9]{{3}})+(?!{exponent})"
     lakhs = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}|" * (grouping == ",")
     # In accounts, a dash stands for zero: "30,-" and "$-".
     mantissa = f"(?:{grouped}|{lakhs}[0-9]+)(?:[{decimal}](?:[-–]+|[0-9]*))?|[{decimal}][0-9]+"
-    digits = f"(?:{mantissa})(?:(?:[eE][-+]?|D[-+])[0-9]+)?|(?i:inf|infinity)|∞|-"
+    digits = f"(?:{mantissa})(?:{exponent})?|(?i:inf|infinity)|∞|-"
     gap, sign = f"[{_SPACES}]*+", "([-+−–(]?)"
     return re.compile(f"{sign}{gap}({_CURRENCY}|){gap}{sign}({digits}){gap}({_UNIT}|)([-)]?)")
 

@@ -54,7 +54,7 @@ def test_a_run_prints_a_narrow_table_and_writes_strict_json_and_a_report():
         (["lyne"], 2, "Did you mean line?"),
         (["line", "--backend", "sklern"], 2, "Did you mean sklearn?"),
         (["line", "--backend", f"{FAULTY_BACKENDS}:absent"], 2, "no object named 'absent'"),
-        (["line", "--backend", "numpy[speed=11]"], 2, "--backend numpy[speed=11]"),
+        (["line", "--backend", "numpy[speed=11]"], 2, "--backend 'numpy[speed=11]'"),
         (["line", "--alpha", "1"], 2, "--alpha needs a --model"),
         (["line", "--target", "a", "--target", "b"], 2, "--target is given 2 times"),
         (["line", "--out", "o", "--predictions", "o/../o/results.json"], 2, "Two outputs"),
