@@ -100,7 +100,7 @@ def apply_suggestion(message, table, options):
     elif "a level with --categorical group" in message:
         options["categorical"] = ("group",)
     else:
-        markers = {shlex.split(each)[0] for each in re.findall(r"--na=('.*?'|\S+)", message)}
+        markers = {shlex.split(each)[0] for each in re.findall(r"--na[ =]('.*?'|\S+)", message)}
         assert markers & set(MARKERS), message
         options["na"] += tuple(markers & set(MARKERS))
 
