@@ -18,7 +18,7 @@ from regbench.evaluation.diagnosis.context import (
 from regbench.evaluation.diagnosis.evidence import EXACT_RESIDUAL, TIE_FACTOR
 from regbench.evaluation.diagnosis.explanation import FaultAnalysis
 from regbench.evaluation.diagnosis.glm_stopping import diagnose_default_tolerance
-from regbench.evaluation.diagnosis.precision import compute_backward_error
+from regbench.evaluation.diagnosis.precision import ROUNDING_MARGIN, compute_backward_error
 from regbench.evaluation.diagnosis.remedies import (
     FROZEN_ZERO_REMEDY,
     get_glm_convergence_remedy,
@@ -35,7 +35,8 @@ from regbench.results.cause_kinds import CauseKind
 CLOSE_FITTED_ERROR = 0.05  # in standard deviations of the target
 MAX_ERROR_SPREAD = 10  # between repeated fits; reordered sums alone cause less
 DIVERGED_ERROR = 1e3  # a solver that descends from zero has a relative error near 1 at most
-SLOW_CONDITION = 1e3  # above this, first-order methods need millions of steps
+SLOW_CONDITION = 1e3  # the condition number above which first-order methods are slow
+SINGULAR_ERROR = 0.1  # at this eps κ(XᵀX), the normal equations have no correct digit
 FROZEN_VIOLATION_RATIO = 100  # of a frozen zero's KKT violation to any other coefficient's
 MAX_INEXACT_ZERO = 0.01  # a larger standardised coefficient is not nearly zero
 MAX_LIBRARY_CUTOFF = 1e-5  # of σ_max: ten times the largest default among the libraries
@@ -56,13 +57,13 @@ def diagnose_variation(errors: Sequence[ErrorMetrics]) -> Cause | None:
     return Cause(CauseKind.VARIES, text)
 
 
-def explain_precision_limit(stability_bound: StabilityBound) -> Cause:
+def explain_precision_limit(bound: StabilityBound) -> Cause:
     """Name the property of the data that limits every stable solver."""
-    issue, dtype = conditioning.find_worst_issue(stability_bound.reference), stability_bound.dtype
+    issue, dtype = conditioning.find_worst_issue(bound.reference), bound.dtype
     remedy = issue.remedy
     if dtype == "float32":
         remedy = f"{remedy[:-1]}, or use float64." if remedy else "Use float64."
-    digits = count_digits(stability_bound.stable_error)
+    digits = count_digits(bound.stable_error)
     text = f"A stable solver gets only {digits:.1f} digits here in {dtype}: {issue.finding}."
     return Cause(issue.kind, f"{text} {remedy}".strip())
 
@@ -70,32 +71,31 @@ def explain_precision_limit(stability_bound: StabilityBound) -> Cause:
 def diagnose_fit(
     fit: Fit,
     errors: ErrorMetrics,
-    stability_bound: StabilityBound,
+    bound: StabilityBound,
     rtol: float,
-    experiment: Experiment | None = None,
+    experiment: Experiment | None,
 ) -> Cause:
     """Return the cause of a least-squares fit's disagreement, or `unknown`."""
-    reference = stability_bound.reference
+    reference = bound.reference
     with np.errstate(all="ignore"):
         if not fit.converged:
-            return _explain_reported_failure(fit, errors, stability_bound)
+            return _explain_reported_failure(fit, errors, bound)
         if not np.isfinite(get_raw_parameters(fit)).all():
-            return _explain_non_finite(fit, stability_bound, experiment)
-        if cause := _diagnose_missed_dependency(fit, errors, stability_bound):
+            return _explain_non_finite(fit, bound, experiment)
+        if cause := _diagnose_missed_dependency(fit, errors, bound):
             return cause
         exact = np.append(reference.intercept, reference.coef)
-        context = SearchContext(reference.problem, fit, exact, stability_bound.dtype)
-        analysis = FaultAnalysis(context, experiment)
-        observations = []
-        if len(reference.dependent):
-            observations.append(f"{conditioning.describe_dependency(reference)[0]}.")
+        analysis = FaultAnalysis(
+            SearchContext(reference.problem, fit, exact, bound.dtype, experiment)
+        )
+        dependency = conditioning.describe_dependency(reference)
         return (
-            _diagnose_truncation(analysis, errors, stability_bound)
+            _diagnose_truncation(analysis, errors, bound)
             or analysis.describe_matches()
             or _diagnose_inexact_zeros(fit, errors, reference, rtol)
-            or _diagnose_rounding(analysis, errors, stability_bound)
+            or _diagnose_rounding(analysis, errors, bound)
             or analysis.diagnose_without_match(errors.fitted_error < CLOSE_FITTED_ERROR)
-            or analysis.describe_unexplained(observations)
+            or analysis.describe_unexplained([f"{dependency[0]}."] if dependency else [])
         )
 
 
@@ -111,12 +111,12 @@ def diagnose_glm_fit(
         text = f"The solver reported that it did not converge. {get_glm_convergence_remedy(fit)}"
         return Cause(CauseKind.NOT_CONVERGED, text)
     with np.errstate(all="ignore"):
-        context = SearchContext(problem, fit, get_raw_parameters(exact), dtype)
-        analysis = FaultAnalysis(context, experiment)
+        context = SearchContext(problem, fit, get_raw_parameters(exact), dtype, experiment)
+        analysis = FaultAnalysis(context)
         is_close = np.abs(context.answer - context.exact).max() < CLOSE_FITTED_ERROR
         return (
             analysis.describe_matches()
-            or diagnose_default_tolerance(context, experiment)
+            or diagnose_default_tolerance(context)
             or analysis.diagnose_without_match(bool(is_close))
             or analysis.describe_unexplained()
         )
@@ -162,30 +162,28 @@ def _diagnose_frozen_zeros(fit: Fit, reference: LeastSquaresReference) -> Cause 
 
 
 def _is_gradient_rounding_noise(fit: Fit, bound: StabilityBound) -> bool:
-    """Return True if the gradient, on standardised columns, is within 10 roundings of zero."""
+    """Return True if the gradient, on standardised columns, is zero to within rounding."""
     reference, std = bound.reference, bound.reference.std[:-1]
     gradient = reference.l2 * fit.coef + reference.l1 * np.sign(fit.coef)
     gradient = gradient - reference.compute_residual_covariance(fit.coef)
-    noise = 10 * bound.eps * (reference.std[-1] + np.abs(reference.coef) @ std)
+    noise = ROUNDING_MARGIN * bound.eps * (reference.std[-1] + np.abs(reference.coef) @ std)
     mean_error = abs(reference.measure_difference(fit.intercept, fit.coef).center)
     is_small = np.abs(gradient) <= noise * std
-    return mean_error <= 10 * bound.residual_noise and bool(is_small[std > 0].all())
+    return mean_error <= ROUNDING_MARGIN * bound.residual_noise and bool(is_small[std > 0].all())
 
 
 def _explain_non_finite(fit: Fit, bound: StabilityBound, experiment: Experiment | None) -> Cause:
     reference = bound.reference
-    is_singular = bound.eps * bound.inverse_norm**2 > 0.1
-    if experiment and experiments.detect_overflow(reference.problem, experiment):
-        text = "It is finite when X is scaled down, so training diverged. Lower the learning rate."
-        if not (is_singular or len(reference.dependent)):
-            return Cause(CauseKind.NOT_FINITE, f"{_NOT_FINITE} {text}", (CauseKind.DIVERGED,))
-    if len(reference.dependent):
-        finding, remedy = conditioning.describe_dependency(reference)
+    if dependency := conditioning.describe_dependency(reference):
+        finding, remedy = dependency
         return Cause(CauseKind.NOT_FINITE, f"{_NOT_FINITE} X'X is singular: {finding}. {remedy}")
-    if is_singular:
+    if bound.eps * bound.inverse_norm**2 > SINGULAR_ERROR:
         issue = conditioning.find_worst_issue(reference, offsets=not fit.standardized, target=False)
         text = f"X'X is singular in {bound.dtype}: {issue.finding}. {issue.remedy}"
         return Cause(CauseKind.NOT_FINITE, f"{_NOT_FINITE} {text}")
+    if experiments.detect_overflow(reference.problem, experiment):
+        text = "It is finite when X is scaled down, so training diverged. Lower the learning rate."
+        return Cause(CauseKind.NOT_FINITE, f"{_NOT_FINITE} {text}", (CauseKind.DIVERGED,))
     return Cause(CauseKind.NOT_FINITE, _NOT_FINITE)
 
 
@@ -198,9 +196,10 @@ def _diagnose_missed_dependency(
     scale = compute_solution_scale(reference)
     is_inflated = largest > 10 * scale
     can_round_to_error = largest * bound.eps > 1e-3 * errors.error * scale
-    if not (is_inflated and can_round_to_error):
+    dependency = conditioning.describe_dependency(reference)
+    if not (dependency and is_inflated and can_round_to_error):
         return None
-    finding, remedy = conditioning.describe_dependency(reference)
+    finding, remedy = dependency
     size = f"coefficients reach {np.abs(fit.coef).max():.1e}"
     text = f"{finding}, and the solver missed it: {size}. {remedy}"
     return Cause(CauseKind.MISSED_DEPENDENCY, text)
@@ -261,9 +260,9 @@ def _diagnose_rounding(
     issue = conditioning.find_worst_issue(reference, offsets=is_raw)
     has_small_backward_error = False
     with suppress(BudgetExhaustedError):
-        tolerance = (10 + math.sqrt(context.row_count)) * bound.eps
+        tolerance = (ROUNDING_MARGIN + math.sqrt(context.row_count)) * bound.eps
         has_small_backward_error = compute_backward_error(context) <= tolerance
-    if has_small_backward_error and errors.error <= 10 * bound.unstable_error_bound:
+    if has_small_backward_error and errors.error <= ROUNDING_MARGIN * bound.unstable_error_bound:
         evidence = f"The answer solves the normal equations to {bound.dtype} rounding"
         is_supported = is_accurate()
         if is_supported is None:

@@ -94,8 +94,10 @@ def describe_scales(reference: LeastSquaresReference, include_ones: bool) -> Con
     return ConditioningIssue(CauseKind.SCALE, ratio, finding, "Standardise the columns.")
 
 
-def describe_dependency(reference: LeastSquaresReference) -> tuple[str, str]:
-    """Return a clause that names the linearly dependent columns, and the remedy."""
+def describe_dependency(reference: LeastSquaresReference) -> tuple[str, str] | None:
+    """Return a clause that names the linearly dependent columns, if any, and the remedy."""
+    if not len(reference.dependent):
+        return None
     names = join_quoted_names(reference.problem.terms[index] for index in reference.dependent)
     if len(reference.dependent) == 1:
         return f"{names} is constant", "Drop it."

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from regbench.evaluation.diagnosis.cause import Experiment
 from regbench.evaluation.diagnosis.hypothesis import Hypothesis, PenaltyTerm, TrainingData
 from regbench.evaluation.diagnosis.losses import Loss, differentiate_squared, get_family_loss
 from regbench.formatting import join_names
@@ -27,8 +28,16 @@ class SearchContext:
     `raw_answer` and `raw_exact` are (intercept, *coef).
     """
 
-    def __init__(self, problem: Problem, fit: Fit, raw_exact: Array, dtype: str) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        fit: Fit,
+        raw_exact: Array,
+        dtype: str,
+        experiment: Experiment | None = None,
+    ) -> None:
         self.problem, self.family, self.fit, self.dtype = problem, problem.model.family, fit, dtype
+        self.experiment = experiment
         self.row_count, self.parameter_count = len(problem.y), len(problem.terms) + 1
         self.total_weight, weights = problem.total_weight, problem.row_weights
         design = np.ones((self.row_count, self.parameter_count), order="F")

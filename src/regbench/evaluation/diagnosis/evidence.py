@@ -8,6 +8,7 @@ import numpy as np
 
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.hypothesis import Hypothesis
+from regbench.evaluation.diagnosis.prediction import predict_answer
 from regbench.protocol import Array
 
 MAX_RESIDUAL = 0.05  # the fraction of the error that a stated cause may leave
@@ -29,13 +30,13 @@ class Match:
     is_exact: bool  # the residual is no more than rounding
 
 
-def measure_match(
-    context: SearchContext, hypothesis: Hypothesis, prediction: Array
-) -> Match | None:
-    """Compare `prediction` with the answer. Return None if it leaves much of the error.
+def measure_match(context: SearchContext, hypothesis: Hypothesis) -> Match | None:
+    """Compare the prediction of `hypothesis` with the answer. Return None if it is far from it.
 
     The residual is the larger of the ratios for the coefficients and for the fitted values.
     """
+    if (prediction := predict_answer(context, hypothesis)) is None:
+        return None
     error, remainder = context.error, context.project_identifiable(context.answer - prediction)
     error_norm = compute_norm(error)
     if not (np.isfinite(remainder).all() and error_norm > 0):
@@ -68,9 +69,8 @@ def _measure_excess_loss(context: SearchContext, hypothesis: Hypothesis, optimum
     """
     if hypothesis.compute_objective is None:
         return math.inf
-    least, actual, exact = map(
-        hypothesis.compute_objective, (optimum, context.answer, context.exact)
-    )
+    points = (optimum, context.answer, context.exact)
+    least, actual, exact = map(hypothesis.compute_objective, points)
     if not exact > least * (1 + 1e-6):
         return math.inf
     return math.sqrt(max(abs(actual - least) / (exact - least), 1e-4))

@@ -15,8 +15,12 @@ from regbench.evaluation.diagnosis.context import SearchContext, compute_norm, g
 from regbench.evaluation.diagnosis.evidence import select_matches
 from regbench.evaluation.diagnosis.faults.iteration import stop_gradient_descent
 from regbench.evaluation.diagnosis.faults.rows import ALIGNMENT_REMEDY
-from regbench.evaluation.diagnosis.precision import compute_backward_error, round_significand
-from regbench.evaluation.diagnosis.probe import ROUNDING_MARGIN, Probe
+from regbench.evaluation.diagnosis.precision import (
+    ROUNDING_MARGIN,
+    compute_backward_error,
+    round_significand,
+)
+from regbench.evaluation.diagnosis.probe import Probe
 from regbench.evaluation.diagnosis.search import search_single_faults
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array, Fit, Model
@@ -25,14 +29,18 @@ from regbench.results.cause_kinds import CauseKind
 MAX_REFIT_CELLS = 200_000  # a larger problem is never refitted
 SATURATING_SCALE = 1e6  # of y: the optimum is then beyond the reach of normalised steps
 DIVERGENT_GROWTH = 1000  # no convergent solver's error or answer grows by this factor
+MAX_DIVERGENCE_SCALE = 20  # of X: a larger factor makes a stable learning rate diverge too
 LARGE_ERROR = 0.5  # of the exact fitted values: divergence exceeds it, and gradient noise does not
 STEP_LIMIT_RTOL = 0.2  # the variation in the distance that Adam moves each parameter
+MAX_NOISELESS_ERROR = 0.6  # of the error: what gradient noise leaves on a target with no residuals
 MIN_ROW_WEIGHT = 0.01  # of the largest recovered weight; a row with less was not used
+# By dtype: the error that the next narrower format can cause, and a change in X that it discards.
+DISCARDED_BITS_LIMITS = {"float64": (1e-5, 2.0**-42), "float32": (5e-3, 2.0**-15)}
 
 
-def _refit_backend(experiment: Experiment, problem: Problem, **changes: Any) -> Array | None:
+def _refit_backend(experiment: Experiment | None, problem: Problem, **changes: Any) -> Array | None:
     """Return (intercept, *coef) for `problem` with `changes`; None if it fails or is too large."""
-    if math.prod(problem.design.shape) > MAX_REFIT_CELLS:
+    if experiment is None or math.prod(problem.design.shape) > MAX_REFIT_CELLS:
         return None
     fit = experiment(replace(problem, test=None, **changes))
     return None if fit is None else get_raw_parameters(fit)
@@ -56,7 +64,7 @@ def _make_unpenalized_problem(template: Problem, X: Array, y: Array) -> Problem:
     )
 
 
-def detect_overflow(problem: Problem, experiment: Experiment) -> bool:
+def detect_overflow(problem: Problem, experiment: Experiment | None) -> bool:
     """Return True if a non-finite answer is finite once X is scaled down, as after divergence."""
     X = problem.design.to_dense()
     largest = float(np.abs(X).max())
@@ -66,14 +74,14 @@ def detect_overflow(problem: Problem, experiment: Experiment) -> bool:
     return raw is not None and bool(np.abs(raw).max() <= DIVERGENT_GROWTH * np.abs(problem.y).max())
 
 
-def diagnose_divergence(context: SearchContext, experiment: Experiment) -> Cause | None:
+def diagnose_divergence(context: SearchContext) -> Cause | None:
     """Scaling X up raises the curvature, which makes a divergent error grow exponentially."""
     problem, error_norm = context.problem, context.compute_fitted_norm(context.error)
     if not error_norm > LARGE_ERROR * context.compute_fitted_norm(context.exact):
         return None
     factor = 2 * max(1.0, 1 / np.hypot(context.mean, context.scale).max())
-    raw = _refit_backend(experiment, problem, X=problem.design.to_dense() * factor)
-    if raw is None or factor > 20:
+    raw = _refit_backend(context.experiment, problem, X=problem.design.to_dense() * factor)
+    if raw is None or factor > MAX_DIVERGENCE_SCALE:
         return None
     error = context.from_raw(np.append(raw[0], raw[1:] * factor)) - context.exact
     if context.compute_fitted_norm(error) < DIVERGENT_GROWTH * error_norm:
@@ -82,7 +90,7 @@ def diagnose_divergence(context: SearchContext, experiment: Experiment) -> Cause
     return Cause(CauseKind.DIVERGED, f"Training diverged: {text}. Lower the learning rate.")
 
 
-def diagnose_step_limit(context: SearchContext, experiment: Experiment) -> Cause | None:
+def diagnose_step_limit(context: SearchContext) -> Cause | None:
     """Measure how far an optimiser with normalised steps, such as Adam, can move a parameter.
 
     For a huge target ±K y, each parameter ends at its initial value ± that distance.
@@ -90,7 +98,7 @@ def diagnose_step_limit(context: SearchContext, experiment: Experiment) -> Cause
     problem, first = context.problem, int(not context.problem.intercept)
     fits = []
     for scale in (SATURATING_SCALE, 4 * SATURATING_SCALE, -SATURATING_SCALE):
-        raw = _refit_backend(experiment, problem, y=problem.y * scale)
+        raw = _refit_backend(context.experiment, problem, y=problem.y * scale)
         if (
             raw is None
             or not np.abs(raw).max() < DIVERGENT_GROWTH * np.abs(context.raw_exact).max()
@@ -119,10 +127,10 @@ def diagnose_step_limit(context: SearchContext, experiment: Experiment) -> Cause
     return None
 
 
-def diagnose_initial_point(context: SearchContext, experiment: Experiment) -> Cause | None:
+def diagnose_initial_point(context: SearchContext) -> Cause | None:
     """Gradient descent is affine in y: less its answer for y = 0, it is on the path from zero."""
     problem = context.problem
-    remainder = _refit_backend(experiment, problem, y=np.zeros(len(problem.y)))
+    remainder = _refit_backend(context.experiment, problem, y=np.zeros(len(problem.y)))
     if remainder is None or not (remainder.any() and np.isfinite(remainder).all()):
         return None
     raw = context.raw_answer - remainder
@@ -135,7 +143,7 @@ def diagnose_initial_point(context: SearchContext, experiment: Experiment) -> Ca
     return Cause(fault.kind, f"{finding} {fault.remedy}")
 
 
-def diagnose_minibatch_noise(context: SearchContext, experiment: Experiment) -> Cause | None:
+def diagnose_minibatch_noise(context: SearchContext) -> Cause | None:
     """The error of stochastic gradients depends on the row order, and vanishes with the residuals.
 
     So does the error of a fit to a subset of the rows, which a third experiment excludes.
@@ -147,23 +155,25 @@ def diagnose_minibatch_noise(context: SearchContext, experiment: Experiment) -> 
         return None
 
     def measure_distance(changed: Problem, parameters: Array) -> float:
-        raw = _refit_backend(experiment, changed)
+        raw = _refit_backend(context.experiment, changed)
         if raw is None:
             return np.nan
         return context.compute_fitted_norm(context.from_raw(raw) - parameters) / error_norm
 
     order = np.random.default_rng(0).permutation(context.row_count)
-    if not 0.3 < measure_distance(problem.select_rows(order), context.answer) < 10:
+    depends_on_order = 0.3 < measure_distance(problem.select_rows(order), context.answer) < 10
+    if not depends_on_order:
         return None
     # With a penalty, the target that has no residuals has another optimum.
     fitted_values = context.data.design @ context.exact
     unpenalized = replace(problem, y=fitted_values, model=_remove_penalty(problem.model))
-    if not measure_distance(unpenalized, context.exact) < 0.6:
+    if not measure_distance(unpenalized, context.exact) < MAX_NOISELESS_ERROR:
         return None
     # The coefficient of a row's indicator column moves only if that row is used.
     y = np.resize([100.0, -100.0], 46)
-    raw = _refit_backend(experiment, _make_unpenalized_problem(problem, np.eye(len(y)), y))
-    if raw is None or not (raw[1:] / y).min() > 0.2 * np.median(raw[1:] / y) > 0:
+    raw = _refit_backend(context.experiment, _make_unpenalized_problem(problem, np.eye(len(y)), y))
+    uses_every_row = raw is not None and (raw[1:] / y).min() > 0.2 * np.median(raw[1:] / y) > 0
+    if not uses_every_row:
         return None
     text = (
         "Training stopped at the noise level of its stochastic gradients: in experiments the error "
@@ -181,15 +191,13 @@ def _is_chance_fit(context: SearchContext) -> bool:
     return bool(fits_mean and 0 < slope_norm <= np.hypot(y.std(), context.exact[0] - y.mean()))
 
 
-def diagnose_row_pairing(
-    context: SearchContext, probe: Probe, experiment: Experiment
-) -> Cause | None:
+def diagnose_row_pairing(context: SearchContext, probe: Probe) -> Cause | None:
     """With an indicator column for a row, its fitted value is the target paired with it."""
     if not (_is_chance_fit(context) and _is_chance_fit(probe.context)):
         return None
     row_count, rows = 31, np.arange(1, 31, 4)
     X, y = 4 * np.eye(row_count)[:, rows], np.arange(row_count) / 4 - 3
-    raw = _refit_backend(experiment, _make_unpenalized_problem(context.problem, X, y))
+    raw = _refit_backend(context.experiment, _make_unpenalized_problem(context.problem, X, y))
     if raw is None:
         return None
     positions = (raw[0] + 4 * raw[1:] + 3) * 4
@@ -213,16 +221,14 @@ def _has_sampling_error(context: SearchContext) -> bool:
     return bool(1e-3 * expected < context.compute_fitted_norm(context.error) < 5 * expected)
 
 
-def diagnose_row_usage(
-    context: SearchContext, probe: Probe, experiment: Experiment
-) -> Cause | None:
+def diagnose_row_usage(context: SearchContext, probe: Probe) -> Cause | None:
     """Recover each row's weight w from three fits, as the null vector of Σ w r x = 0."""
     if not (_has_sampling_error(context) and _has_sampling_error(probe.context)):
         return None
     generator, row_count, term_count, equations = np.random.default_rng(0), 61, 22, []
     for _ in range(3):
         X, y = generator.normal(size=(row_count, term_count)), generator.normal(size=row_count)
-        raw = _refit_backend(experiment, _make_unpenalized_problem(context.problem, X, y))
+        raw = _refit_backend(context.experiment, _make_unpenalized_problem(context.problem, X, y))
         if raw is None or not np.isfinite(raw).all():
             return None
         equations.append(X.T * (y - raw[0] - X @ raw[1:]))
@@ -236,11 +242,9 @@ def diagnose_row_usage(
     return Cause(CauseKind.ROWS_MISSING, f"{text} Fit all rows.")
 
 
-def diagnose_discarded_bits(
-    context: SearchContext, probe: Probe, experiment: Experiment
-) -> Cause | None:
+def diagnose_discarded_bits(context: SearchContext, probe: Probe) -> Cause | None:
     """A computation in a narrower format gives identical answers when X's low bits change."""
-    max_error, change = (1e-5, 2.0**-42) if context.dtype == "float64" else (5e-3, 2.0**-15)
+    max_error, change = DISCARDED_BITS_LIMITS[context.dtype]
     noise = ROUNDING_MARGIN * probe.context.rounding_noise
     if not (compute_norm(probe.context.error) > noise and probe.relative_error < max_error):
         return None
@@ -249,7 +253,9 @@ def diagnose_discarded_bits(
     problem = probe.context.problem
     X = round_significand(problem.design.to_dense(), 6)
     changed_X = X * (1 + change * np.random.default_rng(0).uniform(size=X.shape))
-    first, second = (_refit_backend(experiment, problem, X=values) for values in (X, changed_X))
+    first, second = (
+        _refit_backend(context.experiment, problem, X=values) for values in (X, changed_X)
+    )
     if first is None or second is None or (first[1:] != second[1:]).any():
         return None
     text = (

@@ -9,7 +9,7 @@ import numpy as np
 
 from regbench.errors import InputError
 from regbench.evaluation.diagnosis import experiments, precision
-from regbench.evaluation.diagnosis.cause import Cause, Experiment
+from regbench.evaluation.diagnosis.cause import Cause
 from regbench.evaluation.diagnosis.context import BudgetExhaustedError, SearchContext
 from regbench.evaluation.diagnosis.evidence import Match, select_matches
 from regbench.evaluation.diagnosis.probe import (
@@ -31,8 +31,8 @@ MIN_PROBE_IMPROVEMENT = 10
 class FaultAnalysis:
     """The evidence on one finite answer. Each piece is computed once, when it is first needed."""
 
-    def __init__(self, context: SearchContext, experiment: Experiment | None) -> None:
-        self.context, self.experiment = context, experiment
+    def __init__(self, context: SearchContext) -> None:
+        self.context = context
         self.is_confirmed = False  # True if the probe has the faults of `matches` too
         candidates = search_hypotheses(context)
         self.is_search_complete = context.remaining_work >= 0
@@ -46,9 +46,8 @@ class FaultAnalysis:
 
     @cached_property
     def probe(self) -> Probe | None:
-        if self.experiment is None:
-            return None
-        return run_probe(self.context.problem, self.context.dtype, self.experiment)
+        problem, experiment = self.context.problem, self.context.experiment
+        return run_probe(problem, self.context.dtype, experiment) if experiment else None
 
     def describe_matches(self) -> Cause | None:
         matches = self.matches[:MAX_ALTERNATIVES]
@@ -84,26 +83,23 @@ class FaultAnalysis:
             cause = precision.diagnose_output_format(self.context)
             if cause and (is_close or self.is_accurate_on_probe(1.0)):
                 return cause
-            if self.experiment and (cause := self._run_experiments(self.experiment)):
-                return cause
+            return self._run_experiments() if self.context.experiment else None
         return None
 
-    def _run_experiments(self, experiment: Experiment) -> Cause | None:
+    def _run_experiments(self) -> Cause | None:
         context, probe = self.context, self.probe
-        if probe and (cause := experiments.diagnose_discarded_bits(context, probe, experiment)):
+        cause = experiments.diagnose_discarded_bits(context, probe) if probe else None
+        if cause or not context.family.is_least_squares:
             return cause
-        if not context.family.is_least_squares:
-            return None
-        if cause := experiments.diagnose_divergence(context, experiment):
+        cause = experiments.diagnose_divergence(context)
+        if cause or probe is None:  # no probe: the backend fails on other data, or is too slow
             return cause
-        if probe is None:  # the backend fails on other data, or is too slow
-            return None
         return (
-            experiments.diagnose_row_pairing(context, probe, experiment)
-            or experiments.diagnose_row_usage(context, probe, experiment)
-            or experiments.diagnose_initial_point(context, experiment)
-            or experiments.diagnose_step_limit(context, experiment)
-            or experiments.diagnose_minibatch_noise(context, experiment)
+            experiments.diagnose_row_pairing(context, probe)
+            or experiments.diagnose_row_usage(context, probe)
+            or experiments.diagnose_initial_point(context)
+            or experiments.diagnose_step_limit(context)
+            or experiments.diagnose_minibatch_noise(context)
         )
 
     def describe_unexplained(self, observations: Sequence[str] = ()) -> Cause:

@@ -17,9 +17,7 @@ SKLEARN_DEFAULT_TOLERANCE = 1e-4
 MIN_ERROR_REDUCTION = 100  # on standardised columns, if their scales caused the error
 
 
-def diagnose_default_tolerance(
-    context: SearchContext, experiment: Experiment | None
-) -> Cause | None:
+def diagnose_default_tolerance(context: SearchContext) -> Cause | None:
     """Detect a scikit-learn GLM that stopped at the default `tol`, or stalled on column scales."""
     fit = context.fit
     if fit.estimator not in SKLEARN_GLM_ESTIMATORS or "tol" in fit.parameters:
@@ -32,7 +30,7 @@ def diagnose_default_tolerance(
             f"The solver stopped before the optimum: its gradient, {gradient_norm:.2g}, meets "
             f"scikit-learn's default tol={SKLEARN_DEFAULT_TOLERANCE}."
         )
-    elif experiment and _is_accurate_when_standardized(context, experiment):
+    elif context.experiment and _is_accurate_when_standardized(context, context.experiment):
         text = (
             f"The solver stopped with a gradient of {gradient_norm:.2g}. In an experiment on the "
             f"standardised columns, it came over {MIN_ERROR_REDUCTION} times closer to the optimum."

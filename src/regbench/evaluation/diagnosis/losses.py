@@ -118,7 +118,7 @@ def iter_alternative_models(requested: Family, y: Array) -> Iterator[tuple[str, 
 
     A family in `MODEL_PRESETS` replaces the entry above that has its name and link.
     """
-    models = {}
+    models: dict[tuple[str, str], tuple[str, Loss]] = {}
     if y.min() >= 0:
         models |= {(name, "log"): model for name, model in _LOG_LINK_MODELS.items()}
     if LOGISTIC.target_range.contains(y).all():

@@ -13,6 +13,8 @@ from regbench.results.cause_kinds import CauseKind
 
 type RoundingMode = Literal["even", "away", "truncate"]
 
+ROUNDING_MARGIN = 10  # an error within this multiple of the rounding noise is rounding
+
 
 @dataclass(frozen=True)
 class NumberFormat:

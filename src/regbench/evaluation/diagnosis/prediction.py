@@ -11,7 +11,7 @@ import numpy as np
 
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.hypothesis import Hypothesis, PenaltyTerm
-from regbench.evaluation.diagnosis.losses import Loss, differentiate_squared
+from regbench.evaluation.diagnosis.losses import differentiate_squared
 from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
@@ -29,10 +29,8 @@ DAMPING = 1e-12  # keeps a step out of the Hessian's null space
 
 def _compute_active_whitening(context: SearchContext, hypothesis: Hypothesis) -> Array:
     """Return the whitening matrix of the parameters whose optimality conditions are equalities."""
-    has_kink = hypothesis.nonnegative_mask.copy()
-    for term in hypothesis.penalty:
-        if term.power == 1:
-            has_kink |= term.factors > 0
+    l1_masks = [term.factors > 0 for term in hypothesis.penalty if term.power == 1]
+    has_kink = np.any([hypothesis.nonnegative_mask, *l1_masks], axis=0)
     is_inactive = hypothesis.fixed_mask
     if has_kink.any():
         values = np.abs(context.uncentering_matrix @ hypothesis.observed)
@@ -127,15 +125,13 @@ def predict_answer(context: SearchContext, hypothesis: Hypothesis) -> Array | No
         parameters = hypothesis.observed
         radius = max(compute_norm(context.error), compute_norm(parameters - context.exact))
         tolerance = STEP_TOLERANCE * compute_norm(context.error)
-        has_link = (
-            hypothesis.has_fault(CauseKind.OTHER_MODEL) or not context.family.is_least_squares
-        )
+        is_other_model = hypothesis.has_fault(CauseKind.OTHER_MODEL)
+        has_link = is_other_model or not context.family.is_least_squares
         if has_link:  # with a log link, steps are near 1 however far off
             tolerance = min(tolerance, STEP_TOLERANCE)
         for loss in (*hypothesis.warmup_losses, hypothesis.loss):
-            parameters = minimize_objective(
-                context, hypothesis, loss, parameters, tolerance, radius
-            )
+            smoothed = replace(hypothesis, loss=loss)
+            parameters = minimize_objective(context, smoothed, parameters, tolerance, radius)
             if parameters is None:
                 return None
         if has_link and _is_saturated(context, hypothesis, parameters):
@@ -158,12 +154,12 @@ def _is_saturated(context: SearchContext, hypothesis: Hypothesis, parameters: Ar
 
 
 def compute_newton_step(
-    context: SearchContext, hypothesis: Hypothesis, loss: Loss, parameters: Array
+    context: SearchContext, hypothesis: Hypothesis, parameters: Array
 ) -> tuple[Array, float] | None:
     """Return the proximal Newton step d from `parameters` and dᵀHd, or None if it fails."""
     l1, l2 = (context.compute_penalty_diagonal(hypothesis, power) for power in (1, 2))
-    gradient = context.compute_gradient(hypothesis.data, loss, parameters)[0]
-    hessian = context.compute_hessian(hypothesis.data, loss, parameters)
+    gradient = context.compute_gradient(hypothesis.data, hypothesis.loss, parameters)[0]
+    hessian = context.compute_hessian(hypothesis.data, hypothesis.loss, parameters)
     basis = np.eye(context.parameter_count)  # the centred coordinates are better conditioned
     if l1[0] or l2[0] or hypothesis.fixed_mask[0] or hypothesis.nonnegative_mask[0]:
         basis, parameters = context.centering_matrix, context.uncentering_matrix @ parameters
@@ -178,16 +174,15 @@ def compute_newton_step(
 def minimize_objective(
     context: SearchContext,
     hypothesis: Hypothesis,
-    loss: Loss,
     start: Array,
     step_tolerance: float,
     radius: float = np.inf,
 ) -> Array | None:
     """Minimise by proximal Newton steps. Return None on moving more than `radius` from `start`."""
     l1, l2 = (context.compute_penalty_diagonal(hypothesis, power) for power in (1, 2))
-    data, parameters = hypothesis.data, start
+    data, loss, parameters = hypothesis.data, hypothesis.loss, start
     for _ in range(MAX_NEWTON_STEPS):
-        if (newton_step := compute_newton_step(context, hypothesis, loss, parameters)) is None:
+        if (newton_step := compute_newton_step(context, hypothesis, parameters)) is None:
             return None
         step, decrement = newton_step
         is_quadratic = loss is differentiate_squared

@@ -16,6 +16,7 @@ from regbench.evaluation.diagnosis.evidence import (
     keep_best_per_fault_set,
     select_matches,
 )
+from regbench.evaluation.diagnosis.precision import ROUNDING_MARGIN
 from regbench.evaluation.diagnosis.prediction import minimize_objective
 from regbench.evaluation.diagnosis.search import search_hypotheses
 from regbench.inputs.problem import Problem
@@ -27,7 +28,6 @@ MAX_FALLBACK_TERM_COUNT = 100
 DATA_DEPENDENT_KINDS = (CauseKind.NOT_CONVERGED, CauseKind.DIVERGED, CauseKind.WRONG_ZEROS)
 MAX_UNCONFIRMED_RESIDUAL = 1e-3  # a closer match outweighs a probe that is unexplained
 MAX_OPTIMUM_ERROR = 1e-10  # the relative error of the probe's optimum, which is not exact
-ROUNDING_MARGIN = 10  # an error within this multiple of the rounding noise is rounding
 MAX_SOLVER_ERROR = 1e-2  # the relative error that a loose stopping rule leaves on the probe
 
 
@@ -87,8 +87,7 @@ def run_probe(problem: Problem, dtype: str, experiment: Experiment) -> Probe | N
     if fit is None or not np.isfinite(get_raw_parameters(fit)).all():
         return None
     solver = SearchContext(designed, fit, np.zeros(len(designed.terms) + 1), dtype)
-    objective = solver.correct_hypothesis
-    optimum = minimize_objective(solver, objective, objective.loss, solver.exact, 1e-9)
+    optimum = minimize_objective(solver, solver.correct_hypothesis, solver.exact, 1e-9)
     if optimum is None:
         return None
     context = SearchContext(designed, fit, solver.to_raw(optimum), dtype)

@@ -1,6 +1,6 @@
 """The search over single faults and pairs of faults."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from regbench.evaluation.diagnosis.faults import (
     rows,
 )
 from regbench.evaluation.diagnosis.hypothesis import Hypothesis
-from regbench.evaluation.diagnosis.prediction import estimate_and_screen, predict_answer
+from regbench.evaluation.diagnosis.prediction import estimate_and_screen
 from regbench.results.cause_kinds import CauseKind
 
 # Yields each way of adding one family of faults to a hypothesis.
@@ -66,7 +66,7 @@ def search_hypotheses(context: SearchContext) -> list[Match]:
         single_faults = {}
         for generator in (*STANDALONE_GENERATORS, *COMBINABLE_GENERATORS, *ROW_GENERATORS):
             single_faults[generator] = _apply_generator(context, generator, correct)
-            _test_hypotheses(context, single_faults[generator], matches)
+            matches.extend(_iter_matches(context, single_faults[generator]))
         for first, second in _list_later_stages():
             exact_matches = select_matches([match for match in matches if match.is_exact])
             # An L1 penalty can make the intercept zero, which ties with a fit through the origin.
@@ -78,7 +78,7 @@ def search_hypotheses(context: SearchContext) -> list[Match]:
             for hypothesis in single_faults[first] if first else [correct]:
                 digits = hypothesis.prior_digits - (PAIR_SEARCH_DIGITS if first else 0)
                 base = replace(hypothesis, prior_digits=digits)
-                _test_hypotheses(context, _apply_generator(context, second, base), matches)
+                matches.extend(_iter_matches(context, _apply_generator(context, second, base)))
     return matches
 
 
@@ -99,10 +99,8 @@ def _list_later_stages() -> list[tuple[FaultGenerator | None, FaultGenerator]]:
 
 def search_single_faults(context: SearchContext, generator: FaultGenerator) -> list[Match]:
     """Return the hypotheses of one generator that come near the answer."""
-    matches: list[Match] = []
     hypotheses = _apply_generator(context, generator, context.correct_hypothesis)
-    _test_hypotheses(context, hypotheses, matches)
-    return matches
+    return list(_iter_matches(context, hypotheses))
 
 
 def _apply_generator(
@@ -114,18 +112,12 @@ def _apply_generator(
         return []
 
 
-def _test_hypotheses(
-    context: SearchContext, hypotheses: Iterable[Hypothesis], matches: list[Match]
-) -> None:
-    """Append to `matches`, so that they remain if the budget is exhausted."""
+def _iter_matches(context: SearchContext, hypotheses: Iterable[Hypothesis]) -> Iterator[Match]:
     for hypothesis in hypotheses:
         with suppress(np.linalg.LinAlgError, ArithmeticError):
             for estimated in _estimate_parameters(context, hypothesis):
-                prediction = predict_answer(context, estimated)
-                if prediction is not None and (
-                    match := measure_match(context, estimated, prediction)
-                ):
-                    matches.append(match)
+                if match := measure_match(context, estimated):
+                    yield match
 
 
 def _estimate_parameters(context: SearchContext, hypothesis: Hypothesis) -> Iterable[Hypothesis]:
@@ -137,8 +129,5 @@ def _estimate_parameters(context: SearchContext, hypothesis: Hypothesis) -> Iter
     screened = estimate_and_screen(context, hypothesis)
     if screened is None:
         return []
-    return (
-        screened.iter_penalty_hypotheses(screened)
-        if screened.iter_penalty_hypotheses
-        else [screened]
-    )
+    generate = screened.iter_penalty_hypotheses
+    return generate(screened) if generate else [screened]

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
@@ -21,49 +20,14 @@ SKLEARN_CUTOFF = 1e-6  # the largest default threshold among the libraries
 MIN_SCALING_GAIN = 100  # in the condition number, for standardising to be advised too
 
 
-class Preprocessing(Enum):
-    """What a solver does to the columns before it takes singular values."""
+class Spectrum:
+    """The singular values of A / √n, where A is [1, X], or X centred and perhaps standardised."""
 
-    NONE = auto()
-    CENTER = auto()
-    STANDARDIZE = auto()
-
-
-@dataclass(frozen=True)
-class Truncation:
-    preprocessing: Preprocessing
-    dropped_count: int
-    dropped_ratio: float  # the largest dropped singular value, over the largest of all
-    kept_ratio: float  # the smallest kept singular value, over the largest of all
-    residual: float  # the fraction of the error that it leaves
-    reproduces_kept_part: bool  # False if it matches only because the answer is near zero
-
-
-def detect_svd_truncation(reference: LeastSquaresReference, fit: Fit) -> Truncation | None:
-    """Return the truncation that best reproduces `fit`, or None if none does."""
-    term_count = len(reference.coef)
-    if term_count**2 * len(reference.basis) > MAX_SVD_WORK or not len(reference.basis):
-        return None
-    with np.errstate(all="ignore"):
-        candidates = [
-            _fit_truncation(reference, fit, preprocessing)
-            for preprocessing in reversed(Preprocessing)
-            if reference.problem.intercept or preprocessing != Preprocessing.NONE
-            if preprocessing == Preprocessing.STANDARDIZE or not fit.standardized
-        ]
-    plausible = [
-        found for found in candidates if found and found.dropped_ratio < MAX_SINGULAR_RATIO
-    ]
-    return min(plausible, key=lambda found: found.residual, default=None)
-
-
-class _Spectrum:
-    """The singular values of A / √n, where A is the preprocessed design."""
-
-    def __init__(self, reference: LeastSquaresReference, preprocessing: Preprocessing) -> None:
-        self.reference, self.has_ones = reference, preprocessing == Preprocessing.NONE
+    def __init__(
+        self, reference: LeastSquaresReference, *, has_ones: bool = False, is_scaled: bool = False
+    ) -> None:
+        self.reference, self.has_ones, self.is_scaled = reference, has_ones, is_scaled
         self.std = np.where(reference.std[:-1] > 0, reference.std[:-1], 1.0)
-        is_scaled = preprocessing == Preprocessing.STANDARDIZE
         self.scales = self.std if is_scaled else np.ones(len(self.std))
         factor = reference.inverse_hessian_factor * self.scales[:, None]
         # F Fᵀ = (AᵀA / n)⁻¹
@@ -85,11 +49,34 @@ class _Spectrum:
         return 1 / (self.largest * compute_spectral_norm(self.inverse_factor))
 
 
-def _fit_truncation(
-    reference: LeastSquaresReference, fit: Fit, preprocessing: Preprocessing
-) -> Truncation | None:
-    spectrum = _Spectrum(reference, preprocessing)
-    scales, factor = spectrum.scales, spectrum.inverse_factor
+@dataclass(frozen=True)
+class Truncation:
+    spectrum: Spectrum
+    dropped_count: int
+    dropped_ratio: float  # the largest dropped singular value, over the largest of all
+    kept_ratio: float  # the smallest kept singular value, over the largest of all
+    residual: float  # the fraction of the error that it leaves
+    reproduces_kept_part: bool  # False if it matches only because the answer is near zero
+
+
+def detect_svd_truncation(reference: LeastSquaresReference, fit: Fit) -> Truncation | None:
+    """Return the truncation that best reproduces `fit`, or None if none does."""
+    term_count = len(reference.coef)
+    if term_count**2 * len(reference.basis) > MAX_SVD_WORK or not len(reference.basis):
+        return None
+    with np.errstate(all="ignore"):
+        spectra = [Spectrum(reference, is_scaled=True)]
+        if not fit.standardized:
+            spectra.append(Spectrum(reference))
+            if reference.problem.intercept:
+                spectra.append(Spectrum(reference, has_ones=True))
+        candidates = filter(None, [_fit_truncation(spectrum, fit) for spectrum in spectra])
+    plausible = [found for found in candidates if found.dropped_ratio < MAX_SINGULAR_RATIO]
+    return min(plausible, key=lambda found: found.residual, default=None)
+
+
+def _fit_truncation(spectrum: Spectrum, fit: Fit) -> Truncation | None:
+    reference, scales, factor = spectrum.reference, spectrum.scales, spectrum.inverse_factor
     null_space = reference.null_space * scales[:, None]
     exact, answer = reference.coef * scales, fit.coef * scales
     units = spectrum.std / scales
@@ -112,7 +99,7 @@ def _fit_truncation(
         return None
     ratios = 1 / (inverse_values * spectrum.largest)
     return Truncation(
-        preprocessing,
+        spectrum,
         dropped_count=index + 1,
         dropped_ratio=float(ratios[index]),
         kept_ratio=float(np.append(ratios, 1.0)[index + 1]),
@@ -128,17 +115,16 @@ def describe_truncation(
     """Name the cause, and the least preprocessing that lifts σ_min above the solver's threshold."""
     default_cutoff = max(SKLEARN_CUTOFF, eps * max(reference.problem.design.shape))
     threshold = min(found.kept_ratio, max(2 * found.dropped_ratio, default_cutoff))
-    is_unscaled = found.preprocessing != Preprocessing.STANDARDIZE
-    is_raw = found.preprocessing == Preprocessing.NONE
+    is_unscaled, has_ones = not found.spectrum.is_scaled, found.spectrum.has_ones
     issue = conditioning.find_worst_issue(
-        reference, scales=is_unscaled, offsets=is_raw, target=False
+        reference, scales=is_unscaled, offsets=has_ones, target=False
     )
-    centered = _Spectrum(reference, Preprocessing.CENTER)
+    centered = Spectrum(reference)
     # [1, X - mean] has the singular values of the centred columns, and 1.
     ratio_with_ones = min(centered.largest * centered.least_ratio, 1) / max(centered.largest, 1)
     if issue.kind == CauseKind.OFFSET and ratio_with_ones > threshold:
         remedy = issue.remedy
-    elif _Spectrum(reference, Preprocessing.STANDARDIZE).least_ratio > threshold:
+    elif Spectrum(reference, is_scaled=True).least_ratio > threshold:
         remedy = (
             "Standardise the columns: subtract the means, and divide by the standard deviations."
         )
@@ -149,7 +135,7 @@ def describe_truncation(
         remedy = "Drop or combine some of them."
         if issue.kind != CauseKind.COLLINEARITY:
             remedy = f"Also, {collinearity.finding}. Drop or combine some of them."
-        least_ratio = _Spectrum(reference, found.preprocessing).least_ratio
+        least_ratio = found.spectrum.least_ratio
         if is_unscaled and least_ratio * collinearity.amplification < 1 / MIN_SCALING_GAIN:
             remedy += " Standardise the rest."
     if fit.estimator == "sklearn.LinearRegression" and centered.least_ratio > 1e3 * eps:

@@ -40,7 +40,7 @@ def stop_gradient_descent(context: SearchContext, hypothesis: Hypothesis) -> Ite
     if hypothesis.fixed_mask[0]:
         start = context.from_raw(np.append(0.0, context.raw_exact[1:]))
     if hypothesis.faults:
-        solution = minimize_objective(context, hypothesis, hypothesis.loss, start, 1e-6)
+        solution = minimize_objective(context, hypothesis, start, 1e-6)
         if solution is None:
             return
         optimum = solution
@@ -121,9 +121,8 @@ def _describe_descent(
     multiple = 8 * math.log(10) / (rate * least_curvature * step_count)
     remedy = "Run more steps."
     if multiple > 1.5:
-        remedy = (
-            f"Eight correct digits need about {float(f'{multiple:.1g}'):,g} times as many steps."
-        )
+        rounded = float(f"{multiple:.1g}")
+        remedy = f"Eight correct digits need about {rounded:,g} times as many steps."
     if not is_standardized and least_curvature < 1e-3:
         remedy += f" The Hessian's condition number is {1 / least_curvature:.0e}."
     return _make_stopped_fault(_STOPPED_FINDING, remedy)
@@ -151,9 +150,8 @@ def stop_coordinate_descent(context: SearchContext, hypothesis: Hypothesis) -> I
             break
     finding = f"Coordinate descent stopped after {best[1]} sweep(s), before it converged."
     remedy = "Lower its tolerance, and allow more sweeps."
-    fault = _make_stopped_fault(
-        finding, get_library_remedy(context.fit, CauseKind.NOT_CONVERGED, remedy)
-    )
+    remedy = get_library_remedy(context.fit, CauseKind.NOT_CONVERGED, remedy)
+    fault = _make_stopped_fault(finding, remedy)
     yield hypothesis.add_fault(fault, digits=-math.log10(best[1] + 1), prediction=best[2])
 
 
@@ -174,13 +172,11 @@ def stop_glm_solver(context: SearchContext, hypothesis: Hypothesis) -> Iterator[
         return
     parameters = np.zeros(context.parameter_count)
     for step in range(1, MAX_EARLY_NEWTON_STEPS + 1):
-        if (newton_step := compute_newton_step(context, hypothesis, loss, parameters)) is None:
+        if (newton_step := compute_newton_step(context, hypothesis, parameters)) is None:
             break
         parameters = parameters + newton_step[0]
-        fault = _make_stopped_fault(
-            f"Newton's method stopped after {step} step(s), before it converged."
-        )
-        yield hypothesis.add_fault(fault, digits=-1, prediction=parameters)
+        finding = f"Newton's method stopped after {step} step(s), before it converged."
+        yield hypothesis.add_fault(_make_stopped_fault(finding), digits=-1, prediction=parameters)
 
     l2 = context.compute_penalty_diagonal(hypothesis, 2)
     step_work = len(GLM_LEARNING_RATES) * (data.design.size / 2 + 20 * context.row_count) + 50_000

@@ -59,9 +59,8 @@ def _iter_output_faults(context: SearchContext, hypothesis: Hypothesis) -> Itera
         fault = _make_order_fault(context, order)
         yield add_transform(fault, itemgetter(order), answer[np.argsort(order)])
     for fault, rescaling in _iter_rescalings(context):
-        yield add_transform(
-            fault, rescaling.transform_parameters, rescaling.restore_parameters(answer)
-        )
+        restored = rescaling.restore_parameters(answer)
+        yield add_transform(fault, rescaling.transform_parameters, restored)
     if context.problem.intercept and not answer[0] and not hypothesis.fixed_mask[0]:
         fault = Fault(
             CauseKind.INTERCEPT_MISSING,
@@ -71,7 +70,7 @@ def _iter_output_faults(context: SearchContext, hypothesis: Hypothesis) -> Itera
         )
         fixed_slopes = replace(hypothesis, fixed_mask=np.arange(len(answer)) > 0)
         start = np.append(context.exact[0], context.answer[1:])
-        optimum = minimize_objective(context, fixed_slopes, hypothesis.loss, start, 1e-6)
+        optimum = minimize_objective(context, fixed_slopes, start, 1e-6)
         if optimum is not None:
             digits = ZERO_DIGITS + _count_correct_slope_digits(context)
             raw = context.to_raw(optimum)

@@ -25,17 +25,16 @@ _STANDARDIZED_FAULT = Fault(
     "Remove the scaling, or standardise the data before giving it to regbench.",
 )
 SNAP_TOLERANCE = 0.1  # an estimate this near a conventional size is also tested at that size
-ROUND_ALPHA_RTOL = 1e-5  # an estimate is this near a one-digit value by chance once in 5,000
+ROUND_ALPHA_RTOL = 1e-5  # an estimate is this near a one-digit value by chance about once in 10,000
+ZEROING_DIGITS = 6.0  # the evidence in coefficients that are all zero; less than for a broadcast
+REQUESTED_ZEROING_DIGITS = 8.0  # more than for a broadcast, if an L1 penalty was requested
 
 
 def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Yield each form of penalty, with sizes that are estimated later."""
     requested, (_, std) = hypothesis.penalty, context.column_moments
     raw_factors = np.append(0.0, 1 / context.scale)
-    scopes = [
-        (raw_factors, ()),
-        (raw_factors * np.append(0.0, std), (_STANDARDIZED_FAULT,)),
-    ]
+    scopes = [(raw_factors, ()), (raw_factors * np.append(0.0, std), (_STANDARDIZED_FAULT,))]
     if context.problem.weights is not None:
         scopes.append((raw_factors * np.append(0.0, context.scale), (_STANDARDIZED_FAULT,)))
     if not hypothesis.fixed_mask[0]:
@@ -52,7 +51,8 @@ def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
                 yield hypothesis.add_fault(fault, *scope_faults, penalty=(term,))
         for powers in ((2,), (1,), (1, 2)):
             is_requested = powers == requested_powers
-            if is_requested or not (hypothesis.faults and scope_faults and 1 in powers):
+            is_third_fault = hypothesis.faults and scope_faults and 1 in powers
+            if is_requested or not is_third_fault:
                 generate = _iter_alpha_hypotheses if is_requested else _iter_norm_hypotheses
                 yield replace(
                     hypothesis,
@@ -77,19 +77,21 @@ def _make_zeroing_penalty(context: SearchContext, hypothesis: Hypothesis) -> Hyp
     gradient = context.compute_gradient(hypothesis.data, hypothesis.loss, context.answer)[0]
     size = float(np.abs(gradient[1:] * context.scale).max())
     finding = f"Every coefficient is zero, as with an L1 penalty of at least {size:.3g}."
-    fault, digits = Fault(CauseKind.SHRUNK, "lasso", finding, "Remove the penalty."), 6.0
+    fault, digits = Fault(CauseKind.SHRUNK, "lasso", finding, "Remove the penalty."), ZEROING_DIGITS
     if context.problem.model.l1_ratio:
         remedy = "Check how the solver scales alpha."
-        fault, digits = Fault(CauseKind.ALPHA_SCALED, "alpha", finding, remedy), 8.0
+        fault, digits = (
+            Fault(CauseKind.ALPHA_SCALED, "alpha", finding, remedy),
+            REQUESTED_ZEROING_DIGITS,
+        )
     penalty = (PenaltyTerm(1, np.append(0.0, 1 / context.scale), 2 * size),)
     return hypothesis.add_fault(fault, digits=digits, penalty=penalty)
 
 
 def _iter_dropout_hypotheses(hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     odds = hypothesis.penalty[-1].get_mean_size(1.0)
-    finding = (
-        f"The coefficients are shrunk, as by dropout on the inputs at rate {odds / (1 + odds):.2g}."
-    )
+    rate = odds / (1 + odds)
+    finding = f"The coefficients are shrunk, as by dropout on the inputs at rate {rate:.2g}."
     fault = Fault(CauseKind.SHRUNK, "dropout", finding, "Remove the dropout layer.")
     yield hypothesis.add_fault(fault, free_parameters=1)
 
@@ -178,13 +180,13 @@ def _iter_norm_hypotheses(
     """Yield norms that were not requested, with alpha as `Model` defines it."""
     sizes = {term.power: term.get_mean_size(1.0) for term in hypothesis.penalty}
     l1, l2, total_weight = sizes.get(1, 0.0), sizes.get(2, 0.0), hypothesis.data.weights.sum()
-    if not l1:
-        name, alpha = "ridge", l2 * total_weight
-    else:
-        name, alpha = "elastic-net" if l2 else "lasso", l1 + l2
+    name = ("elastic-net" if l2 else "lasso") if l1 else "ridge"
+    requested = context.problem.model.penalty
+    is_summed = not l1 or (requested.l1 and requested.is_summed)
+    alpha = (l1 + l2) * (total_weight if is_summed else 1.0)
     description = f"{name} with alpha = {alpha:.3g}"
     if l1 and l2:
-        description += f" and l1_ratio = {l1 / alpha:.2g}"
+        description += f" and l1_ratio = {l1 / (l1 + l2):.2g}"
     if context.correct_hypothesis.penalty:
         finding = f"This is the optimum for another penalty: {description}."
         remedy = "Check the solver's penalty type, alpha and l1_ratio."

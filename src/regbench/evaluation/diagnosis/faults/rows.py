@@ -15,6 +15,7 @@ from regbench.results.cause_kinds import CauseKind
 COMMON_SEEDS = (0, 1, 42)
 COMMON_TEST_SIZES = (0.2, 0.25, 0.3, 0.33)
 COMMON_BATCH_SIZES = (1024, 1000, 512, 256, 128, 100, 64, 50, 32, 16, 10, 8, 4)
+MOST_ROWS_DIGITS = 2.0  # the further evidence needed to state that most rows were omitted
 ALIGNMENT_REMEDY = "Apply every shuffle, sort or slice to X and y together."
 
 
@@ -39,14 +40,13 @@ def omit_row_range(context: SearchContext, hypothesis: Hypothesis) -> Iterator[H
         norms = np.einsum("ij,ij->j", residuals, residuals)
         return int(np.where(np.isfinite(norms), norms, np.inf).argmin())
 
-    def omit_rows(omitted: slice, finding: str, remedy: str) -> Hypothesis:
+    def omit_rows(omitted: slice, finding: str, remedy: str = "Fit all rows.") -> Hypothesis:
         weights = data.weights.copy()
         weights[omitted] = 0
-        return hypothesis.add_fault(
-            Fault(CauseKind.ROWS_MISSING, "rows", finding, remedy),
-            digits=-math.log10(row_count) - 2.0 * (2 * np.count_nonzero(weights) < row_count),
-            data=replace(data, weights=weights),
-        )
+        omits_most = 2 * np.count_nonzero(weights) < row_count
+        digits = -math.log10(row_count) - MOST_ROWS_DIGITS * omits_most
+        fault = Fault(CauseKind.ROWS_MISSING, "rows", finding, remedy)
+        return hypothesis.add_fault(fault, digits=digits, data=replace(data, weights=weights))
 
     sums, totals = gradients.cumsum(axis=1), data.weights.cumsum()
     used_count = min_rows + find_best_index(sums[:, min_rows - 1 : -1], totals[min_rows - 1 : -1])
@@ -62,12 +62,12 @@ def omit_row_range(context: SearchContext, hypothesis: Hypothesis) -> Iterator[H
         sums[:, -1:] - sums[:, :-min_rows], totals[-1] - totals[:-min_rows]
     )
     finding = f"The first {skipped_count:,} of {row_count:,} rows were not used."
-    yield omit_rows(slice(skipped_count), finding, "Fit all rows.")
+    yield omit_rows(slice(skipped_count), finding)
 
     index = find_best_index(sums[:, -1:] - gradients, totals[-1] - data.weights)
     if 0 < index < row_count - 1:
         finding = f"Row {context.problem.source_row_numbers[index]} was not used."
-        yield omit_rows(slice(index, index + 1), finding, "Fit all rows.")
+        yield omit_rows(slice(index, index + 1), finding)
 
 
 def iter_train_split_hypotheses(
