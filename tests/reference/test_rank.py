@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regbench.datasets.suites import hard
+from regbench.errors import InputError
+from regbench.inputs.problem import Problem
 from regbench.inputs.selection import Selection
 from regbench.protocol import Model
 from regbench.reference.glm import solve_glm_reference
@@ -100,3 +102,14 @@ def test_dependent_columns_whose_spread_is_near_their_rounding_are_dependent():
     base, noise = np.random.default_rng(0).normal(size=(2, 200))
     X = 1 + 1e-13 * np.c_[base, base + 0.03 * noise]
     assert solve_design(X).dependent.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("kind", ["ols", "poisson"])
+def test_weights_that_hide_the_rank_are_refused(kind):
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    problem = Problem("test", X, np.exp(X[:, 0]), ("a", "b", "c"), model=Model(kind))
+    solve = solve_least_squares_reference if kind == "ols" else solve_glm_reference
+    with pytest.raises(InputError, match=r"weights run from 1 to 1e\+36"):
+        solve(replace(problem, weights=np.append(1e36, np.ones(39))))
+    dependent = replace(problem, X=X[:, [0, 1, 1]], weights=np.append(1e-20, np.ones(39)))
+    assert solve(dependent).factorization.rank == 3

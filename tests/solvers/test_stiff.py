@@ -8,8 +8,8 @@ from regbench import InputError, fit_linear_model
 from regbench.protocol import Model, Task
 from tests.support.solver_problems import (
     BACKEND_NAMES,
+    fit_problem,
     make_table,
-    measure_fit_error,
     start_backend,
     wrap_as_problem,
 )
@@ -133,5 +133,6 @@ def test_backend_does_not_report_a_wrong_glm_as_converged():
 @pytest.mark.parametrize("name", BACKEND_NAMES)
 def test_every_kernel_set_solves_stiff_weights(name):
     X, y = make_table(40, 3)
-    weights = np.append(1e36, np.ones(39))
-    assert measure_fit_error(start_backend(name), wrap_as_problem(X, y, weights=weights)) < 1e-10
+    problem = wrap_as_problem(X, y, weights=np.append(1e36, np.ones(39)))
+    expected = np.linalg.lstsq(X[1:] - X[0], y[1:] - y[0])[0]  # the fit passes through row 0
+    np.testing.assert_allclose(fit_problem(start_backend(name), problem).coef, expected, rtol=1e-10)

@@ -13,6 +13,7 @@ from regbench.protocol import Array
 from regbench.reference.certification import Optimum, certify_optimum
 from regbench.reference.factorization import Factorization
 from regbench.reference.families import get_likelihood
+from regbench.reference.least_squares import check_weights_keep_rank
 from regbench.reference.moments import Moments
 from regbench.reference.newton import take_damped_steps
 from regbench.reference.rational import round_to_float, to_fractions
@@ -220,4 +221,6 @@ def solve_glm_reference(problem: Problem) -> GlmReference:
     # Scale the penalty so that the Hessian of `columns` resembles that of the null model.
     null_eta = get_link(family).apply(np.average(problem.y, weights=problem.weights))
     curvature = float(likelihood.compute_curvature(null_eta)) or 1.0
-    return GlmReference(problem, _solve_columns(problem, problem.model.alpha / curvature))
+    columns = _solve_columns(problem, problem.model.alpha / curvature)
+    check_weights_keep_rank(columns)
+    return GlmReference(problem, columns)
