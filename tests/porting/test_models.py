@@ -12,10 +12,13 @@ from sklearn.compose import make_column_transformer
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import (
     ElasticNet,
+    GammaRegressor,
+    Lasso,
     LinearRegression,
     LogisticRegression,
     PoissonRegressor,
     Ridge,
+    RidgeCV,
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
@@ -257,7 +260,9 @@ def test_poisson_models_agree():
 def test_other_family_or_link_is_refused():
     with pytest.raises(InputError, match="link probit"):
         judge_model(sm.Probit(LABELS, sm.add_constant(X)).fit(), X, LABELS)
-    with pytest.raises(InputError, match="family binomial"):
+    with pytest.raises(InputError, match="family gamma and link log"):
+        judge_model(GammaRegressor().fit(X, COUNTS + 1), X, COUNTS + 1)
+    with pytest.raises(InputError, match="family binomial, but the request has model='poisson'"):
         judge_model(LogisticRegression().fit(X, LABELS), X, LABELS, model="poisson")
 
 
@@ -352,6 +357,9 @@ def test_glm_labeled_hc1_is_judged_as_hc0_unless_hc1_is_requested():
     ("estimator", "target"),
     [
         (Ridge(alpha=10), y),
+        (RidgeCV(alphas=[5, 50]), y),
+        (Lasso(alpha=0.1, tol=1e-14), y),
+        (ElasticNet(alpha=0.1, l1_ratio=1, tol=1e-14), y),
         (ElasticNet(alpha=0.1, l1_ratio=0.3, tol=1e-14), y),
         (LogisticRegression(solver="newton-cholesky", tol=1e-14), LABELS),
         (PoissonRegressor(alpha=0.1, solver="newton-cholesky", tol=1e-14), COUNTS),

@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
-from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -230,12 +230,101 @@ def test_classifier_that_predicts_only_labels_is_judged_by_its_attributes():
     assert judge_model(LabelClassifier(), X, LABELS).verdict == "agree"
 
 
-def test_method_that_cannot_be_checked_is_listed():
-    model = override_method(CLASSIFIER, "predict_log_proba", lambda output, rows: 1 / 0)
-    assert judge_model(model, X, LABELS).unjudged == ("predict_log_proba(X)",)
-    model = FixedThresholdClassifier(CLASSIFIER, threshold=0.8).fit(X, LABELS)
+def raise_not_implemented(rows):
+    raise NotImplementedError
+
+
+@pytest.mark.parametrize(
+    "method", [raise_not_implemented, lambda rows, batch_size: rows, lambda rows: rows]
+)
+def test_method_that_cannot_be_checked_is_listed(method):
+    model = copy.deepcopy(CLASSIFIER)
+    model.predict_log_proba = method
     result = judge_model(model, X, LABELS)
-    assert (result.verdict, result.unjudged) == ("agree", ("predict(X)",))
+    assert (result.verdict, result.unjudged) == ("agree", ("predict_log_proba(X)",))
+
+
+@pytest.mark.parametrize("name", ["predict", "predict_proba", "predict_log_proba"])
+def test_method_that_raises_never_passes(name):
+    model = override_method(CLASSIFIER, name, lambda output, rows: {}["private value"])
+    result = judge_model(model, X, LABELS, rtol=0.1)
+    assert (result.verdict, result.cause_kinds) == ("disagree", ("predictions",))
+    assert f"{name}(X) raises KeyError" in result.cause
+    assert "private value" not in result.cause
+    assert not result.negligible
+    result = judge_model(model, X, LABELS, alpha=100)
+    assert result.cause_kind != "predictions"
+    assert any(f"{name}(X) raises KeyError" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    "options", [{"threshold": 0.3}, {"threshold": 1, "response_method": "decision_function"}]
+)
+def test_labels_of_a_classifier_with_a_threshold_are_not_judged(options):
+    classifier = FixedThresholdClassifier(CLASSIFIER, **options)
+    pipeline = make_pipeline(StandardScaler(), classifier)
+    for model in (classifier, pipeline, GridSearchCV(pipeline, {}, cv=2)):
+        result = judge_model(model.fit(X, LABELS), X, LABELS)
+        assert (result.verdict, result.unjudged) == ("agree", ("predict(X)",))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda output, rows: np.maximum(output, 0),
+        lambda output, rows: np.maximum(output, np.quantile(y, 0.7)),
+        lambda output, rows: output.round(),
+    ],
+)
+def test_postprocessed_predictions_disagree(transform):
+    result = judge_model(override_method(REGRESSOR, "predict", transform), X, y)
+    assert (result.verdict, result.cause_kinds) == ("disagree", ("predictions",))
+    assert result.coef == pytest.approx(REGRESSOR.coef_)
+
+
+@pytest.mark.parametrize(
+    "transform", [lambda output, rows: np.exp(output), lambda _, rows: REGRESSOR.predict(rows**2)]
+)
+def test_estimator_with_its_own_link_or_features_is_refused(transform):
+    with pytest.raises(InputError, match="not linear in X"):
+        judge_model(override_method(REGRESSOR, "predict", transform), X, y)
+
+
+def test_wrong_method_is_named_if_another_is_correct():
+    class NegatedScores:
+        predict_proba = CLASSIFIER.predict_proba
+
+        def decision_function(self, rows):
+            return -CLASSIFIER.decision_function(rows)
+
+    result = judge_model(NegatedScores(), X, LABELS, model="logistic")
+    assert result.cause_kinds == ("predictions",)
+    assert result.cause.startswith("The output of decision_function(X)")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sign", "is_swapped", "expected_kind"),
+    [(1, True, "predictions"), (-1, False, "labels-flipped"), (-1, True, None), (1, False, None)],
+)
+def test_swapped_probabilities_of_a_module_are_not_blamed_on_its_training(
+    sign, is_swapped, expected_kind
+):
+    torch = pytest.importorskip("torch")
+
+    class Classifier(torch.nn.Sequential):
+        def forward(self, rows):
+            return sign * super().forward(rows)
+
+        def predict_proba(self, rows):
+            probabilities = torch.sigmoid(self(rows))
+            columns = torch.hstack([1 - probabilities, probabilities])
+            return columns.flip(1) if is_swapped else columns
+
+    module = Classifier(build_sigmoid_module(CLASSIFIER)[0])
+    result = judge_model(module, X, LABELS, model="logistic")
+    assert result.cause_kind == expected_kind
+    assert expected_kind != "predictions" or "output of predict_proba(X)" in result.cause
 
 
 @pytest.mark.slow

@@ -20,8 +20,9 @@ import regbench
 from regbench.datasets.loading import load_frame
 from regbench.execution.backend_spec import resolve_backends
 from regbench.inputs.selection import Selection
-from regbench.protocol import Model
+from regbench.protocol import Fit, Model
 from regbench.worker.adapters import build_backend
+from regbench.worker.server import format_exception
 from tests.support.factories import make_problem
 from tests.support.faulty_backends import DuckTypedBackend, WrongR2Backend, fit_least_squares
 
@@ -99,6 +100,30 @@ def test_inverse_penalty_is_translated_unless_the_user_set_it(fit_backend):
     assert (
         "C=10 (the problem's is 0.25)" in fit_backend(LogisticRegression(C=10), problem).translation
     )
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        (make_pipeline(Ridge(tol=0.5)), ("sklearn.Ridge", {"alpha": 3.0, "tol": 0.5})),
+        (lambda X, y: sm.OLS(y, X).fit_regularized(), ("statsmodels.OLS.fit_regularized", {})),
+        (fit_least_squares, ("", {})),
+        (
+            lambda X, y: Fit(0, X[0], estimator="a.B", parameters={"c": X}),
+            ("a.B", {"c": "ndarray"}),
+        ),
+    ],
+)
+def test_fit_identifies_the_estimator(fit_backend, target, expected):
+    fit = fit_backend(target, RIDGE_PROBLEM)
+    assert (fit.estimator, fit.parameters) == expected
+
+
+def test_exception_is_located_in_the_users_model(fit_backend):
+    with pytest.raises(ZeroDivisionError) as raised:
+        fit_backend(lambda X, y: lambda rows: 1 / 0, PROBLEM)
+    traceback = raised.tb.tb_next.tb_next  # from the session's frame, as in a worker
+    assert "(test_adapters.py" in format_exception(raised.value.with_traceback(traceback))
 
 
 def test_function_gets_the_offset(fit_backend):

@@ -1,10 +1,12 @@
 import sys
+from functools import partial
 
 import pytest
 
 from regbench import InputError
 from regbench.execution.backend_spec import parse_backend_spec
 from regbench.worker.adapters import build_backend
+from regbench.worker.bootstrap import write_import_stub
 from regbench.worker.loading import import_backend_object
 from regbench.worker.versions import collect_versions
 
@@ -14,7 +16,7 @@ def test_version_of_a_local_module_changes_with_its_source(tmp_path, monkeypatch
     path.write_text("def fit(X, y): return 0, [1]\n")
     monkeypatch.syspath_prepend(tmp_path)
     source = parse_backend_spec("local_fits:fit").source
-    backend = build_backend(import_backend_object(source, tmp_path), {})
+    backend = build_backend(import_backend_object(source, partial(write_import_stub, tmp_path)), {})
     try:
         digest = collect_versions(source, backend)["local_fits.py"]
         path.write_text("def fit(X, y): return 0, [22]\n")

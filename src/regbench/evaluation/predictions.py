@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from regbench.evaluation.accuracy import MAX_R2_LOSS, count_digits
+from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.links import get_link
@@ -57,24 +58,37 @@ def judge_predictions(
     """
     if not predictions or result.intercept is None or None in result.coef:
         return result
-    with np.errstate(all="ignore"):
-        comparator = _PredictionComparator(
-            fit, result.dtype, problem, reference, request, is_negated
-        )
-        comparisons = [comparator.compare_output(p) for p in predictions if p.values is not None]
-    unjudged = [_describe_call(p) for p in predictions if p.values is None]
+    outputs = [p for p in predictions if p.values is not None]
+
+    def compare_outputs(parameters: Fit) -> list[_Comparison]:
+        with np.errstate(all="ignore"):
+            comparator = _PredictionComparator(
+                parameters, result.dtype, problem, reference, request, is_negated
+            )
+            return [comparator.compare_output(output) for output in outputs]
+
+    all_comparisons = compare_outputs(fit)
+    comparisons = [c for c in all_comparisons if not c.prediction.is_internal]
+    unread = [p for p in predictions if p.values is None and not p.is_internal]
+    unjudged = [_describe_call(p) for p in unread if not p.exception]
     notes = dict.fromkeys(
         f"{_describe_method(c.prediction)} returns the linear predictor η, not the mean. Apply "
         "the inverse link to get predictions in the target's units."
         for c in comparisons
-        if problem.model.loss != "squared"
+        if not problem.model.family.is_least_squares
         and c.scale == "linear"
         and c.prediction.method in ("predict", "forward", "__call__")
     )
     result = replace(result, notes=(*result.notes, *notes), unjudged=(*result.unjudged, *unjudged))
+    are_coefficients_wrong = result.verdict == Verdict.DISAGREE
     if failures := [c for c in comparisons if c.wrong_row_count]:
         worst = max(failures, key=lambda c: (not c.is_rounding, c.error))
         result = _apply_failure(result, worst, len(problem.y))
+    if are_coefficients_wrong and any(map(_contradicts_coefficients, all_comparisons)):
+        exact_comparisons = compare_outputs(Fit(reference.intercept, np.array(reference.coef)))
+        result = _blame_wrong_method(result, all_comparisons, exact_comparisons, len(problem.y))
+    if raising := [p for p in unread if p.exception]:
+        result = _apply_exceptions(result, raising)
     if errors := [c.error for c in comparisons if c.scale != "label" or c.wrong_row_count]:
         if result.coef != tuple(fit.coef):
             errors.append(result.max_prediction_error or 0.0)
@@ -97,20 +111,20 @@ class _PredictionComparator:
         request: Request,
         is_negated: bool,
     ) -> None:
-        X, coef, sign = problem.X, fit.coef, -1 if is_negated else 1
+        X, coef, sign = problem.design.to_dense(), fit.coef, -1 if is_negated else 1
         intercept, means = fit.intercept, X.mean(axis=0)
         family = problem.model.family
         self._link = get_link(family)
         self._family = None if family.is_least_squares else get_likelihood(family)
-        self._has_labels = problem.model.loss == "logistic"
-        self._offset = np.zeros(len(X)) if problem.offset is None else sign * problem.offset
+        self._has_labels = family.is_binary
+        self._offset = np.broadcast_to(sign * problem.row_offsets, len(X))
         self._eta = sign * (X @ coef + intercept)
         self._exact_eta = sign * (X @ np.array(reference.coef) + reference.intercept)
         self._magnitude = abs(intercept) + np.abs(X) @ np.abs(coef)
         self._centered_magnitude = abs(intercept + means @ coef) + np.abs(X - means) @ np.abs(coef)
         self._is_single = dtype == "float32"
 
-        weights = np.ones(len(X)) if problem.weights is None else problem.weights
+        weights = problem.row_weights
         if self._family:
             self._eta_std = self._target_std = max(float(self._exact_eta.std()), 1.0)
             information = weights @ self._family.compute_curvature(self._exact_eta + self._offset)
@@ -202,26 +216,64 @@ def _apply_failure(result: Result, failure: _Comparison, row_count: int) -> Resu
         return result
     if is_explained and result.verdict == Verdict.DISAGREE:
         return result
+    digits = min(result.digits or 0.0, count_digits(failure.relative_deviation))
+    result = replace(result, digits=digits, joint_distance=None)
     kind = CauseKind.PRECISION if is_limited else CauseKind.PREDICTIONS
-    return replace(
-        result,
-        verdict=verdict,
-        cause=_describe_failure(failure, row_count),
-        cause_kind=kind,
-        cause_kinds=(kind,),
-        digits=min(result.digits or 0.0, count_digits(failure.relative_deviation)),
-        joint_distance=None,
-    )
+    return _set_cause(result, _describe_failure(failure, row_count), verdict, kind)
 
 
-def _describe_failure(failure: _Comparison, row_count: int) -> str:
+def _set_cause(
+    result: Result,
+    cause: str,
+    verdict: Verdict = Verdict.DISAGREE,
+    kind: CauseKind = CauseKind.PREDICTIONS,
+) -> Result:
+    return replace(result, verdict=verdict, cause=cause, cause_kind=kind, cause_kinds=(kind,))
+
+
+def _contradicts_coefficients(comparison: _Comparison) -> bool:
+    """Whether a numeric output for all rows differs from the coefficients by more than rounding."""
+    is_numeric = comparison.scale != "label" and comparison.prediction.batch is None
+    return is_numeric and comparison.wrong_row_count > 0 and not comparison.is_rounding
+
+
+def _blame_wrong_method(
+    result: Result, with_fit: list[_Comparison], with_exact: list[_Comparison], row_count: int
+) -> Result:
+    """If one method gives the exact predictions, the training is right and another method is not.
+
+    The lists compare the same outputs with the model's coefficients and with the exact ones.
+    """
+    wrong = [c for c in with_exact if _contradicts_coefficients(c) and not c.prediction.is_internal]
+    wrong_methods = {c.prediction.method for c in with_exact if c.wrong_row_count}
+    for comparison in with_fit:
+        output = comparison.prediction
+        if wrong and _contradicts_coefficients(comparison) and output.method not in wrong_methods:
+            expected = f"the correct output of {_describe_method(output)} implies"
+            return _set_cause(result, _describe_failure(wrong[0], row_count, expected))
+    return result
+
+
+def _apply_exceptions(result: Result, predictions: Sequence[Prediction]) -> Result:
+    """Make `result` `disagree`. A cause that it already has for that verdict is kept."""
+    calls = join_names([f"{_describe_method(p)} raises {p.exception}" for p in predictions])
+    message = f"For the rows that the model was fitted to, {calls}. Call it to see the traceback."
+    result = replace(result, negligible=False, accepting_option=None)
+    if result.verdict == Verdict.DISAGREE:
+        return replace(result, notes=(*result.notes, message))
+    return _set_cause(result, message)
+
+
+def _describe_failure(
+    failure: _Comparison, row_count: int, expected: str = "the model's coefficients give"
+) -> str:
     prediction = failure.prediction
     row_count = len(range(row_count)[prediction.rows])
-    size = f"differs by up to {failure.deviation:.2g} from what the model's coefficients give"
+    size = f"differs by up to {failure.deviation:.2g} from what {expected}"
     if failure.scale == "label":
         size = "is not the class that the model's coefficients make more probable"
     elif math.isinf(failure.deviation):
-        size = "is NaN, infinite or otherwise not what the model's coefficients give"
+        size = f"is NaN, infinite or otherwise not what {expected}"
     remedy = "Check it for clipping, rounding, half precision, and the order of the classes."
     if failure.is_rounding:
         remedy = "That is the rounding error of float32. Centre the data, or use float64."

@@ -27,3 +27,8 @@ def convert_to_array(values: Any) -> Array:
 def convert_to_vector(values: Any) -> Array:
     """Return a flat float64 copy of `values`."""
     return convert_to_array(values).astype(float).ravel()
+
+
+def get_precision(values: Any) -> str:
+    """Return "float64", or "float32" for any narrower dtype."""
+    return "float32" if convert_to_array(values).dtype.itemsize < 8 else "float64"

@@ -12,7 +12,8 @@ import numpy as np
 
 from regbench.errors import InputError
 from regbench.fitted import frameworks
-from regbench.fitted.arrays import convert_to_array, convert_to_vector
+from regbench.fitted.arrays import convert_to_array, convert_to_vector, get_precision
+from regbench.fitted.declarations import get_statsmodels_cov_type
 from regbench.fitted.linearization import recover_coefficients
 from regbench.fitted.prediction_methods import (
     ExtractionContext,
@@ -36,7 +37,7 @@ def extract_fit(model: Any, context: ExtractionContext) -> tuple[Fit, str]:
 
     The model is not modified. Raises `InputError` if it has no such parameters.
     """
-    method_names = list_method_names(model, context.loss)
+    method_names = list_method_names(model, context.family)
     model = unwrap_predict_method(model)
     with frameworks.preserve_torch_state(model):
         return _extract_by_type(model, next(iter(method_names), None), context)
@@ -46,7 +47,7 @@ def _extract_by_type(
     model: Any, method_name: str | None, context: ExtractionContext
 ) -> tuple[Fit, str]:
     if isinstance(model, Fit):
-        return model, _get_dtype(model.coef)
+        return model, get_precision(model.coef)
     if isinstance(model, (tuple, list)) and len(model) == 2:
         return _extract_pair(model[0], model[1], context)
     if _is_linear_state_dict(model):
@@ -61,10 +62,6 @@ def _extract_by_type(
     if not inspect.isclass(model) and (method_name or hasattr(model, "coef_")):
         return _extract_estimator(frameworks.upcast_half_module(model), method_name, context)
     raise InputError(f"the model is of type {type(model).__name__}; expected {_SUPPORTED_MODELS}")
-
-
-def _get_dtype(values: Any) -> str:
-    return "float32" if convert_to_array(values).dtype.itemsize < 8 else "float64"
 
 
 def _is_named(value: Any) -> bool:
@@ -100,7 +97,7 @@ def _build_fit(mapping: TermMapping, estimates: Any, extra_intercept: Any = 0.0)
 
 def _extract_pair(intercept: Any, coef: Any, context: ExtractionContext) -> tuple[Fit, str]:
     if not _is_named(coef):
-        return Fit(intercept, coef), _get_dtype(coef)
+        return Fit(intercept, coef), get_precision(coef)
     fit, dtype = _extract_named(list(coef.items()), context)
     return replace(fit, intercept=fit.intercept + convert_to_vector(intercept).item()), dtype
 
@@ -111,7 +108,7 @@ def _extract_named(items: list[tuple[Any, Any]], context: ExtractionContext) -> 
         raise InputError("coefficients by name must map each term to one number")
     mapping = map_by_name(context.X, context.structure, [str(name) for name, _ in items])
     estimates = np.concatenate(values)
-    return _build_fit(mapping, estimates), _get_dtype(estimates)
+    return _build_fit(mapping, estimates), get_precision(estimates)
 
 
 def _extract_statsmodels_result(result: Any, context: ExtractionContext) -> tuple[Fit, str]:
@@ -126,7 +123,7 @@ def _extract_statsmodels_result(result: Any, context: ExtractionContext) -> tupl
             error.args = (f"it is not linear in the terms of X, and {error}",)
         raise
     fit = _build_fit(mapping, result.params)
-    cov_type = frameworks.get_statsmodels_cov_type(result)
+    cov_type = get_statsmodels_cov_type(result)
     # HC0 under the label of the requested type is an error to report.
     if context.cov_type in (cov_type, cov_type == "HC0" and result.cov_type):
         with suppress(TypeError):  # `remove_data` can delete the residuals that this needs
@@ -134,9 +131,9 @@ def _extract_statsmodels_result(result: Any, context: ExtractionContext) -> tupl
             stderr = np.sqrt(((mapping.matrix @ covariance) * mapping.matrix).sum(axis=1))
             fit = replace(fit, stderr=stderr[0 if context.structure.has_intercept else 1 :])
     has_data = result.model.endog is not None  # False after `remove_data`
-    if context.loss == "squared" and has_data and hasattr(result, "rsquared"):
+    if context.family.is_least_squares and has_data and hasattr(result, "rsquared"):
         fit = replace(fit, r2=float(result.rsquared), r2_centred=bool(result.model.k_constant))
-    return fit, _get_dtype(result.params)
+    return fit, get_precision(result.params)
 
 
 def _extract_estimator(

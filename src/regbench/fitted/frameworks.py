@@ -10,11 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from regbench.errors import InputError
-from regbench.fitted.arrays import convert_to_array
-from regbench.fitted.linearization import Predictor
+from regbench.fitted.arrays import get_precision
 from regbench.protocol import Array
 
 
@@ -45,23 +42,6 @@ def get_statsmodels_names(result: Any) -> list[str]:
     return list(map(str, result.model.data.param_names)) if hasattr(exog, "items") else []
 
 
-def get_statsmodels_cov_type(result: Any) -> str | None:
-    """Return the type of `result.cov_params()`, which can differ from `result.cov_type`."""
-    model, cov_type = result.model, getattr(result, "cov_type", None)
-    if not cov_type:
-        return None
-    frequencies = getattr(model, "freq_weights", None)  # None after `remove_data`
-    if frequencies is not None and np.any(frequencies > 1):
-        return f"{cov_type} with frequency weights"
-    if any(np.any(getattr(model, name, 1) == 0) for name in ("weights", "var_weights")):
-        return f"{cov_type} counting the rows of weight zero"
-    if cov_type.upper().startswith("HC"):  # only linear models implement HC1 to HC3
-        return str(cov_type.upper()) if "cov_HC0" in dir(result) else "HC0"
-    has_unit_scale = type(getattr(model, "family", None)).__name__ in ("Binomial", "Poisson")
-    is_scaled = has_unit_scale and cov_type == "nonrobust" and result.scale != 1
-    return "quasi-likelihood" if is_scaled else str(cov_type)
-
-
 def get_final_step(estimator: Any) -> tuple[str, Any]:
     """Return the parameter prefix and the estimator at the end of a (nested) pipeline."""
     if not hasattr(estimator, "named_steps"):
@@ -74,7 +54,7 @@ def get_final_step(estimator: Any) -> tuple[str, Any]:
 def get_estimator_dtype(estimator: Any) -> str:
     """Return the precision of the final step's `coef_`, or "float64" if it has none."""
     coef = getattr(get_final_step(estimator)[1], "coef_", None)
-    return "float32" if coef is not None and convert_to_array(coef).itemsize < 8 else "float64"
+    return "float64" if coef is None else get_precision(coef)
 
 
 def has_default_keras_predict(model: Any) -> bool:
@@ -83,14 +63,10 @@ def has_default_keras_predict(model: Any) -> bool:
     return module_name.startswith(("keras.", "tf_keras."))
 
 
-def build_keras_predictor(
-    model: Any, method: Callable[[Any], Any], X: Array, loss: str
-) -> Predictor:
+def get_keras_dtype(model: Any) -> str:
     if not model.built:  # calling it would create its weights
         raise InputError("it is a Keras model that has not been built or trained")
-    is_double = any("float64" in str(variable.dtype) for variable in model.weights)
-    dtype = "float64" if is_double else "float32"
-    return Predictor(method, X.astype(dtype), loss, dtype=dtype)
+    return "float64" if any("float64" in str(w.dtype) for w in model.weights) else "float32"
 
 
 @contextmanager
@@ -135,18 +111,15 @@ def upcast_half_module(model: Any) -> Any:
     return copy.deepcopy(model).float() if is_half else model
 
 
-def build_torch_predictor(
-    module: Any, method: Callable[[Any], Any], X: Array, loss: str
-) -> Predictor:
-    """Call `method` with tensors on the device of `module`, and in its precision."""
+def get_torch_dtype(module: Any) -> str:
+    return "float64" if _get_float_tensor(module).element_size() == 8 else "float32"
+
+
+def call_with_tensor(module: Any, method: Callable[[Any], Any], rows: Array) -> Any:
+    """Call `method` with `rows` on the device of `module`, and in its precision."""
     torch, tensor = sys.modules["torch"], _get_float_tensor(module)
-    dtype = "float64" if tensor.element_size() == 8 else "float32"
-
-    def predict(rows: Array) -> Any:
-        with torch.no_grad():
-            return method(torch.from_numpy(rows).to(tensor.device, tensor.dtype))
-
-    return Predictor(predict, X.astype(dtype), loss, dtype=dtype)
+    with torch.no_grad():
+        return method(torch.from_numpy(rows).to(tensor.device, tensor.dtype))
 
 
 @contextmanager

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.families import Family
 from regbench.fitted.arrays import convert_to_array
+from regbench.links import get_link
 from regbench.protocol import Array, Fit
 
 _ROUNDING_FACTOR = 64  # allowed prediction error, in units of eps × (|intercept| + |x| @ |coef|)
@@ -20,6 +22,9 @@ _PROBE_EXPONENT = 40
 _LOCAL_PROBE_CHANGE = 2.0  # in η: far above its rounding, and far from saturating the mean
 _LOCAL_PROBE_ITERATIONS = 4
 _MAX_STEP_RATIO = 32.0  # between two iterations of the local probe
+# Clipped or rounded predictions still follow `coef_`: this share of the rows is within this many
+# standard deviations of η. Those of a model with its own features or another link do not.
+_FOLLOWING_ROW_SHARE, _FOLLOWING_DEVIATION = 0.1, 0.05
 _NULL_VECTOR_NOISE = 1e-10  # a smaller component of a unit null vector is rounding error
 
 
@@ -34,7 +39,7 @@ class Predictor:
 
     predict: Callable[[Any], Any]
     X: Array  # the design matrix, in the dtype that `predict` takes
-    loss: str
+    family: Family
     frame: Any = None  # if set, `predict` takes this table only, not arbitrary rows of a design
     dtype: str = "float64"  # the model's precision, if it is lower than that of its output
 
@@ -47,7 +52,7 @@ class Predictor:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             values = convert_to_array(self.predict(rows.copy()))
-        if self.loss == "logistic" and values.shape == (len(rows), 2):
+        if self.family.is_binary and values.shape == (len(rows), 2):
             return values
         if values.size != len(rows):
             raise InputError(
@@ -79,7 +84,8 @@ def recover_coefficients(
     slopes far along each axis, a regression of the predictions on X and one step along each axis,
     then on X alone. A GLM may predict either its linear predictor or its mean. Rows whose mean is
     saturated are ignored, so the caller must still check the predictions against the result.
-    Raises `NonlinearModelError` if no candidate fits.
+    If no candidate fits, return `declared` if the predictions follow it in part, and otherwise
+    raise `NonlinearModelError`.
     """
     X = predictor.X
     if predictor.frame is None and len(X) <= X.shape[1] + 1:
@@ -92,10 +98,10 @@ def recover_coefficients(
         if declared and not np.isnan(output).any():  # a GLM's mean can overflow
             return declared, dtype
         return Fit(np.nan, np.full(X.shape[1], np.nan)), dtype
-    if declared and predictor.loss == "logistic" and np.isin(output, (-1, 0, 1)).all():
+    if declared and predictor.family.is_binary and np.isin(output, (-1, 0, 1)).all():
         return declared, dtype  # class labels do not determine the coefficients
     with np.errstate(all="ignore"):
-        targets = _list_targets(output.astype(float), predictor.loss)
+        targets = _list_targets(output.astype(float), predictor.family)
         if declared and any(target.is_reproduced_by(declared, X, eps) for target in targets):
             return declared, dtype
         if predictor.frame is None:
@@ -121,6 +127,8 @@ def recover_coefficients(
         for target, fit in fits:  # the model rounds more coarsely than its output's dtype suggests
             if target.is_reproduced_by(fit, X, eps, _MAX_NONLINEAR_FRACTION):
                 return fit, "float32" if (output.astype("float32") == output).all() else dtype
+        if declared and any(target.follows_in_part(declared, X) for target in targets):
+            return declared, dtype
     raise NonlinearModelError
 
 
@@ -138,21 +146,25 @@ class _Target:
         errors = self.weights * (X @ fit.coef + fit.intercept - self.values)
         return bool(np.abs(errors).max() <= tolerance < np.inf)
 
+    def follows_in_part(self, fit: Fit, X: Array) -> bool:
+        eta = X @ fit.coef + fit.intercept
+        is_near = np.abs(eta - self.values) <= _FOLLOWING_DEVIATION * eta.std()
+        return bool(is_near[self.weights > 0].mean() >= _FOLLOWING_ROW_SHARE)
 
-def _list_targets(output: Array, loss: str) -> list[_Target]:
+
+def _list_targets(output: Array, family: Family) -> list[_Target]:
     """Interpret `output` as the linear predictor and, if its range allows, as the GLM's mean."""
     targets = [_Target(output, np.ones_like(output))]
-    if loss == "squared" or output.min() < 0 or (loss == "logistic" and output.max() > 1):
+    if family.is_least_squares or not family.target_range.contains(output).all():
         return targets
-    mean_target = _apply_link(output, loss)
+    mean_target = _apply_link(output, family)
     return [*targets, mean_target] if mean_target.weights.any() else targets
 
 
-def _apply_link(mean: Array, loss: str) -> _Target:
-    """Return η for `mean`. A probability's error is taken as eps × the largest probability."""
-    values, weights = np.log(mean), np.ones_like(mean)
-    if loss == "logistic":
-        values, weights = values - np.log1p(-mean), mean * (1 - mean) / mean.max()
+def _apply_link(mean: Array, family: Family) -> _Target:
+    """Return η for `mean`, whose error is eps × its value, or × the largest if a probability."""
+    values = get_link(family).apply(mean)
+    weights = mean * (1 - mean) / mean.max() if family.is_binary else np.ones_like(mean)
     is_valid = np.isfinite(values)  # a saturated mean carries no information
     return _Target(np.where(is_valid, values, 0), np.where(is_valid, weights, 0), link_error=1)
 
@@ -190,7 +202,7 @@ def _add_local_probes(
         outputs = np.append(output, predictor.compute_output(probes)).astype(float)
         if not is_mean:
             return np.vstack([X, probes]), _Target(outputs, np.ones_like(outputs))
-        extended = _apply_link(outputs, predictor.loss)
+        extended = _apply_link(outputs, predictor.family)
         changes = np.abs(extended.values[len(X) :] - target.values[index])
         ratios = np.where(extended.weights[len(X) :] > 0, _LOCAL_PROBE_CHANGE / changes, 0)
         steps = steps * np.clip(ratios, 1 / _MAX_STEP_RATIO, _MAX_STEP_RATIO)

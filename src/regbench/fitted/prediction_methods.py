@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.families import Family
 from regbench.fitted import frameworks
 from regbench.fitted.arrays import convert_to_array
 from regbench.fitted.linearization import Predictor
@@ -32,7 +33,7 @@ class ExtractionContext:
 
     X: Array
     structure: TermStructure
-    loss: str
+    family: Family
     cov_type: str
     frame: Any = None  # the source table's rows, as a pandas DataFrame
     # True if the model's own fit saw only the array X, so that its names may be arbitrary.
@@ -43,6 +44,9 @@ class ExtractionContext:
     def allows_positions(self) -> bool:
         return self.was_fitted_on_array or self.structure.has_generated_names
 
+    def build_predictor(self, predict: Callable[[Any], Any], frame: Any = None) -> Predictor:
+        return Predictor(predict, self.X, self.family, frame)
+
 
 def unwrap_predict_method(model: Any) -> Any:
     """Return the owner of a bound `predict` or `forward` method, to read its names and dtype."""
@@ -50,12 +54,12 @@ def unwrap_predict_method(model: Any) -> Any:
     return model.__self__ if is_predict else model
 
 
-def list_method_names(model: Any, loss: str) -> list[str]:
+def list_method_names(model: Any, family: Family) -> list[str]:
     """Return the names of `model`'s prediction methods. The first determines its coefficients."""
     owner = unwrap_predict_method(model)
     if owner is not model and model.__name__ == "forward":
         return ["forward"]
-    names = [*(_CLASSIFIER_METHODS if loss == "logistic" else ()), "predict", "linear_predictor"]
+    names = [*(_CLASSIFIER_METHODS if family.is_binary else ()), "predict", "linear_predictor"]
     if frameworks.is_keras_model(owner):
         names.insert(0, "__call__")
         if frameworks.has_default_keras_predict(owner):
@@ -66,32 +70,52 @@ def list_method_names(model: Any, loss: str) -> list[str]:
 
 
 def bind_method(model: Any, name: str, context: ExtractionContext) -> Predictor:
-    """Return the method `name` of `model`, as a function of the rows in `context`."""
-    model = unwrap_predict_method(model)
+    """Return the method `name` of `model`, for the first input form that it accepts."""
+    candidates = list_predictors(model, name, context)
+    if len(candidates) == 1:
+        return next(iter(candidates.values()))
+    failures = []
+    for input_form, predictor in candidates.items():
+        try:
+            predictor.compute_output(predictor.select_rows())
+        except Exception as error:
+            failures.append(f"{error!r} for {input_form}")
+        else:
+            return predictor
+    raise InputError(f"it raised {', and '.join(failures)}")
+
+
+def list_predictors(model: Any, name: str, context: ExtractionContext) -> dict[str, Predictor]:
+    """Return the method `name` of `model` for each input form that it may take, in order."""
+    model, frame = unwrap_predict_method(model), context.frame
     if frameworks.is_statsmodels_result(model):
-        return _bind_statsmodels_predict(model, context)
+        return {"its design matrix": _bind_statsmodels_predict(model, context)}
     predict = _convert_outputs(model, name)
+    on_array = {"an array": context.build_predictor(predict)}
     if frameworks.is_keras_model(model):
         predict = partial(model, training=False) if name == "__call__" else predict
-        return frameworks.build_keras_predictor(model, predict, context.X, context.loss)
+        return {"an array": _bind_precision(predict, frameworks.get_keras_dtype(model), context)}
     if frameworks.is_torch_module(model):
-        predictor = frameworks.build_torch_predictor(model, predict, context.X, context.loss)
-        if name == "forward":
-            return predictor
-        array_predictor = Predictor(predict, context.X, context.loss)
-        return _select_predictor({"an array": array_predictor, "a tensor": predictor})
+        predict = partial(frameworks.call_with_tensor, model, predict)
+        predictor = _bind_precision(predict, frameworks.get_torch_dtype(model), context)
+        return {**({} if name == "forward" else on_array), "a tensor": predictor}
     if name == "__call__" and not hasattr(model, "feature_names_in_"):
-        candidates = {"an array": Predictor(predict, context.X, context.loss)}
-        if context.frame is not None:
-            predictor = _bind_columns(predict, list(context.frame.columns), context)
-            candidates = {"a data frame": predictor, **candidates}
-        return _select_predictor(candidates)
-    names, frame = list(getattr(model, "feature_names_in_", ())), context.frame
+        if frame is None:
+            return on_array
+        return {"a data frame": _bind_columns(predict, list(frame.columns), context), **on_array}
+    names = list(getattr(model, "feature_names_in_", ()))
     candidates = {"the numeric terms": _bind_columns(predict, names, context)}
     if frame is not None and set(names) <= set(frame.columns):  # it may need text or Booleans
         frame = frame[names] if names else frame
-        candidates["the source columns"] = Predictor(predict, context.X, context.loss, frame)
-    return replace(_select_predictor(candidates), dtype=frameworks.get_estimator_dtype(model))
+        candidates["the source columns"] = context.build_predictor(predict, frame)
+    dtype = frameworks.get_estimator_dtype(model)
+    return {form: replace(predictor, dtype=dtype) for form, predictor in candidates.items()}
+
+
+def _bind_precision(
+    predict: Callable[[Any], Any], dtype: str, context: ExtractionContext
+) -> Predictor:
+    return Predictor(predict, context.X.astype(dtype), context.family, dtype=dtype)
 
 
 def _convert_outputs(model: Any, name: str) -> Callable[[Any], Any]:
@@ -110,45 +134,24 @@ def _convert_outputs(model: Any, name: str) -> Callable[[Any], Any]:
     return predict_class_indexes if name == "predict" and len(classes) == 2 else method
 
 
-def _select_predictor(candidates: dict[str, Predictor]) -> Predictor:
-    """Return the first of `candidates` whose input form the model accepts."""
-    if len(candidates) == 1:
-        return next(iter(candidates.values()))
-    failures = []
-    for input_form, predictor in candidates.items():
-        try:
-            predictor.compute_output(predictor.select_rows())
-        except Exception as error:
-            failures.append(f"{error!r} for {input_form}")
-        else:
-            return predictor
-    raise InputError(f"it raised {', and '.join(failures)}")
-
-
 def _bind_columns(
     predict: Callable[[Any], Any], names: list[Any], context: ExtractionContext
 ) -> Predictor:
     """Return a predictor that gives `predict` the columns `names`, or the array if it has none."""
-    X, terms = context.X, list(context.structure.terms)
     if not names:
-        return Predictor(predict, X, context.loss)
+        return context.build_predictor(predict)
     import pandas as pd  # a model that has column names was fitted on a data frame
 
-    labels = [str(name) for name in names]
-    columns = [] if context.frame is None else list(context.frame.columns)
-    if not set(labels) <= set(terms) and set(names) <= set(columns):
-        return Predictor(predict, X, context.loss, context.frame[names])
+    labels, terms = [str(name) for name in names], context.structure.terms
     if set(labels) <= set(terms):
         indexes = [terms.index(label) for label in labels]
-        return Predictor(
-            lambda rows: predict(pd.DataFrame(rows[:, indexes], columns=names)), X, context.loss
+        return context.build_predictor(
+            lambda X: predict(pd.DataFrame(X[:, indexes], columns=names))
         )
-    mapping = map_fitted_names(names, None, context)  # such as indicators that the user coded
-    return Predictor(
-        lambda rows: predict(pd.DataFrame(mapping.convert_rows(rows), columns=names)),
-        X,
-        context.loss,
-    )
+    if context.frame is not None and set(names) <= set(context.frame.columns):
+        return context.build_predictor(predict, context.frame[names])
+    convert = map_fitted_names(names, None, context).convert_rows  # such as the user's indicators
+    return context.build_predictor(lambda X: predict(pd.DataFrame(convert(X), columns=names)))
 
 
 def map_fitted_names(
@@ -175,9 +178,7 @@ def _bind_statsmodels_predict(result: Any, context: ExtractionContext) -> Predic
     try:
         mapping = map_statsmodels_parameters(result, context)
     except UnmatchedTermsError:  # only its formula can build its design matrix
-        return Predictor(result.predict, context.X, context.loss, context.frame)
-
-    def predict(rows: Array) -> Any:
-        return result.predict(mapping.convert_rows(rows), transform=False)
-
-    return Predictor(predict, context.X, context.loss)
+        return context.build_predictor(result.predict, context.frame)
+    return context.build_predictor(
+        lambda X: result.predict(mapping.convert_rows(X), transform=False)
+    )

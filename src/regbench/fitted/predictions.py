@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +18,7 @@ from regbench.fitted.prediction_methods import (
     ExtractionContext,
     bind_method,
     list_method_names,
+    list_predictors,
     unwrap_predict_method,
 )
 from regbench.protocol import Array
@@ -41,6 +46,8 @@ class Prediction:
     scale: str | None = None  # "linear" for η, "mean", or None if it may be either, or labels
     batch: str | None = None  # a key of `BATCHES`, or None for all rows in their order
     rounds_inputs: bool = True  # False if the method is shown to read X in double precision
+    is_internal: bool = False  # True for a `forward` that another method calls, and may rescale
+    exception: str = ""  # the type of exception that the method raises for all rows, if it does
 
     @property
     def rows(self) -> slice:
@@ -56,23 +63,51 @@ def compute_predictions(model: Any, context: ExtractionContext) -> tuple[Predict
     owner = unwrap_predict_method(model)
     predictions: list[Prediction] = []
     with frameworks.preserve_torch_state(owner), frameworks.record_forward_calls(owner) as calls:
-        for name in list_method_names(model, context.loss):
-            if name == "forward" and predictions and calls:
-                continue  # another method wraps it, and may scale its input or its output
-            if name == "predict" and context.loss == "logistic" and _has_threshold(owner):
+        for name in list_method_names(model, context.family):
+            is_internal = name == "forward" and bool(predictions and calls)
+            if name == "predict" and context.family.is_binary and _has_threshold(owner):
                 predictions.append(Prediction(name, None))
                 continue
             try:
-                predictions += _iter_method_outputs(name, bind_method(model, name, context))
+                outputs = list(_iter_method_outputs(name, bind_method(model, name, context)))
             except Exception:  # the message may contain rows of X
-                predictions.append(Prediction(name, None))
+                outputs = [Prediction(name, None, exception=_find_exception(owner, name, context))]
+            predictions += [replace(output, is_internal=is_internal) for output in outputs]
     return tuple(predictions)
+
+
+def _find_exception(model: Any, name: str, context: ExtractionContext) -> str:
+    """Return the names of the exceptions that the method raises, if it does for every input form.
+
+    Return "" if it is not implemented, needs more arguments, or only has an unreadable output.
+    """
+    if not isinstance(getattr(model, "coef_", []), (np.ndarray, list)):
+        return ""  # it may take only the arrays of the library that `coef_` comes from
+    try:
+        inspect.signature(getattr(model, name)).bind(None)
+        predictors = list_predictors(model, name, context)
+    except Exception:
+        return ""
+    names = []
+    for predictor in predictors.values():
+        try:
+            with warnings.catch_warnings(), suppress(NotImplementedError):
+                warnings.simplefilter("ignore")
+                predictor.predict(predictor.select_rows().copy())
+            return ""
+        except Exception as error:
+            names.append(type(error).__name__)
+    return " or ".join(dict.fromkeys(names))
 
 
 def _has_threshold(classifier: Any) -> bool:
     """Whether `classifier` declares a decision threshold, so that labels need not follow η > 0."""
-    threshold = getattr(classifier, "best_threshold_", getattr(classifier, "threshold", None))
-    return isinstance(threshold, (float, np.floating)) and threshold != 0.5
+    step = frameworks.get_final_step(classifier)[1]
+    if hasattr(step, "best_estimator_"):  # a parameter search
+        return _has_threshold(step.best_estimator_)
+    threshold = getattr(step, "best_threshold_", getattr(step, "threshold", None))
+    default = 0 if getattr(step, "response_method", None) == "decision_function" else 0.5
+    return isinstance(threshold, Real) and threshold != default
 
 
 def _iter_method_outputs(name: str, predictor: Predictor) -> Iterator[Prediction]:

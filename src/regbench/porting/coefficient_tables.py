@@ -9,13 +9,14 @@ from pathlib import Path
 from regbench.datasets.loading import read_cells, read_text
 from regbench.errors import InputError
 from regbench.evaluation.rounding import StatisticKind
+from regbench.families import Family
+from regbench.fitted.declarations import STATSMODELS_FAMILIES, ModelDeclaration, find_family
 from regbench.porting.printed_numbers import is_numeric_cell
 from regbench.porting.printed_statistics import (
     is_statistic_label,
     read_row_statistics,
     read_summary_statistics,
 )
-from regbench.porting.problems import STATSMODELS_FAMILIES, ModelDeclaration
 
 _MAX_FILE_BYTES = 2**23
 # Column headers, in lower case and with letters only.
@@ -133,7 +134,7 @@ def _parse_r_summary(text: str, header: re.Match[str]) -> CoefficientTable:
     if " value" in columns:
         columns[" value"] = [_remove_r_padding(cell) for cell in columns[" value"]]
     test_keys = {StatisticKind.T: " value", StatisticKind.P: "Pr("}
-    statistics, unjudged = read_summary_statistics(text, family)
+    statistics, unjudged = read_summary_statistics(text, declaration.family)
     return CoefficientTable(
         columns["term"],
         columns["Estimate"],
@@ -158,10 +159,10 @@ def _parse_statsmodels_summary(text: str, header: re.Match[str]) -> CoefficientT
         link = (_search_group(r"Link Function:[ ,]+(\w+)", text) or "").lower()
     # patsy codes a categorical target as two columns, and GLM takes the first as the successes.
     positive_class = _search_group(r"""Dep\S* Variable:[ ,]+\[['"][^[]+\[(.*?)\]['"], """, text)
-    cov_type = _parse_statsmodels_cov_type(text, model_name, family)
+    cov_type = _parse_statsmodels_cov_type(text, model_name, find_family(family, link))
     declaration = ModelDeclaration(family, link, cov_type, positive_class)
     names, estimates, errors, t, p = ([row[group] for row in rows] for group in range(1, 6))
-    statistics, unjudged = read_summary_statistics(text, family)
+    statistics, unjudged = read_summary_statistics(text, declaration.family)
     return CoefficientTable(
         names,
         estimates,
@@ -175,7 +176,7 @@ def _parse_statsmodels_summary(text: str, header: re.Match[str]) -> CoefficientT
     )
 
 
-def _parse_statsmodels_cov_type(text: str, model_name: str, family: str | None) -> str | None:
+def _parse_statsmodels_cov_type(text: str, model_name: str, family: Family | None) -> str | None:
     """Return the type that the standard errors have, which can differ from the printed label."""
     label = _search_group(r"Covariance Type:[ ,]+([\w-]+)", text)
     # summary2 names a robust type only in its notes.
@@ -183,9 +184,10 @@ def _parse_statsmodels_cov_type(text: str, model_name: str, family: str | None) 
     if label == "CRV1":
         return "cluster"
     if label and label.upper().startswith("HC"):  # only linear models implement HC1 to HC3
-        return "HC0" if model_name in ("GLM", "Logit", "Poisson") else label.upper()
+        is_glm = model_name == "GLM" or (family is not None and not family.is_least_squares)
+        return "HC0" if is_glm else label.upper()
     scale = _search_group(r"Scale:[ ,]+(\d[\d.]*)", text) or "1"
-    is_scaled = family in ("binomial", "poisson") and scale.rstrip("0.") != "1"
+    is_scaled = family is not None and not family.has_dispersion and scale.rstrip("0.") != "1"
     return "quasi-likelihood" if is_scaled and label in (None, "nonrobust") else label
 
 

@@ -19,7 +19,12 @@ from regbench.porting.printed_numbers import (
     parse_printed_column,
     parse_printed_interval,
 )
-from regbench.porting.problems import load_single_problem
+from regbench.porting.problems import (
+    adopt_cov_type,
+    align_positive_class,
+    load_single_problem,
+    resolve_model_kind,
+)
 from regbench.protocol import Array, Fit
 from regbench.results.output import expand_home
 from regbench.results.schema import RunResults
@@ -41,11 +46,11 @@ def verify_coefficients(request: Request) -> RunResults:
         raise InputError(f"{prefix}: also name the data that the model was fitted to.")
     try:
         table = read_coefficient_table(path)
-        is_explicit = request.explicit_model or request.model != "ols"
-        kind = table.declaration.resolve_model_kind(request.model if is_explicit else None)
+        is_explicit = request.explicit_model or request.model != Request.model
+        kind = resolve_model_kind(table.declaration, request.model if is_explicit else None)
     except (InputError, OSError) as error:
         raise InputError(f"{prefix}: {str(error).rstrip('.')}.") from None
-    request = table.declaration.adopt_cov_type(replace(request, model=kind or request.model))
+    request = adopt_cov_type(table.declaration, replace(request, model=kind or request.model))
     problem = load_single_problem(request)
     try:
         fit, rounding, notes = _convert_table(table, problem, request)
@@ -84,11 +89,11 @@ def _convert_table(
     estimates, half_units = parse_printed_column(
         table.estimates, separator, table.exponent_digits[0]
     )
-    mapping = map_by_name(problem.X, build_term_structure(problem), table.names)
+    mapping = map_by_name(problem.design.to_dense(), build_term_structure(problem), table.names)
     parameters = mapping.convert_estimates(estimates)
     rows = slice(0 if problem.intercept else 1, None)
     fit = Fit(parameters[0], parameters[1:], method="estimates read from a file")
-    fit, notes = table.declaration.align_positive_class(fit, problem)
+    fit, notes = align_positive_class(table.declaration, fit, problem)
     class_sign = -1.0 if notes else 1.0
     errors, error_half_units = parse_printed_column(
         table.standard_errors or [""] * len(estimates), separator, table.exponent_digits[1]
@@ -110,7 +115,7 @@ def _convert_table(
         notes.append(f"The file uses other baseline levels, so the {subject} are not judged.")
     if not np.isnan(errors).all():
         fit = replace(fit, stderr=errors[sources] * np.abs(source_factors))
-    if problem.model.loss != "squared":
+    if not problem.model.family.is_least_squares:
         error_half_units += GLM_STDERR_RTOL * np.nan_to_num(errors)
         if table.is_r_summary and request.rtol is None:
             half_units += _R_GLM_CONVERGENCE_ERROR * np.nan_to_num(errors)

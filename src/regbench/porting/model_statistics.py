@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regbench.evaluation.rounding import PrintedRounding, PrintedStatistic, StatisticKind
-from regbench.fitted.frameworks import get_statsmodels_cov_type
+from regbench.fitted.declarations import get_statsmodels_cov_type
 from regbench.fitted.prediction_methods import ExtractionContext, map_statsmodels_parameters
 from regbench.protocol import Array, Fit
 

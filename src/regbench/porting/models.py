@@ -11,7 +11,7 @@ from regbench.errors import InputError, spell_options_as_keywords
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted import frameworks
-from regbench.fitted.declarations import identify_estimator
+from regbench.fitted.declarations import identify_estimator, read_declaration
 from regbench.fitted.extraction import extract_fit, is_read_by_position
 from regbench.fitted.linearization import NonlinearModelError
 from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict_method
@@ -21,8 +21,13 @@ from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.porting.mismatches import add_mismatch_notes
 from regbench.porting.model_statistics import read_statistics
-from regbench.porting.problems import STATSMODELS_FAMILIES, ModelDeclaration, load_single_problem
-from regbench.protocol import Array, Fit
+from regbench.porting.problems import (
+    adopt_cov_type,
+    align_positive_class,
+    load_single_problem,
+    resolve_model_kind,
+)
+from regbench.protocol import MODEL_PRESETS, Array, Fit
 from regbench.runner.verification import judge_answer
 from regbench.views import Results
 from regbench.worker import answers
@@ -53,19 +58,19 @@ def verify_model(
     if getattr(model, "ndim", None) == 2 or isinstance(model, str):
         raise InputError("The model comes first: write verify_model(model, X, y).")
     with spell_options_as_keywords():
-        declaration = _read_declaration(model)
+        declaration = read_declaration(model)
         try:
-            options["model"] = declaration.resolve_model_kind(options.get("model"))
+            options["model"] = resolve_model_kind(declaration, options.get("model"))
         except InputError as error:
             raise InputError(f"Cannot judge {name}: {error}.") from None
         request, problem = build_problem(X, y, weights, options)
-        request = declaration.adopt_cov_type(request)
+        request = adopt_cov_type(declaration, request)
         problem = load_single_problem(request, problem)
         context = _build_context(model, problem, request.cov_type, X)
         if inspect.isfunction(model) and hasattr(X, "detach"):
             argument = _wrap_tensor_function(model, X)
         own_fit, dtype = _read_model(argument, name, problem, context)
-        fit, notes = declaration.align_positive_class(own_fit, problem)
+        fit, notes = align_positive_class(declaration, own_fit, problem)
         is_negated = fit is not own_fit
         statistics, unjudged = None, list[str]()
         if frameworks.is_statsmodels_result(model):
@@ -88,7 +93,7 @@ def verify_model(
         result = judge_predictions(
             result, fit, predictions, problem, problem_result.reference, request, is_negated
         )
-        results = (add_mismatch_notes(result, model, problem),)
+        results = (add_mismatch_notes(result, model, declaration, problem),)
         return Results.from_run(replace(run, problems=(replace(problem_result, results=results),)))
 
 
@@ -98,29 +103,6 @@ def _get_model_name(model: Any) -> str:
     if isinstance(model, tuple | list) or hasattr(model, "items"):
         return "coefficients"
     return str(getattr(model, "__name__", type(model).__name__)).replace("<lambda>", "predict")
-
-
-def _read_declaration(model: Any) -> ModelDeclaration:
-    if frameworks.is_statsmodels_result(model):
-        cov_type = frameworks.get_statsmodels_cov_type(model)
-        if family := getattr(model.model, "family", None):
-            names = type(family).__name__.lower(), type(family.link).__name__.lower()
-            # patsy codes a categorical target as two columns; the first holds the successes.
-            target = model.model.endog_names
-            level = re.search(r"\[(.*)\]$", str(target[0])) if isinstance(target, list) else None
-            return ModelDeclaration(*names, cov_type, level[1] if level else None)
-        family, link = STATSMODELS_FAMILIES.get(type(model.model).__name__, (None, None))
-        return ModelDeclaration(family, link, cov_type)
-    estimator = model.__self__ if inspect.ismethod(model) else model  # such as `predict_proba`
-    final_step = frameworks.get_final_step(estimator)[1]
-    if hasattr(final_step, "classes_"):
-        if len(final_step.classes_) != 2:
-            return ModelDeclaration("multinomial")
-        return ModelDeclaration("binomial", positive_class=str(final_step.classes_[1]))
-    family = getattr(final_step, "family", None)  # glum's
-    if type(final_step).__name__ == "PoissonRegressor":
-        family = "poisson"
-    return ModelDeclaration(family if family in ("binomial", "poisson") else None)
 
 
 def _wrap_tensor_function(predict: Callable[[Any], Any], tensor: Any) -> Callable[[Array], Any]:
@@ -135,9 +117,9 @@ def _build_context(model: Any, problem: Problem, cov_type: str, X: Any) -> Extra
     selects_by_name = not is_function and not is_read_by_position(model)
     is_single = "float32" in str(getattr(X, "dtype", ""))
     return ExtractionContext(
-        X=problem.X.astype("float32") if is_single else problem.X,
+        X=problem.design.to_dense().astype("float32" if is_single else "float64", copy=False),
         structure=build_term_structure(problem),
-        loss=problem.model.loss,
+        family=problem.model.family,
         cov_type=cov_type,
         frame=problem.to_source_frame(all_columns=selects_by_name) if needs_frame else None,
         checks_predictions=True,
@@ -160,8 +142,9 @@ def _read_model(
         if formula := getattr(getattr(model, "model", None), "formula", None):
             formula = re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"`\2`", str(formula))
             advice = f"To judge it on its own terms, pass formula={formula!r}."
-        elif isinstance(error, NonlinearModelError) and problem.model.loss == "squared":
-            advice += ' For a GLM, pass model="logistic" or model="poisson".'
+        elif isinstance(error, NonlinearModelError) and problem.model.family.is_least_squares:
+            kinds = [k for k, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares]
+            advice += f" For a GLM, pass {' or '.join(f'model={kind!r}' for kind in kinds)}."
         raise InputError(f"Cannot judge {name}: {error}. {advice}") from None
     except InputError as error:
         raise InputError(f"Cannot judge {name}: {error}.") from None

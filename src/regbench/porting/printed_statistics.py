@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from regbench.evaluation.rounding import StatisticKind
+from regbench.families import Family
 from regbench.porting.printed_numbers import is_numeric_cell
 
 _VALUE = r"[ ,]*(<? ?[^\s,]+)"
@@ -40,7 +41,7 @@ def is_statistic_label(label: str) -> bool:
 
 
 def read_summary_statistics(
-    text: str, family: str | None
+    text: str, family: Family | None
 ) -> tuple[dict[StatisticKind, str], list[str]]:
     """Return the cells of the statistics that are judged, and the names of the others."""
     cells = {
@@ -53,8 +54,8 @@ def read_summary_statistics(
         for name, pattern in _UNJUDGED_SUMMARY_PATTERNS.items()
         if re.search(pattern, text, re.MULTILINE)
     ]
-    # For a Gaussian GLM, Cox and Snell's R² depends on the estimate of the dispersion.
-    if family == "gaussian" and "(CS):" in text and cells.pop(StatisticKind.R2, None):
+    # Cox and Snell's R² depends on the estimate of the dispersion, if the family has one.
+    if family and family.has_dispersion and "(CS):" in text and cells.pop(StatisticKind.R2, None):
         unjudged.append("pseudo-R²")
     return cells, unjudged
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from regbench.errors import format_option
 from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.execution.environment import describe_machine
 from regbench.inputs.problem import Problem
@@ -13,6 +14,9 @@ from regbench.results.schema import FAILING_VERDICTS, Result, RunResults, Verdic
 from regbench.runner.cases import Case
 from regbench.runner.fitting import build_problem_result
 from regbench.runner.run import build_results
+
+# The types that a model's declaration can set. "cluster" would also need the clusters.
+ADOPTABLE_COV_TYPES = tuple(name for name in COVARIANCE_TYPES if name != "cluster")
 
 
 def judge_answer(
@@ -55,13 +59,14 @@ def _reject_missing_stderr(result: Result, cov_type: str, other_type: str | None
             f"The model's standard errors are of type {other_type}, but {cov_type} was requested. "
             f"Refit it with {cov_type} standard errors"
         )
-        is_supported = other_type in COVARIANCE_TYPES and other_type != "cluster"
-        cause += f", or pass --cov-type {other_type}." if is_supported else "."
+        option = format_option("cov_type", other_type)
+        cause += f", or pass {option}." if other_type in ADOPTABLE_COV_TYPES else "."
     else:
         verdict = Verdict.SKIPPED
         cause = (
             f"Standard errors of type {cov_type} were requested, but the model has none. Supply "
-            "them, or omit --cov-type and --cluster to judge only the coefficients."
+            f"them, or omit {format_option('cov_type')} and {format_option('cluster')} to judge "
+            "only the coefficients."
         )
     if result.verdict in FAILING_VERDICTS:  # no tolerance makes it pass
         return replace(

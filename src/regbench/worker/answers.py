@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from regbench.fitted.arrays import convert_to_vector
+from regbench.fitted.declarations import convert_to_plain
 from regbench.protocol import Fit, Step
 from regbench.worker.redaction import redact_message
 
@@ -53,7 +54,7 @@ def add_description(answer: Fit, described: Fit) -> Fit:
         method=str(described.method),
         code=str(described.code),
         estimator=str(described.estimator),
-        parameters=dict(described.parameters),
+        parameters={str(k): convert_to_plain(value) for k, value in described.parameters.items()},
         predictions=described.predictions,
         standardized=bool(described.standardized),
     )

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 _IMPORT_STUB = """\
@@ -27,12 +28,13 @@ def run_worker() -> None:
         del sys.path[0]  # the script's directory, whose modules would shadow others
     stub_directory = Path(os.environ["TMPDIR"], "modules")
     stub_directory.mkdir()
-    write_import_stub(stub_directory, "regbench", settings["package_origin"])
+    write_stub = partial(write_import_stub, stub_directory)
+    write_stub("regbench", settings["package_origin"])
     sys.path[:] = [str(stub_directory), *(settings["sys_path"] or sys.path)]
 
     from regbench.worker.server import serve_requests
 
-    serve_requests(settings["socket_fd"], settings["shared_fd"], stub_directory)
+    serve_requests(settings["socket_fd"], settings["shared_fd"], write_stub)
 
 
 if __name__ == "__main__":

@@ -8,16 +8,18 @@ import importlib.util
 import pickle
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from regbench.errors import InputError
-from regbench.worker.bootstrap import write_import_stub
 from regbench.worker.messages import FileSource, ModuleSource, PickleSource, StartRequest
+
+StubWriter = Callable[[str, str], None]  # makes (module_name, path) importable
 
 
 def import_backend_object(
-    source: ModuleSource | FileSource | PickleSource, stub_directory: Path
+    source: ModuleSource | FileSource | PickleSource, write_stub: StubWriter
 ) -> Any:
     """Return the function, class or instance in `source`. Raise `InputError` if it is missing."""
     if isinstance(source, PickleSource):
@@ -28,7 +30,7 @@ def import_backend_object(
         is_shadowing = importlib.machinery.PathFinder.find_spec(path.stem) is not None
         sys.path.insert(len(sys.path) if is_shadowing else 0, str(path.parent))
         module_name, location = _get_module_name(source), path.name
-        write_import_stub(stub_directory, module_name, source.path)
+        write_stub(module_name, source.path)
         importlib.invalidate_caches()
     else:
         module_name = location = source.module

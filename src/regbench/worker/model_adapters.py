@@ -49,7 +49,7 @@ class ModelAdapter(Backend):
         return extracted if extracted is fit.native else replace(extracted, native=fit.native)
 
     def describe(self, data: LoadedCall, fit: Fit) -> Fit:
-        if not isinstance(fit.native, Fit):
+        if not fit.estimator:  # a function that returns a `Fit` may set it
             estimator, parameters = identify_estimator(unwrap_predict_method(fit.native))
             fit = replace(fit, estimator=estimator, parameters=parameters)
         return replace(fit, predictions=compute_predictions(fit.native, self._build_context(data)))
@@ -58,7 +58,7 @@ class ModelAdapter(Backend):
         task = data.task
         frame = data.features if self.needs_source_columns else None
         return ExtractionContext(
-            task.X, self.structure, task.model.loss, task.cov_type, frame, frame is None
+            task.X, self.structure, task.model.family, task.cov_type, frame, frame is None
         )
 
 
@@ -161,7 +161,7 @@ class EstimatorAdapter(ModelAdapter):
         task, estimator, r2 = data.task, fit.native, None
         # Only scikit-learn's regressors guarantee that `score` is R².
         score_name = getattr(getattr(type(estimator), "score", None), "__qualname__", "")
-        has_r2 = score_name == "RegressorMixin.score" and task.model.loss == "squared"
+        has_r2 = score_name == "RegressorMixin.score" and task.model.family.is_least_squares
         if has_r2 and np.isfinite(fit.coef).all():
             r2 = estimator.score(data.features, task.y, task.weights)
         has_repr = hasattr(estimator, "get_params")

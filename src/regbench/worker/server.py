@@ -13,6 +13,7 @@ from pathlib import Path
 from time import thread_time
 from typing import Any
 
+from regbench import fitted
 from regbench.errors import InputError
 from regbench.protocol import Backend, Unsupported
 from regbench.worker import loading, messages, versions
@@ -31,8 +32,8 @@ from regbench.worker.session import FitSession
 class Server:
     backend: Backend
 
-    def __init__(self, shared_fd: int, stub_directory: Path) -> None:
-        self.shared_fd, self.stub_directory = shared_fd, stub_directory
+    def __init__(self, shared_fd: int, write_stub: loading.StubWriter) -> None:
+        self.shared_fd, self.write_stub = shared_fd, write_stub
         self.session: FitSession | None = None
         self.has_fitted = False
         self.is_private = False  # stays True, because a backend can retain an earlier task's data
@@ -83,7 +84,7 @@ class Server:
     def _start_backend(self, request: StartRequest) -> Capabilities | Failure:
         start_time = thread_time()  # CPU time, because the workers import concurrently
         try:
-            target = loading.import_backend_object(request.source, self.stub_directory)
+            target = loading.import_backend_object(request.source, self.write_stub)
         except InputError as error:
             return Failure(FailureKind.INVALID_BACKEND, str(error))
         try:
@@ -133,7 +134,7 @@ def format_exception(error: BaseException, is_private: bool = False) -> str:
     if isinstance(error, AnswerShapeError):
         return f"ValueError: {error}"
     text = f"{type(error).__name__}: {message[:MAX_MESSAGE_LENGTH]}".rstrip(": ")
-    internal_prefixes = (str(Path(__file__).parent), "<frozen")
+    internal_prefixes = (str(Path(__file__).parent), *fitted.__path__, "<frozen")
     for frame in traceback.extract_tb(error.__traceback__):
         path = Path(frame.filename)
         is_import = path.parent.name == "importlib" or path.name.startswith("regbench_user_")
@@ -164,9 +165,9 @@ def _redact_exception(error: BaseException) -> str:
     return redact_message(str(error), code_objects, own_constants)
 
 
-def serve_requests(socket_fd: int, shared_fd: int, stub_directory: Path) -> None:
+def serve_requests(socket_fd: int, shared_fd: int, write_stub: loading.StubWriter) -> None:
     """Answer requests until the parent closes the socket."""
-    server = Server(shared_fd, stub_directory)
+    server = Server(shared_fd, write_stub)
     os.set_inheritable(socket_fd, False)
     with Connection(socket_fd) as connection:
         while True:

@@ -83,7 +83,7 @@ class FitSession:
     def _get_added_bytes(self) -> int:
         return max(memory.get_peak_memory() - self._baseline_bytes, 0)
 
-    def _synchronize(self) -> None:
+    def _synchronize_devices(self) -> None:
         self.backend.synchronize()
         if self._returns_models:  # a function or an estimator declares no device
             lazy_arrays.synchronize_cuda()
@@ -91,10 +91,10 @@ class FitSession:
     def _time_fit(self) -> tuple[float, Fit]:
         if self._modifies_data:
             self.load_task(reset_peak=False)
-        self._synchronize()
+        self._synchronize_devices()
         start_time = perf_counter()
         fit = self.backend.fit(self._data)
-        self._synchronize()
+        self._synchronize_devices()
         if not isinstance(fit, Fit):
             raise TypeError(f"fit returned a {type(fit).__name__}; expected a regbench.Fit")
         answer = fit.native if self._returns_models else fit
