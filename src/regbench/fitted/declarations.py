@@ -16,6 +16,7 @@ from regbench.penalties import Penalty, convert_from_parameters
 from regbench.protocol import MODEL_PRESETS
 
 _ESTIMATOR_LIBRARIES = ("sklearn", "glum", "skglm")
+_UNDECLARED: tuple[str | None, str | None] = (None, None)
 # The family and link of each class. A class whose name ends in "CV" shares its entry.
 _SKLEARN_FAMILIES = {
     "sklearn.Ridge": ("gaussian", None),
@@ -73,16 +74,16 @@ def read_declaration(model: Any) -> ModelDeclaration:
         return _read_statsmodels_declaration(model)
     estimator = frameworks.get_final_step(model.__self__ if inspect.ismethod(model) else model)[1]
     name = identify_estimator(estimator)[0].removesuffix("CV")
-    family = _GLUM_FAMILIES.get(str(getattr(estimator, "family", None)), (None, None))
+    family, link = _GLUM_FAMILIES.get(str(getattr(estimator, "family", None)), _UNDECLARED)
     penalty = None
     if name in _SKLEARN_FAMILIES:
-        family, attributes = _SKLEARN_FAMILIES[name], vars(estimator)
-        # Cross-validation stores the values that it selects in `alpha_` and `l1_ratio_`.
-        selected = {k: attributes.get(f"{k}_", attributes.get(k)) for k in ("alpha", "l1_ratio")}
-        selected = {k: value for k, value in selected.items() if k == "alpha" or value is not None}
-        penalty = convert_from_parameters(name, {**attributes, **selected})
+        family, link = _SKLEARN_FAMILIES[name]
+        # Cross-validation has no `alpha`, and stores its choices in `alpha_` and `l1_ratio_`.
+        attributes = vars(estimator)
+        chosen = {k: attributes[f"{k}_"] for k in ("alpha", "l1_ratio") if f"{k}_" in attributes}
+        penalty = convert_from_parameters(name, {"alpha": None, **attributes, **chosen})
     if not hasattr(estimator, "classes_"):
-        return ModelDeclaration(*family, penalty=penalty)
+        return ModelDeclaration(family, link, penalty=penalty)
     if len(estimator.classes_) != 2:
         return ModelDeclaration("multinomial")
     return ModelDeclaration("binomial", positive_class=str(estimator.classes_[1]), penalty=penalty)
@@ -107,7 +108,7 @@ def _read_statsmodels_declaration(result: Any) -> ModelDeclaration:
 def _get_statsmodels_family(model: Any) -> tuple[str | None, str | None]:
     if family := getattr(model, "family", None):
         return type(family).__name__.lower(), type(family.link).__name__.lower()
-    return STATSMODELS_FAMILIES.get(type(model).__name__, (None, None))
+    return STATSMODELS_FAMILIES.get(type(model).__name__, _UNDECLARED)
 
 
 def get_statsmodels_cov_type(result: Any) -> str | None:
@@ -138,7 +139,8 @@ def identify_estimator(model: Any) -> tuple[str, dict[str, Any]]:
     estimator = frameworks.get_final_step(model)[1]
     for cls in type(estimator).__mro__:
         library = cls.__module__.partition(".")[0]
-        if library in _ESTIMATOR_LIBRARIES and cls.__init__ is not object.__init__:  # not a mixin
+        is_mixin = not any("__init__" in vars(base) for base in cls.__mro__[:-1])
+        if library in _ESTIMATOR_LIBRARIES and not is_mixin:
             return f"{library}.{cls.__name__}", _select_nondefault_arguments(cls, vars(estimator))
     return "", {}
 
