@@ -32,8 +32,6 @@ MODEL_PRESETS = {
     "poisson": ModelPreset(POISSON, Penalty()),
 }
 MODELS = tuple(MODEL_PRESETS)
-LEAST_SQUARES_MODELS = tuple(kind for kind in MODELS if MODEL_PRESETS[kind].family is GAUSSIAN)
-GLM_MODELS = ("logistic", "poisson")
 COVARIANCE_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
 DEFAULT_TOLERANCES = {"float64": 1e-8, "float32": 1e-3}
 # Residuals below this fraction of the target's standard deviation are what remains of a formula
@@ -71,20 +69,6 @@ class Model:
     def penalty(self) -> Penalty:
         is_summed = MODEL_PRESETS[self.kind].default_penalty.is_summed
         return Penalty(self.alpha, self.l1_ratio, is_summed)
-
-    @property
-    def loss(self) -> str:
-        """The loss function: "squared", "logistic" or "poisson"."""
-        return self.kind if self.kind in GLM_MODELS else "squared"
-
-    def get_penalties(self, total_weight: Any) -> tuple[Any, Any]:
-        """Return (l1, l2) of the equivalent objective: mean loss + l1 ‖b‖₁ + l2 ‖b‖² / 2.
-
-        The mean is weighted, and the squared loss is r² / 2.
-        """
-        if self.kind in ("lasso", "elastic-net"):
-            return self.alpha * self.l1_ratio, self.alpha * (1 - self.l1_ratio)
-        return 0.0, self.alpha / total_weight
 
 
 @dataclass(frozen=True)

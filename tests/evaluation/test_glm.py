@@ -10,7 +10,7 @@ from scipy import special
 from regbench.errors import InputError
 from regbench.evaluation.evaluator import ProblemEvaluator, validate_problem
 from regbench.inputs.request import Request
-from regbench.protocol import GLM_MODELS, Fit, Model
+from regbench.protocol import Fit, Model
 from tests.support.glm_factories import make_glm_problem
 from tests.support.judging import (
     build_problem,
@@ -34,7 +34,7 @@ def predict_mean(problem, fit):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("kind", GLM_MODELS)
+@pytest.mark.parametrize("kind", ["logistic", "poisson"])
 def test_newton_agrees_and_wrong_answers_do_not(kind, variant):
     problem = make_glm_problem(kind, 300, **VARIANTS[variant])
     evaluator = ProblemEvaluator(problem, Request())
@@ -49,7 +49,7 @@ def test_newton_agrees_and_wrong_answers_do_not(kind, variant):
             assert get_verdict(replace(fit, coef=coef), dtype) == "disagree"
 
 
-@pytest.mark.parametrize("kind", GLM_MODELS)
+@pytest.mark.parametrize("kind", ["logistic", "poisson"])
 def test_float32_rounding_of_an_offset_column_is_limited(kind):
     problem = make_glm_problem(kind, 300)
     problem = replace(problem, X=problem.X + np.array([3e6, 0, 0]))

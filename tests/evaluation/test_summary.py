@@ -19,7 +19,9 @@ from tests.support.glm_factories import make_glm_problem
 
 def summarize_problem(problem, **options):
     solve = (
-        solve_least_squares_reference if problem.model.loss == "squared" else solve_glm_reference
+        solve_least_squares_reference
+        if problem.model.family.is_least_squares
+        else solve_glm_reference
     )
     return compute_summary(problem, solve(problem), **options)
 

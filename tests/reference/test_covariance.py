@@ -43,7 +43,9 @@ def make_clustered_problem(kind, weighted=True, intercept=True):
 
 def get_estimator(problem):
     solve = (
-        solve_least_squares_reference if problem.model.loss == "squared" else solve_glm_reference
+        solve_least_squares_reference
+        if problem.model.family.is_least_squares
+        else solve_glm_reference
     )
     return solve(problem).factorization.covariance
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from regbench.errors import format_option
 from regbench.evaluation.accuracy import ErrorMetrics, stack_parameters
 from regbench.evaluation.diagnosis import Cause
 from regbench.evaluation.objectives import Objective
@@ -208,7 +209,8 @@ class ReportedValues:
             text += f" The standard errors differ by up to {error:.2%}."
             text += f" They match {convention.description}."
             if convention.description == convention.cov_type:
-                text += f" Pass --cov-type {convention.cov_type} if that type is intended."
+                option = format_option("cov_type", convention.cov_type)
+                text += f" Pass {option} if that type is intended."
             else:
                 text += f" Use the library's option for {cov_type}, or rescale them."
         elif error <= self.rounding_error:
