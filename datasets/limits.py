@@ -1,7 +1,7 @@
 """Limits on input files. Those on the design matrix are in `regbench.inputs.problem`."""
 
 from regbench.errors import InputError
-from regbench.inputs.problem import MAX_CELLS
+from regbench.protocol import MAX_CELLS
 
 MAX_COLUMNS = 50_000
 MAX_LEVELS = 1_000

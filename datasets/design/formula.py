@@ -11,7 +11,7 @@ from formulaic.parser.algos import tokenize
 
 from regbench.datasets.design.expressions import Expression, Placeholders, build_formula_error
 from regbench.errors import InputError, format_option
-from regbench.inputs.problem import MAX_TERMS
+from regbench.protocol import MAX_TERMS
 
 _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 # Every name but a function's or a keyword's is replaced, so a column can be called "class".

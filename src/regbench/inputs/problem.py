@@ -12,13 +12,11 @@ import numpy as np
 from regbench.errors import InputError, format_option
 from regbench.inputs.design import Design
 from regbench.inputs.selection import Selection
-from regbench.protocol import Array, Model
+from regbench.protocol import MAX_CELLS, MAX_TERMS, Array, Model
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MAX_TERMS = 3_000  # the exact reference holds a Gram matrix of MAX_TERMS² entries
-MAX_CELLS = 2_000_000_000  # 16 GB of float64
 MAX_MAGNITUDE = 1e153  # squares must not overflow float64
 _ROW_FIELDS = ("X", "y", "weights", "offset")
 
