@@ -9,6 +9,7 @@ from regbench.reports.content.style import Style, get_result_style
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, RunResults, Verdict
 
+INEXACT_VERDICTS = (Verdict.CLOSE, Verdict.DISAGREE)  # explained with the size of the error
 # The singular and plural predicate for the backends or fits that have each style.
 _PREDICATES = {
     Style.DISAGREE: ("is wrong", "are wrong"),
@@ -17,6 +18,7 @@ _PREDICATES = {
         "misses the tolerance by a negligible amount",
         "miss the tolerance by a negligible amount",
     ),
+    Style.CLOSE: ("is close to the exact answer", "are close to the exact answer"),
     Style.LIMITED: ("is limited by precision", "are limited by precision"),
     Style.AGREE: ("agrees with the exact answer", "agree with the exact answer"),
     Style.SKIPPED: ("was skipped", "were skipped"),
@@ -90,11 +92,17 @@ def format_headline(results: RunResults) -> str:
             for outcome in sorted(counts, key=lambda outcome: outcome.style.display_order)
         ]
         headline = f"Of {fit_count} fits, {join_names(clauses)}."
+    for problem in results.problems:
+        headline = f"{headline} {describe_objective(problem)}".rstrip()
     if wrong_count := _count_wrong_alphas(results):
         headline += (
             f" The grid search chose the wrong alpha {text.format_count(wrong_count, 'time')}."
         )
     return headline if results.complete else f"The run was interrupted. {headline}"
+
+
+def describe_objective(problem: ProblemResult) -> str:
+    return problem.objective and text.format_sentence(f"Declared objective: {problem.objective}")
 
 
 def _count_wrong_alphas(results: RunResults) -> int:
@@ -138,7 +146,7 @@ def explain_result(result: Result) -> tuple[str, ...]:
         option = f"{result.accepting_option} accepts it." if result.accepting_option else ""
         sentences = ("The error is negligible.", describe_error_size(result), option)
         paragraphs.insert(0, " ".join(filter(None, sentences)))
-    elif result.verdict == Verdict.DISAGREE and not fails_only_in_statistics(result):
+    elif result.verdict in INEXACT_VERDICTS and not fails_only_in_statistics(result):
         paragraphs.append(describe_error_size(result))
     paragraphs += [
         text.format_sentence(f"Warning during the fit: {' '.join(warning.split())}")

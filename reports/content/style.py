@@ -11,6 +11,7 @@ class Style(StrEnum):
     DISAGREE = "disagree"
     ERROR = "error"
     NEGLIGIBLE = "negligible"
+    CLOSE = "close"
     LIMITED = "limited"
     AGREE = "agree"
     SKIPPED = "skipped"
@@ -29,6 +30,7 @@ _SYMBOLS = {
     Style.DISAGREE: "✗",
     Style.ERROR: "!",
     Style.NEGLIGIBLE: "△",
+    Style.CLOSE: "○",
     Style.LIMITED: "≈",
     Style.AGREE: "✓",
     Style.SKIPPED: "–",

@@ -13,6 +13,7 @@ from regbench.reports.content.text import escape_line
 
 COLORS = {
     Style.AGREE: "green",
+    Style.CLOSE: "green",
     Style.LIMITED: "yellow",
     Style.NEGLIGIBLE: "yellow",
     Style.DISAGREE: "red",

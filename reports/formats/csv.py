@@ -51,6 +51,7 @@ _COLUMN_PATHS = {
     "intercept": "result.intercept",
     **{name: f"result.{name}" for name in ("joint_distance", "unjudged")},
     "sample_count": "sample_count",
+    "objective": "problem.objective",
 }
 _TIME_TO_DIGITS_COLUMNS = {f"seconds_to_{count}_digits": count for count in DIGIT_TARGETS}
 # No other column starts with this prefix, so a term's column cannot collide with one.

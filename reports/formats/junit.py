@@ -10,7 +10,7 @@ from typing import Literal
 from xml.etree import ElementTree as ET
 
 from regbench.reports.content import findings, scores, speed, text
-from regbench.results.schema import GridSearch, Result, RunResults, Verdict
+from regbench.results.schema import GridSearch, ProblemResult, Result, RunResults, Verdict
 
 type Outcome = Literal["failure", "error", "skipped"] | None  # None is a pass
 
@@ -72,7 +72,7 @@ def _count_outcomes(cases: Sequence[Case]) -> dict[str, str]:
 
 def render_junit(results: RunResults) -> str:
     suites = [
-        (problem.name, list(map(_build_result_case, problem.results)))
+        (problem.name, [_build_result_case(problem, result) for result in problem.results])
         for problem in results.problems
     ]
     suites += [
@@ -87,14 +87,15 @@ def render_junit(results: RunResults) -> str:
     return render_suites("regbench", [*suites, ("regbench", run_cases)] if run_cases else suites)
 
 
-def _build_result_case(result: Result) -> Case:
+def _build_result_case(problem: ProblemResult, result: Result) -> Case:
     status: list[str] = [result.verdict]
     if result.digits is not None:
         status.append(f"{text.format_digits(result.digits)} digits")
     if result.seconds:
         status.append(text.format_fit_time(result.seconds))
-    sentences = [", ".join(status), *findings.explain_result(result)]
-    if result.verdict != Verdict.DISAGREE:  # otherwise the explanation includes it
+    sentences = [", ".join(status), findings.describe_objective(problem)]
+    sentences += findings.explain_result(result)
+    if result.verdict not in findings.INEXACT_VERDICTS:  # otherwise the explanation includes it
         sentences.append(findings.describe_error_size(result))
     if result.verdict != Verdict.SKIPPED and (method := text.format_method(result)):
         sentences.append(f"Method: {method}")

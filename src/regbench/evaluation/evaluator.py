@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from regbench.evaluation.accuracy import count_digits
-from regbench.evaluation.diagnosis import Experiment
+from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.judgement import Judgement
 from regbench.evaluation.objectives import get_objective_class
 from regbench.evaluation.profile import compute_profile
@@ -55,10 +55,14 @@ class ProblemEvaluator:
         *,
         rounding: PrintedRounding | None = None,
         diagnose: bool = True,
+        declared_cause: Cause | None = None,
+        allow_close: bool = False,
     ) -> Result:
         """Judge the distinct answers of the (backend, device, dtype) in `key`, by the worst.
 
         `rounding` gives the precision of a printed table. `diagnose=False` leaves the cause unset.
+        `declared_cause` replaces the diagnosis of wrong coefficients. `allow_close` is for a single
+        answer, and has no effect with `declared_cause` or a tolerance from the user.
         """
         objective, dtype, first = self.objective, key[2], fits[0]
         fits = [replace(fit, standardized=first.standardized) for fit in fits]
@@ -68,8 +72,11 @@ class ProblemEvaluator:
             stderr_limit=None if self.request.rtol else DEFAULT_STDERR_LIMIT,
         )
         judgement = Judgement(objective, fits, dtype, tolerance, rounding)
+        cause = judgement.find_cause(experiment, declared_cause) if diagnose else None
+        allow_close &= not (declared_cause or self.request.rtol or self.request.stderr_tol)
+        if cause and allow_close and judgement.accept_if_close(cause):
+            cause = judgement.find_cause()
         fit, errors, stderr_error = judgement.fit, judgement.errors, judgement.stderr_error
-        cause = judgement.find_cause(experiment) if diagnose else None
         if cause:
             excess = describe_stderr_excess(objective, judgement.judged_errors, tolerance)
             cause = replace(cause, text=f"{excess} {cause.text}".lstrip())

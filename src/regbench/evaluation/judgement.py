@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from regbench.evaluation.accuracy import compute_solution_scale, stack_parameters
+from regbench.evaluation.accuracy import ErrorMetrics, compute_solution_scale, stack_parameters
+from regbench.evaluation.closeness import describe_closeness, is_close
 from regbench.evaluation.diagnosis import Cause, Experiment, diagnose_variation
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.reported_statistics import StatisticsCheck
@@ -18,6 +19,7 @@ from regbench.evaluation.verdict import (
     is_negligible,
 )
 from regbench.protocol import Fit
+from regbench.reference.covariance import CovarianceEstimator
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import PASSING_VERDICTS, Verdict
 
@@ -55,23 +57,67 @@ class Judgement:
         if rounding:  # `errors` describes the values as printed
             self.errors = objective.measure_errors(self.fit.intercept, self.fit.coef)
 
-        reported = ReportedValues(
-            objective, judged_fits[0], self._all_errors[0], dtype, tolerance.rtol, rounding
+        self._judged_fit = judged_fits[0]
+        self._close_cause: Cause | None = None
+        self._check_reported_values(
+            [self._build_reported_values(self._judged_fit, self._all_errors[0])]
         )
-        self.stderr_error, self._findings = reported.stderr_error, [reported.check_r2()]
+
+    def _build_reported_values(
+        self, fit: Fit, errors: ErrorMetrics, covariance: CovarianceEstimator | None = None
+    ) -> ReportedValues:
+        objective, rtol = self._objective, self._tolerance.rtol
+        return ReportedValues(objective, fit, errors, self._dtype, rtol, self._rounding, covariance)
+
+    def accept_if_close(self, cause: Cause) -> bool:
+        """Change a `disagree` of the coefficients, which has `cause`, to `close` if it qualifies.
+
+        The reported values may then follow from these coefficients, or from the exact ones.
+        """
+        objective, fit, errors = self._objective, self._judged_fit, self.judged_errors
+        if self._coef_verdict != Verdict.DISAGREE or not is_close(objective, fit, errors, cause):
+            return False
+        self._coef_verdict = Verdict.CLOSE
+        self._close_cause = replace(
+            cause, text=f"{describe_closeness(objective, errors)} {cause.text}"
+        )
+        exact = replace(fit, intercept=objective.reference.intercept, coef=objective.reference.coef)
+        exact_errors = objective.measure_errors(exact.intercept, exact.coef)
+        candidates = [
+            self._build_reported_values(fit, errors),
+            self._build_reported_values(exact, exact_errors),
+        ]
+        if objective.stderr is not None and (fit.stderr is not None or self._rounding):
+            covariance = objective.estimate_covariance(fit)
+            candidates.insert(0, self._build_reported_values(fit, errors, covariance))
+        self._check_reported_values(candidates)
+        return True
+
+    def _run_checks(self, reported: ReportedValues) -> tuple[list[Finding], list[str]]:
+        """Return the findings, and the names of the values that no check covers."""
+        findings, rounding = [reported.check_r2()], self._rounding
         # Wrong coefficients make the standard errors wrong, and those make the tests wrong.
         is_correct = self._coef_verdict != Verdict.DISAGREE
         unjudged = reported.list_unjudged(is_correct)
         if is_correct:
             finding = reported.check_stderr()
-            self._findings.append(finding if finding.cause else reported.check_p_values())
+            findings += [finding] if finding.cause else [finding, reported.check_p_values()]
             is_correct = finding.verdict != Verdict.DISAGREE
         if rounding and is_correct:
             statistics = StatisticsCheck(reported, rounding)
-            self._findings.append(statistics.check_statistics())
+            findings.append(statistics.check_statistics())
             unjudged += [*statistics.list_unjudged(), *rounding.unjudged]
         elif rounding:
             unjudged += [*(s.kind.label for s in rounding.statistics), *rounding.unjudged]
+        return findings, unjudged
+
+    def _check_reported_values(self, candidates: Sequence[ReportedValues]) -> None:
+        """Set the verdict, from the first candidate that passes the most checks."""
+        self.stderr_error = candidates[-1].stderr_error
+        self._findings, unjudged = max(
+            map(self._run_checks, candidates),
+            key=lambda checks: sum(f.verdict != Verdict.DISAGREE for f in checks[0]),
+        )
         # Noun phrases for the values that were reported or requested, and that no check covers.
         self.unjudged = tuple(dict.fromkeys(unjudged))
         self.verdict = max(
@@ -99,6 +145,8 @@ class Judgement:
     @property
     def notes(self) -> tuple[str, ...]:
         notes = [finding.note for finding in self._findings if finding.note]
+        if self._close_cause and self.verdict != Verdict.CLOSE:
+            notes.append(self._close_cause.text)
         printed_r2, exact_r2 = self.errors.r2, self.judged_errors.r2
         if self.verdict not in PASSING_VERDICTS or printed_r2 is None or exact_r2 is None:
             return tuple(notes)
@@ -118,12 +166,17 @@ class Judgement:
         index -= self._objective.problem.intercept
         return index if index >= 0 else None
 
-    def find_cause(self, experiment: Experiment | None) -> Cause | None:
-        """Return why the verdict is not `agree`. For `disagree`, this runs the diagnosis."""
+    def find_cause(
+        self, experiment: Experiment | None = None, declared_cause: Cause | None = None
+    ) -> Cause | None:
+        """Return why the verdict is not `agree`.
+
+        For `disagree`, that is `declared_cause`, or else the result of the diagnosis.
+        """
         if self.verdict != self._coef_verdict:
             return next(f.cause for f in self._findings if f.verdict == self.verdict)
-        if self.verdict == Verdict.AGREE:
-            return None
+        if self.verdict in (Verdict.AGREE, Verdict.CLOSE):
+            return self._close_cause
         objective, small_effect = self._objective, self._describe_small_effect()
         if self.verdict == Verdict.LIMITED:
             if not small_effect:
@@ -131,6 +184,8 @@ class Judgement:
             remedy = " Use float64." if self._dtype == "float32" else ""
             text = f"{small_effect} The effect is too small for {self._dtype} to resolve.{remedy}"
             return Cause(CauseKind.PRECISION, text)
+        if declared_cause:
+            return declared_cause
         # The largest error as printed can be within its term's last digit.
         errors = replace(self.errors, worst_term=self.judged_errors.worst_term)
         cause = diagnose_variation(self._all_errors) or objective.diagnose_fit(

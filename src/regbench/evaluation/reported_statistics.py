@@ -152,5 +152,5 @@ class StatisticsCheck:
         has_same_terms = is_centered == objective.problem.intercept == self._rounding.has_intercept
         if len(reference.dependent) or not has_same_terms:
             return math.nan
-        covariance, rank = reference.factorization.covariance, reference.factorization.rank
+        covariance, rank = self._reported.covariance, reference.factorization.rank
         return covariance.compute_wald_statistic(objective.cov_type) / (rank - is_centered)

@@ -13,7 +13,7 @@ from regbench.evaluation.objectives import Objective
 from regbench.evaluation.rounding import PrintedRounding
 from regbench.formatting import join_names
 from regbench.protocol import Array, Fit
-from regbench.reference.covariance import StderrConvention
+from regbench.reference.covariance import CovarianceEstimator, StderrConvention
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import Verdict
 from regbench.results.statistics import MIN_GROUP_SIZE
@@ -39,6 +39,7 @@ class ReportedValues:
 
     A value agrees within the tolerance, is `limited` within the rounding error of `dtype`, and
     otherwise disagrees. `fit` and its `errors` are those without any print rounding.
+    `covariance` is the estimator at the coefficients of `fit`; the default is that at the optimum.
     """
 
     def __init__(
@@ -49,7 +50,10 @@ class ReportedValues:
         dtype: str,
         rtol: float,
         rounding: PrintedRounding | None,
+        covariance: CovarianceEstimator | None = None,
     ) -> None:
+        self.covariance = covariance or objective.reference.factorization.covariance
+        self._expected_label = "its own coefficients give" if covariance else "the exact value is"
         self.objective, self._fit, self.errors, self.dtype = objective, fit, errors, dtype
         self._rounding, self._r2_rtol = rounding, rtol
         self._bound = objective.stability_bounds[dtype]
@@ -76,7 +80,7 @@ class ReportedValues:
         problem = self.objective.problem
         if problem.private and len(problem.y) <= MIN_GROUP_SIZE:
             return ", which is not the exact value"
-        return f"; the exact value is {value:.7g}"
+        return f"; {self._expected_label} {value:.7g}"
 
     def check_r2(self) -> Finding:
         """Compare `fit.r2` with the R² of the fit's own coefficients."""
@@ -123,16 +127,17 @@ class ReportedValues:
 
     def _get_expected_stderr(self, rtol: float) -> Array | None:
         objective = self.objective
-        if objective.stderr is None or not (objective.stderr > 0).any():
+        stderr = self.covariance.compute_stderr(objective.cov_type)
+        if stderr is None or not (stderr > 0).any():
             return None
         # Where some are undefined, as with dependent terms or HC3 at a leverage of 1, libraries
         # differ in the rest too: in the rank that they count, or in how far the NaN spreads.
         # A printed table is judged on the rest, except that statsmodels' clustered errors count
         # dependent terms in n - k.
         is_rest_judged = self._rounding is not None and objective.cov_type != "cluster"
-        if np.isnan(objective.stderr).any() and not is_rest_judged:
+        if np.isnan(stderr).any() and not is_rest_judged:
             return None
-        return objective.stderr if objective.is_stderr_resolved(self.dtype, rtol) else None
+        return stderr if objective.is_stderr_resolved(self.dtype, rtol) else None
 
     def list_unjudged(self, are_judged: bool) -> list[str]:
         """Name what was reported or requested and is not compared with the reference.
@@ -184,7 +189,7 @@ class ReportedValues:
     def test_dfs(self) -> list[float]:
         """The degrees of freedom that libraries use in t tests, regbench's first."""
         problem, factorization = self.objective.problem, self.objective.reference.factorization
-        dfs = [factorization.covariance.get_degrees_of_freedom(self.objective.cov_type), math.inf]
+        dfs = [self.covariance.get_degrees_of_freedom(self.objective.cov_type), math.inf]
         dfs.append(len(problem.y) - factorization.rank)
         if problem.clusters is not None:
             dfs += [len(np.unique(codes)) - 1 for codes in problem.clusters.T]
@@ -234,7 +239,7 @@ class ReportedValues:
     def _find_stderr_convention(self, actual: Array, error: float) -> StderrConvention | None:
         """Return the closest convention, if it reproduces `actual` and removes most of `error`."""
         best, best_error = None, min(max(self.rtol, self.rounding_error), error / 10)
-        for convention in self.objective.reference.factorization.covariance.iter_conventions():
+        for convention in self.covariance.iter_conventions():
             if not (convention.stderr > 0).any():
                 continue
             remaining, _ = self._measure_stderr(actual, convention.stderr, self._stderr_units)

@@ -44,7 +44,7 @@ class CovarianceEstimator:
     """Inference on `parameters`, the optimum of `problem`: the intercept first, if there is one.
 
     `least_squares` solves `problem` or a GLM's working problem, and `get_residuals` returns its
-    residuals.
+    residuals. For other parameters, pass their residuals, and their `rmse`.
     """
 
     def __init__(
@@ -54,7 +54,9 @@ class CovarianceEstimator:
         rank: int,
         least_squares: LeastSquaresSolution,
         get_residuals: Callable[[], Array],
+        rmse: float | None = None,
     ) -> None:
+        self._rmse = least_squares.rmse if rmse is None else rmse
         self._problem, self.parameters, self._rank = problem, parameters, rank
         self._least_squares, self._get_residuals = least_squares, get_residuals
         self._has_dispersion = problem.model.family.has_dispersion
@@ -87,7 +89,7 @@ class CovarianceEstimator:
             return self._to_stderr(self._compute_robust_sandwich(cov_type))
         if not self._has_dispersion:
             return self._factor_norms / math.sqrt(self._total_weight)
-        return np.asarray(self._factor_norms * (self._least_squares.rmse / np.sqrt(self._df_resid)))
+        return np.asarray(self._factor_norms * (self._rmse / np.sqrt(self._df_resid)))
 
     @np.errstate(all="ignore")
     def compute_p_values(self, stderr: Array, degrees_of_freedom: float) -> Array:

@@ -4,7 +4,7 @@ Saved results must open in every later release: give a new field a default. For 
 increment `FORMAT_VERSION` and add a migration to `storage`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -13,7 +13,7 @@ from regbench.protocol import Model
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.statistics import Profile, Summary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds the verdict `close` to format 1
 
 
 class Verdict(StrEnum):
@@ -22,6 +22,7 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
     AGREE = "agree"
     LIMITED = "limited"
+    CLOSE = "close"  # only for a fitted model or a table
     DISAGREE = "disagree"
     ERROR = "error"
 
@@ -30,7 +31,7 @@ class Verdict(StrEnum):
         return list(Verdict).index(self)
 
 
-PASSING_VERDICTS = (Verdict.AGREE, Verdict.LIMITED)
+PASSING_VERDICTS = (Verdict.AGREE, Verdict.LIMITED, Verdict.CLOSE)
 FAILING_VERDICTS = (Verdict.DISAGREE, Verdict.ERROR)
 
 
@@ -171,6 +172,13 @@ class ProblemResult:
     other_load: float | None = None  # mean cores that other processes used during timing
     busy: bool = False  # True if `other_load` makes the timings unreliable
     has_offset: bool = False
+    objective: str = ""  # a phrase for the objective that a fitted model declares
+
+
+def select_format_version(problems: Iterable[ProblemResult]) -> int:
+    """Return the lowest format that can hold `problems`, so that earlier readers open most runs."""
+    verdicts = {result.verdict for problem in problems for result in problem.results}
+    return FORMAT_VERSION if Verdict.CLOSE in verdicts else 1
 
 
 @dataclass(frozen=True)

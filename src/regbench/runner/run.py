@@ -15,7 +15,7 @@ from regbench.execution.pool import WorkerPool
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.results.schema import FORMAT_VERSION, Environment, ProblemResult, RunResults
+from regbench.results.schema import Environment, ProblemResult, RunResults, select_format_version
 from regbench.runner.cases import Case, get_thread_counts, plan_cases
 from regbench.runner.fitting import compute_input_fingerprint, run_case
 
@@ -139,7 +139,7 @@ def build_results(
             grid = [finished[name] for name in names]
             searches.append(cross_validation.evaluate_grid_search(search_name, grid, request.rtol))
     return RunResults(
-        format=FORMAT_VERSION,
+        format=select_format_version(finished.values()),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         environment=_add_regbench_version(next(iter(environments.values()))),
         request=request,

@@ -27,6 +27,7 @@ def judge_answer(
     fit: Fit,
     *,
     declared_cov_type: str | None = None,
+    objective: str = "",
     **keywords: Any,
 ) -> RunResults:
     """Judge `fit` as the backend `name`. `keywords` go to `ProblemEvaluator.judge_fits`.
@@ -34,6 +35,7 @@ def judge_answer(
     problem: must have its model set, as `Case.load_problem` returns it.
     declared_cov_type: the type that the model gives for its standard errors, if it gives one.
         If the request names a type, the answer passes only if it has standard errors of that type.
+    objective: a phrase for the objective that the model declares, which the headline shows.
     """
     environment = describe_machine()
     case = Case(problem.name, problem.name, lambda: problem, environment.cores, False, None)
@@ -41,13 +43,15 @@ def judge_answer(
     other_type = None if declared_cov_type == request.cov_type else declared_cov_type
     if other_type:
         fit = replace(fit, stderr=None, p_values=None)
-    result = evaluator.judge_fits((name, fit.device or "cpu", dtype), [fit], **keywords)
+    key = name, fit.device or "cpu", dtype
+    result = evaluator.judge_fits(key, [fit], allow_close=True, **keywords)
     if other_type:  # replaces the entry that says that none were reported
         others = [name for name in result.unjudged if "standard errors" not in name]
         result = replace(result, unjudged=(f"standard errors of type {other_type}", *others))
     if fit.stderr is None and request.names_cov_type:
         result = _reject_missing_stderr(result, request.cov_type, other_type)
-    finished = {case.name: build_problem_result(case, evaluator, [result])}
+    problem_result = build_problem_result(case, evaluator, [result])
+    finished = {case.name: replace(problem_result, objective=objective)}
     return build_results(request, [case], finished, {None: environment})
 
 

@@ -19,7 +19,9 @@ from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.stability import BaseStabilityBound
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array, Fit
+from regbench.reference.covariance import CovarianceEstimator
 from regbench.reference.interface import Reference
+from regbench.reference.solution import LeastSquaresSolution
 from regbench.results.schema import ReferenceSolution, Scores
 
 # An error above this fraction of both a coefficient and its standard error is never `agree`.
@@ -86,6 +88,25 @@ class Objective(ABC):
         Without a penalty, D is the largest error of any coefficient, contrast or prediction, in its
         own classical standard errors. It is not finite if the answer is not, or if σ is zero.
         """
+
+    def compute_secant_distance(self, fit: Fit, errors: ErrorMetrics) -> float:
+        """Return D with W = w (μ - μ*) / (η - η*), which is positive even where μ* is saturated."""
+        return self.compute_joint_distance(errors)
+
+    @abstractmethod
+    def solve_working_problem(self, fit: Fit) -> LeastSquaresSolution:
+        """Return the least-squares solution whose Hessian is that of the loss at `fit`."""
+
+    def estimate_covariance(self, fit: Fit) -> CovarianceEstimator:
+        """Return the estimator that uses the working weights and the residuals of `fit`."""
+        problem, reference, working = self.problem, self.reference, self.solve_working_problem(fit)
+        weights = working.problem.row_weights
+        residuals = reference.compute_residuals(problem, fit.intercept, fit.coef)
+        residuals = residuals * (problem.row_weights / weights)
+        rmse = math.sqrt(np.average(residuals**2, weights=weights))
+        parameters = stack_parameters(reference, fit.intercept, fit.coef)
+        rank = reference.factorization.rank
+        return CovarianceEstimator(problem, parameters, rank, working, lambda: residuals, rmse)
 
     @property
     @abstractmethod

@@ -18,6 +18,8 @@ from regbench.inputs.problem import Problem
 from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit
 from regbench.reference.glm import GlmReference, solve_glm_reference
 from regbench.reference.separation import check_separation
+from regbench.reference.solution import LeastSquaresSolution
+from regbench.reference.working_problem import solve_working_problem
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import ReferenceSolution
 
@@ -118,15 +120,34 @@ class GeneralizedLinearModel(Objective):
         errors: Array = self.reference.predict(self.problem, intercept, coef)
         return np.asarray(errors - self._exact_predictions)
 
-    @override
-    @np.errstate(all="ignore")
-    def compute_joint_distance(self, errors: ErrorMetrics) -> float:
+    def _compute_predictor_errors(self, errors: ErrorMetrics) -> Array:
         coef_errors = errors.parameter_errors[self.problem.intercept :]
         centered_errors = self.reference.factorization.columns.multiply_centered(
             self.problem.design.to_dense(), coef_errors
         )
-        predictor_errors = errors.signed_mean_error + centered_errors
+        return errors.signed_mean_error + centered_errors
+
+    @override
+    @np.errstate(all="ignore")
+    def compute_joint_distance(self, errors: ErrorMetrics) -> float:
+        predictor_errors = self._compute_predictor_errors(errors)
         return math.sqrt(self.reference.working_weights @ predictor_errors**2)
+
+    @override
+    @np.errstate(all="ignore")
+    def compute_secant_distance(self, fit: Fit, errors: ErrorMetrics) -> float:
+        """σ² is min(1, mean(w) var(y) / mean(V)), which is small for tiny weights or rates."""
+        y, weights = self.problem.y, self.problem.row_weights
+        mean_errors = self.compute_prediction_errors(fit.intercept, fit.coef)
+        divergence = weights @ np.abs(mean_errors * self._compute_predictor_errors(errors))
+        sst = weights @ (y - np.average(y, weights=weights)) ** 2
+        dispersion = min(weights.mean() * sst / self.reference.working_weights.sum(), 1.0)
+        return math.sqrt(divergence / dispersion)
+
+    @override
+    def solve_working_problem(self, fit: Fit) -> LeastSquaresSolution:
+        eta = self.reference.compute_linear_predictor(self.problem, fit.intercept, fit.coef)
+        return solve_working_problem(self.problem, eta, not len(self.reference.dependent))
 
     @property
     @override

@@ -68,6 +68,10 @@ class LeastSquares(Objective):
     def compute_joint_distance(self, errors: ErrorMetrics) -> float:
         return errors.prediction_rmse / self.unit_stderr if self.unit_stderr else math.inf
 
+    @override
+    def solve_working_problem(self, fit: Fit) -> LeastSquaresReference:
+        return self.reference
+
     @property
     @override
     def unit_stderr(self) -> float:

@@ -1,0 +1,54 @@
+"""The rule under which a fitted model or a table that is outside the tolerance is `close`."""
+
+from regbench.errors import format_option
+from regbench.evaluation.accuracy import ErrorMetrics, compute_min_r2
+from regbench.evaluation.diagnosis import Cause
+from regbench.evaluation.objectives import Objective
+from regbench.evaluation.verdict import DEFAULT_STDERR_LIMIT, find_stderr_excess
+from regbench.protocol import Fit
+from regbench.results.cause_kinds import CauseKind
+
+MAX_JOINT_DISTANCE = 0.25
+MAX_SECANT_DISTANCE = 0.5  # the secant distance is about D, except near saturation
+# With a strong penalty or a weak signal, even a constant prediction has a small D.
+MAX_RELATIVE_ERROR = 0.1
+_ACCEPTED_CAUSES = {
+    CauseKind.NOT_CONVERGED,
+    CauseKind.UNKNOWN,
+    # Rounding, and the properties of the data that amplify it
+    CauseKind.PRECISION,
+    CauseKind.LOWER_PRECISION,
+    CauseKind.OFFSET,
+    CauseKind.COLLINEARITY,
+    CauseKind.SCALE,
+}
+
+
+def is_close(objective: Objective, fit: Fit, errors: ErrorMetrics, cause: Cause) -> bool:
+    """Return whether `fit` has D ≤ 0.25, no fault, and no large error that D does not measure."""
+    return (
+        _ACCEPTED_CAUSES.issuperset(cause.kinds)
+        and objective.compute_joint_distance(errors) <= MAX_JOINT_DISTANCE
+        and objective.compute_secant_distance(fit, errors) <= MAX_SECANT_DISTANCE
+        and not find_stderr_excess(objective, errors, DEFAULT_STDERR_LIMIT)
+        and _has_small_relative_error(objective, fit, errors)
+    )
+
+
+def _has_small_relative_error(objective: Objective, fit: Fit, errors: ErrorMetrics) -> bool:
+    reference = objective.reference
+    if len(fit.coef) >= len(objective.problem.y) and errors.coef_error > MAX_RELATIVE_ERROR:
+        return False  # the fitted rows do not span the new ones
+    if reference.r2 is None or errors.r2 is None or errors.r2 < compute_min_r2(reference.r2):
+        return False
+    fitted_std = reference.compute_fitted_distance(reference.coef, 0 * reference.coef)
+    fitted_error = reference.compute_fitted_distance(reference.coef, fit.coef)
+    return fitted_error <= MAX_RELATIVE_ERROR * fitted_std
+
+
+def describe_closeness(objective: Objective, errors: ErrorMetrics) -> str:
+    return (
+        f"The coefficients are jointly {objective.compute_joint_distance(errors):.2g} standard "
+        f"errors from the optimum. Up to {MAX_JOINT_DISTANCE} is accepted, unless "
+        f"{format_option('rtol')} is given."
+    )
