@@ -102,8 +102,7 @@ def _bound_gradient_rounding(
     problem: Problem, eta: Array, preconditioner: _Preconditioner
 ) -> float:
     """Bound the norm of the whitened step that rounding η and the score can cause."""
-    likelihood = get_likelihood(problem.model.family)
-    magnitudes = np.abs(likelihood.compute_score(problem.y, eta))
-    magnitudes += likelihood.compute_curvature(eta) * (1 + np.abs(eta))
+    score, curvature = get_likelihood(problem.model.family).compute_derivatives(problem.y, eta)
+    magnitudes = np.abs(score) + curvature * (1 + np.abs(eta))
     total = (problem.row_weights * magnitudes) @ preconditioner.row_norms
     return float(4 * RELATIVE_ERROR * total / preconditioner.total_weight)

@@ -18,11 +18,14 @@ from regbench.reference.double_double import (
 class Likelihood(Protocol):
     """Element-wise functions of one family's log-likelihood L."""
 
-    def compute_curvature(self, eta: Array) -> Array:
-        """Return -d²L/dη², which is the variance V(μ) for a canonical link."""
+    def compute_derivatives(self, y: Array | float, eta: Array) -> tuple[Array, Array]:
+        """Return the score dL/dη and the curvature -d²L/dη²: y - μ and V(μ) if canonical."""
 
     def compute_score(self, y: Array, eta: Array) -> Array:
-        """Return dL/dη, which is y - μ for a canonical link."""
+        return self.compute_derivatives(y, eta)[0]
+
+    def compute_curvature(self, eta: Array) -> Array:
+        return self.compute_derivatives(0.0, eta)[1]
 
     def compute_extended_score(self, y: Array, eta: DoubleDouble) -> DoubleDouble:
         """Return dL/dη in double-double precision."""
@@ -41,14 +44,13 @@ def _compute_x_log_x(x: Array) -> Array:
 class _Logistic(Likelihood):
     """μ = 1 / (1 + exp(-η)). Each formula keeps its relative accuracy as μ nears 0 or 1."""
 
-    def compute_curvature(self, eta: Array) -> Array:
-        odds = np.exp(-np.abs(eta))
-        return np.asarray(odds / (1 + odds) ** 2)
-
-    def compute_score(self, y: Array, eta: Array) -> Array:
-        odds = np.exp(-np.abs(eta))
-        tail = odds / (1 + odds)
-        return np.asarray(np.where(eta > 0, (y - 1) + tail, y - tail))
+    def compute_derivatives(self, y: Array | float, eta: Array) -> tuple[Array, Array]:
+        tail = np.exp(-np.abs(eta))
+        tail /= 1 + tail  # the smaller of μ and 1 - μ
+        score = np.copysign(tail, eta)
+        score += y - ~np.signbit(eta)
+        tail *= 1 - tail
+        return score, tail
 
     def compute_extended_score(self, y: Array, eta: DoubleDouble) -> DoubleDouble:
         sign = np.where(eta[0] > 0, 1.0, -1.0)
@@ -68,11 +70,9 @@ class _Poisson(Likelihood):
     """μ = exp(η)."""
 
     @np.errstate(over="ignore")
-    def compute_curvature(self, eta: Array) -> Array:
-        return np.asarray(np.exp(eta))
-
-    def compute_score(self, y: Array, eta: Array) -> Array:
-        return np.asarray(y - self.compute_curvature(eta))
+    def compute_derivatives(self, y: Array | float, eta: Array) -> tuple[Array, Array]:
+        mean = np.exp(eta)
+        return y - mean, mean
 
     def compute_extended_score(self, y: Array, eta: DoubleDouble) -> DoubleDouble:
         high, low = compute_exp(eta)

@@ -71,7 +71,8 @@ def take_damped_steps(problem: Problem, columns: LeastSquaresSolution) -> Array 
     step = _choose_start(problem, rows)
     parameters, eta = coordinates.convert_step(step), rows @ step + problem.row_offsets
     for step_count in range(_MAX_STEP_COUNT):
-        hessian = coordinates.compute_hessian(weights * likelihood.compute_curvature(eta), alpha)
+        score, curvature = likelihood.compute_derivatives(problem.y, eta)
+        hessian = coordinates.compute_hessian(weights * curvature, alpha)
         if not np.isfinite(hessian).all():
             return None
         eigenvalues = np.linalg.eigvalsh(hessian)
@@ -87,8 +88,9 @@ def take_damped_steps(problem: Problem, columns: LeastSquaresSolution) -> Array 
             coordinates = WhitenedCoordinates(working, restrict_to_row_space=True)
             rows, factor = coordinates.rows, coordinates.factor
             eta = compute_extended_gradient(problem, parameters)[1]
+            score = likelihood.compute_score(problem.y, eta)
             hessian = np.eye(len(hessian)) * working.problem.total_weight
-        gradient = rows.T @ (weights * likelihood.compute_score(problem.y, eta))
+        gradient = rows.T @ (weights * score)
         step = np.linalg.solve(hessian, gradient - alpha * coef @ factor)
         change = rows @ step
         if not np.isfinite(change).all():

@@ -32,10 +32,11 @@ def solve_working_problem(
 ) -> LeastSquaresSolution:
     """Solve the IRLS problem at `eta`: weights w V(μ) and target η - offset + (y - μ) / V(μ)."""
     likelihood, weights = get_likelihood(problem.model.family), problem.row_weights
-    working_weights = weights * likelihood.compute_curvature(eta)
+    score, curvature = likelihood.compute_derivatives(problem.y, eta)
+    working_weights = weights * curvature
     floor = max(_MIN_RELATIVE_WEIGHT * working_weights.max(), 1e-300)
     working_weights = np.maximum(working_weights, floor)
-    target = eta + weights * likelihood.compute_score(problem.y, eta) / working_weights
+    target = eta + weights * score / working_weights
     target -= problem.row_offsets
     working = replace(
         to_least_squares(problem, problem.model.alpha), y=target, weights=working_weights
