@@ -28,7 +28,8 @@ from regbench.protocol import Fit
 
 _SUPPORTED_MODELS = (
     "a pair (intercept, coef), as in `b[0], b[1:]`; a fitted estimator or pipeline; a statsmodels "
-    "result; an nn.Module; a Keras model; a predict function; or coefficients by name"
+    "result; an nn.Module; a Keras model; an ONNX session; a predict function; or coefficients by "
+    "name"
 )
 
 
@@ -50,6 +51,8 @@ def _extract_by_type(
         return model, get_precision(model.coef)
     if isinstance(model, (tuple, list)) and len(model) == 2:
         return _extract_pair(model[0], model[1], context)
+    if frameworks.is_own_model(model):
+        return Fit(model.intercept, model.coef), model.dtype
     if _is_linear_state_dict(model):
         values = {name.rpartition(".")[2]: value for name, value in model.items()}
         return _extract_pair(values.get("bias", 0.0), values["weight"], context)

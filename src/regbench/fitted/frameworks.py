@@ -34,6 +34,11 @@ def is_statsmodels_result(value: Any) -> bool:
     return inherits_from(value, "statsmodels") and hasattr(value, "params")
 
 
+def is_own_model(value: Any) -> bool:
+    """Whether `value` is a result of `regbench.fit_linear_model`."""
+    return inherits_from(value, "regbench.solvers.linear_model")
+
+
 def get_statsmodels_names(result: Any) -> list[str]:
     """Return the names of `result.params`, or an empty list if the model was fitted to an array."""
     exog = result.model.data.orig_exog  # None after `remove_data`

@@ -12,7 +12,7 @@ import numpy as np
 
 from regbench.errors import InputError
 from regbench.families import Family
-from regbench.fitted import frameworks
+from regbench.fitted import frameworks, onnx_sessions
 from regbench.fitted.arrays import convert_to_array
 from regbench.fitted.linearization import Predictor
 from regbench.fitted.term_mapping import (
@@ -59,6 +59,8 @@ def list_method_names(model: Any, family: Family) -> list[str]:
     owner = unwrap_predict_method(model)
     if owner is not model and model.__name__ == "forward":
         return ["forward"]
+    if onnx_sessions.is_session(model):
+        return onnx_sessions.list_output_names(model)[: 2 if family.is_binary else 1]
     names = [*(_CLASSIFIER_METHODS if family.is_binary else ()), "predict", "linear_predictor"]
     if frameworks.is_keras_model(owner):
         names.insert(0, "__call__")
@@ -90,6 +92,8 @@ def list_predictors(model: Any, name: str, context: ExtractionContext) -> dict[s
     model, frame = unwrap_predict_method(model), context.frame
     if frameworks.is_statsmodels_result(model):
         return {"its design matrix": _bind_statsmodels_predict(model, context)}
+    if onnx_sessions.is_session(model):
+        return {"its inputs": _bind_session_output(model, name, context)}
     predict = _convert_outputs(model, name)
     on_array = {"an array": context.build_predictor(predict)}
     if frameworks.is_keras_model(model):
@@ -116,6 +120,14 @@ def _bind_precision(
     predict: Callable[[Any], Any], dtype: str, context: ExtractionContext
 ) -> Predictor:
     return Predictor(predict, context.X.astype(dtype), context.family, dtype=dtype)
+
+
+def _bind_session_output(session: Any, name: str, context: ExtractionContext) -> Predictor:
+    """Several inputs each take the column of their name. A single input takes all of X."""
+    names = [node.name for node in session.get_inputs()]
+    predict = partial(onnx_sessions.compute_output, session, name)
+    predictor = _bind_columns(predict, names if len(names) > 1 else [], context)
+    return replace(predictor, dtype=onnx_sessions.get_precision(session))
 
 
 def _convert_outputs(model: Any, name: str) -> Callable[[Any], Any]:

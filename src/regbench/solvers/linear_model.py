@@ -6,13 +6,14 @@ import math
 import numbers
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.links import get_link
 from regbench.protocol import DEFAULT_TOLERANCES, Array, Model, Task
 from regbench.solvers.closed_form import NonFiniteError, Solution, solve_least_squares
 from regbench.solvers.glm import solve_glm
@@ -39,6 +40,15 @@ class LinearModel:
     intercept: float
     coef: Array  # (term_count,), a float64 NumPy array in the order of X's columns
     method: str  # the algorithm that the data required
+    model: Model = field(default_factory=Model)  # the objective: its family and penalty
+    fit_intercept: bool = True
+    dtype: str = "float64"  # the precision of the data that it was fitted to
+
+    def predict(self, X: Any, offset: Any = 0.0) -> Array:
+        """Return the mean for each row of `X`, which is on the host: the inverse link of η."""
+        rows = np.asarray(X, float)
+        eta = self.intercept + rows.reshape(len(rows), -1) @ self.coef + np.asarray(offset, float)
+        return get_link(self.model.family).apply_inverse(eta)
 
 
 def solve_task(task: Task, kernels: NumpyKernels) -> Solution:
@@ -98,13 +108,14 @@ def fit_linear_model(
 
     inputs = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
     arrays = convert_inputs(inputs, model.family, use_tensors)
+    dtype = "float32" if arrays["X"].itemsize == 4 else "float64"
     task = Task(
         arrays["X"],
         arrays["y"],
         bool(fit_intercept),
         arrays.get("sample_weight"),
         model,
-        DEFAULT_TOLERANCES["float32" if arrays["X"].itemsize == 4 else "float64"],
+        DEFAULT_TOLERANCES[dtype],
         arrays.get("offset"),
     )
     try:
@@ -126,7 +137,7 @@ def fit_linear_model(
         raise InputError(message)
     if not math.isfinite(solution.intercept) or not np.isfinite(solution.coef).all():
         raise InputError("The coefficients overflow float64. Rescale X or y.")
-    return LinearModel(solution.intercept, solution.coef, solution.method)
+    return LinearModel(solution.intercept, solution.coef, solution.method, model, task.intercept, dtype)
 
 
 def _build_model(loss: str, alpha: float) -> Model:
