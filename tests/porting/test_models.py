@@ -93,7 +93,7 @@ def test_precision_is_the_models_own_unless_given():
     model = LinearRegression().fit(X.astype("float32"), y.astype("float32"))
     assert judge_model(model).dtype == "float32"
     assert judge_model(model).verdict == "agree"
-    assert judge_model(model, dtype="float64").verdict == "disagree"
+    assert judge_model(model, dtype="float64").verdict == "close"
 
 
 def test_single_precision_behind_a_float64_output_is_linear():

@@ -136,7 +136,7 @@ def test_spreadsheet_statistics_above_the_terms(verify_text):
         assert verify_text(text, frame, formula="y ~ a").exit_status == 1
 
 
-@pytest.mark.parametrize(("error", "expected"), [(3e-7, "agree"), (1e-5, "disagree")])
+@pytest.mark.parametrize(("error", "expected"), [(3e-7, "agree"), (1e-5, "close"), (1, "disagree")])
 def test_r_glm_summary_may_print_unconverged_digits(verify_text, error, expected):
     frame = generate_table(12)
     fit = smf.logit("label ~ a", frame).fit()

@@ -185,7 +185,7 @@ def test_predictions_cover_fitted_and_held_out_rows_on_the_target_scale(kind, in
 @pytest.mark.parametrize(
     ("results", "expected"),
     [
-        (make_run_with_every_verdict(), [5, 1, 1, 1]),
+        (make_run_with_every_verdict(), [6, 1, 1, 1]),
         (make_run_with_markup(), [2, 1, 0, 0]),
         (make_search_run(), [4, 1, 0, 0]),
         (make_single_problem_run(make_skipped_result("a")), [2, 0, 1, 1]),
