@@ -47,12 +47,15 @@ DEFAULT_PENALTIES = {
     "sklearn.Ridge": Penalty(1.0),
     "sklearn.LogisticRegression": Penalty(1.0),  # before version 1.10, it takes C = 1 / alpha
     "sklearn.Lasso": Penalty(1.0, 1.0, is_summed=False),
+    "sklearn.LassoLars": Penalty(1.0, 1.0, is_summed=False),
     "sklearn.ElasticNet": Penalty(1.0, 0.5, is_summed=False),
     "sklearn.PoissonRegressor": Penalty(1.0, is_summed=False),
+    "sklearn.GammaRegressor": Penalty(1.0, is_summed=False),
     "sklearn.TweedieRegressor": Penalty(1.0, is_summed=False),
     "sklearn.SGDRegressor": Penalty(1e-4, is_summed=False),
     "sklearn.SGDClassifier": Penalty(1e-4, is_summed=False),
     "glum": Penalty(is_summed=False),
+    "skglm.ElasticNet": Penalty(1.0, 0.5, is_summed=False),
     "skglm": Penalty(1.0, 1.0, is_summed=False),
 }
 _L1_RATIO_BY_NORM = {"l1": 1.0, "l2": 0.0}  # the values of scikit-learn's `penalty` parameter

@@ -3,47 +3,74 @@
 from __future__ import annotations
 
 import inspect
+import math
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from regbench.errors import InputError
 from regbench.families import Family
 from regbench.fitted import frameworks
-from regbench.penalties import Penalty, convert_from_parameters
-from regbench.protocol import MODEL_PRESETS
+from regbench.penalties import DEFAULT_PENALTIES, Penalty, convert_from_parameters
+from regbench.protocol import MODEL_PRESETS, Array
 
 _ESTIMATOR_LIBRARIES = ("sklearn", "glum", "skglm")
 _UNDECLARED: tuple[str | None, str | None] = (None, None)
-# The family and link of each class. A class whose name ends in "CV" shares its entry.
-_SKLEARN_FAMILIES = {
-    "sklearn.Ridge": ("gaussian", None),
-    "sklearn.Lasso": ("gaussian", None),
-    "sklearn.ElasticNet": ("gaussian", None),
-    "sklearn.LogisticRegression": ("binomial", None),
+_GAUSSIAN, _BINOMIAL = ("gaussian", None), ("binomial", None)
+# The family and link of each class. A class whose name ends in "CV" or "IC" shares its entry.
+_ESTIMATOR_FAMILIES = {
+    "sklearn.LinearRegression": _GAUSSIAN,
+    "sklearn.Ridge": _GAUSSIAN,
+    "sklearn.BayesianRidge": _GAUSSIAN,
+    "sklearn.Lasso": _GAUSSIAN,
+    "sklearn.LassoLars": _GAUSSIAN,
+    "sklearn.ElasticNet": _GAUSSIAN,
+    "sklearn.SGDRegressor": _GAUSSIAN,
+    "sklearn.SGDClassifier": _BINOMIAL,
+    "sklearn.LogisticRegression": _BINOMIAL,
     "sklearn.PoissonRegressor": ("poisson", None),
     "sklearn.GammaRegressor": ("gamma", "log"),
+    "skglm.Lasso": _GAUSSIAN,
+    "skglm.ElasticNet": _GAUSSIAN,
+    "skglm.SparseLogisticRegression": _BINOMIAL,
 }
-_GLUM_FAMILIES = {"binomial": ("binomial", None), "poisson": ("poisson", None)}  # by `family`
+_TWEEDIE_FAMILIES = {0: "gaussian", 1: "poisson", 2: "gamma"}  # by power
+_SKGLM_FAMILIES = {"Quadratic": _GAUSSIAN, "Logistic": _BINOMIAL, "Poisson": ("poisson", None)}
+_SKGLM_L1_RATIOS = {"L1": 1.0, "L2": 0.0, "L1_plus_L2": None}  # None: the penalty has its own
 STATSMODELS_FAMILIES = {  # a GLM names its own
-    "OLS": ("gaussian", None),
-    "WLS": ("gaussian", None),
-    "Logit": ("binomial", None),
+    "OLS": _GAUSSIAN,
+    "WLS": _GAUSSIAN,
+    "Logit": _BINOMIAL,
     "Probit": ("binomial", "probit"),
     "Poisson": ("poisson", None),
     "NegativeBinomial": ("negativebinomial", None),
     "MNLogit": ("multinomial", None),
 }
-# The attributes of a statsmodels model that have one value for each row, and the option for each.
-_STATSMODELS_ROW_OPTIONS = {
-    "weights": "weights",
-    "var_weights": "weights",
-    "freq_weights": "weights",
-    "offset": "offset",
-    "exposure": "offset",  # it stores log(exposure)
+# Any other class from these modules has an objective of its own, which has no reference.
+_REGRESSION_MODULES = (
+    *("sklearn.linear_model", "sklearn.svm", "sklearn.discriminant_analysis", "skglm"),
+    *("pyspark", "linearmodels", "lifelines", "pyfixest"),
+)
+# Settings that change the objective, each with the values for which it has a reference.
+_SUPPORTED_SETTINGS = {
+    "loss": ("squared_error", "log_loss"),
+    "refit": (True,),
+    **dict.fromkeys(("positive", "early_stopping"), (False,)),
+    **dict.fromkeys(("lower_bounds", "upper_bounds", "A_ineq", "monotonic_constraints"), (None,)),
 }
+_SUPPORTED_PENALTY_SETTINGS = {
+    "scale_predictors": (False,),
+    **dict.fromkeys(("P1", "P2"), ("identity", None)),
+}
+# Their names do not suggest the penalty that they apply by default.
+_IMPLICITLY_PENALIZED = ("LogisticRegression", "PoissonRegressor", "GammaRegressor", "Tweedie")
+
+
+class NoReferenceError(InputError):
+    """The model declares an objective that regbench cannot solve."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +82,16 @@ class ModelDeclaration:
     cov_type: str | None = None
     positive_class: str | None = None  # the label whose probability a binary model predicts
     penalty: Penalty | None = None
-    row_options: Mapping[str, str] = field(default_factory=dict)  # by non-constant attribute
+    has_default_penalty: bool = False  # True if the user may be unaware of `penalty`
+    averages_over_rows: bool = False  # True if its mean loss is divided by n, and not by Σ w
+    intercept: bool | None = None
+    penalizes_intercept: bool = False
+    class_weights: tuple[float, float] | str | None = None  # (negative, positive), or "balanced"
+    row_values: Mapping[str, Array] = field(default_factory=dict)  # "weights" and "offset"
+    formula: str | None = None
+    converged: bool = True
+    estimator: Any = None  # the innermost estimator, or the statsmodels result
+    has_transforms: bool = False  # True if `estimator` is the final step of a pipeline
 
     @property
     def family(self) -> Family | None:
@@ -69,46 +105,164 @@ def find_family(name: str | None, link: str | None) -> Family | None:
 
 
 def read_declaration(model: Any) -> ModelDeclaration:
-    """Read a statsmodels result, an estimator, a pipeline or a bound method of an estimator."""
+    """Read a statsmodels result, an estimator, a pipeline, a search or a bound method of one.
+
+    Raises `NoReferenceError` if its class or a setting has an objective with no reference.
+    """
     if frameworks.is_statsmodels_result(model):
         return _read_statsmodels_declaration(model)
-    estimator = frameworks.get_final_step(model.__self__ if inspect.ismethod(model) else model)[1]
-    name = identify_estimator(estimator)[0].removesuffix("CV")
-    family, link = _GLUM_FAMILIES.get(str(getattr(estimator, "family", None)), _UNDECLARED)
-    penalty = None
-    if name in _SKLEARN_FAMILIES:
-        family, link = _SKLEARN_FAMILIES[name]
-        # Cross-validation has no `alpha`, and stores its choices in `alpha_` and `l1_ratio_`.
-        attributes = vars(estimator)
-        chosen = {k: attributes[f"{k}_"] for k in ("alpha", "l1_ratio") if f"{k}_" in attributes}
-        penalty = convert_from_parameters(name, {"alpha": None, **attributes, **chosen})
-    if not hasattr(estimator, "classes_"):
-        return ModelDeclaration(family, link, penalty=penalty)
-    if len(estimator.classes_) != 2:
+    *wrappers, estimator = _iter_estimators(model.__self__ if inspect.ismethod(model) else model)
+    name = identify_estimator(estimator)[0]
+    attributes = dict(getattr(estimator, "__dict__", {}))
+    family, link, penalty = _read_objective(name, estimator, attributes)
+    classes = getattr(estimator, "classes_", None)
+    if classes is not None and len(classes) != 2:
         return ModelDeclaration("multinomial")
-    return ModelDeclaration("binomial", positive_class=str(estimator.classes_[1]), penalty=penalty)
+    declaration = ModelDeclaration(
+        family or (None if classes is None else "binomial"),
+        link,
+        positive_class=None if classes is None else str(classes[1]),
+        estimator=estimator,
+        has_transforms=any(hasattr(wrapper, "named_steps") for wrapper in wrappers),
+    )
+    if family is None:
+        return declaration
+    if classes is None and len(np.atleast_2d(attributes.get("coef_", 0))) > 1:
+        raise NoReferenceError("a model with several targets has no reference")
+    _check_settings(attributes, _SUPPORTED_SETTINGS)
+    _check_settings(attributes, _SUPPORTED_PENALTY_SETTINGS if penalty else {})
+    searched = {k.split("__")[-1] for w in wrappers for k in getattr(w, "best_params_", ())}
+    is_selected = "alpha_" in attributes or bool(searched & {"alpha", "C"})
+    is_default = penalty == DEFAULT_PENALTIES.get(name) and not is_selected
+    class_weights = attributes.get("class_weight") or None
+    if isinstance(class_weights, Mapping) and classes is not None:
+        class_weights = tuple(float(class_weights.get(label, 1)) for label in classes)
+    intercept = bool(attributes.get("fit_intercept", True))
+    # With more dimensions, `n_iter_` describes the folds of a cross-validation.
+    iteration_counts = np.atleast_1d(attributes.get("n_iter_", 0))
+    limit = attributes.get("max_iter")
+    return replace(
+        declaration,
+        penalty=penalty,
+        has_default_penalty=is_default and name.split(".")[1].startswith(_IMPLICITLY_PENALIZED),
+        averages_over_rows=name.startswith("sklearn.SGD"),
+        intercept=intercept,
+        penalizes_intercept=intercept and attributes.get("solver") == "liblinear",
+        class_weights=class_weights,
+        converged=not (limit and iteration_counts.tolist() == [limit]),
+        formula=attributes["formula"] if isinstance(attributes.get("formula"), str) else None,
+    )
+
+
+def _iter_estimators(model: Any) -> Iterator[Any]:
+    """Yield `model`, then what each pipeline, search or threshold classifier in it delegates to."""
+    yield model
+    if hasattr(model, "named_steps"):
+        yield from _iter_estimators(model.steps[-1][1])
+    elif hasattr(model, "best_estimator_"):
+        yield from _iter_estimators(model.best_estimator_)
+    elif hasattr(model, "response_method") and hasattr(model, "estimator_"):
+        yield from _iter_estimators(model.estimator_)
+
+
+def _read_objective(
+    name: str, estimator: Any, attributes: dict[str, Any]
+) -> tuple[str | None, str | None, Penalty | None]:
+    """Return the family, link and penalty of the class `name`, and normalise its `attributes`."""
+    name = re.sub("(CV|IC)$", "", name)
+    family, link = _ESTIMATOR_FAMILIES.get(name, _UNDECLARED)
+    if name == "sklearn.TweedieRegressor":
+        family = _TWEEDIE_FAMILIES.get(estimator.power, "tweedie")
+        link = {"auto": "log" if estimator.power > 0 else "identity"}.get(estimator.link)
+        link = link or estimator.link
+    elif name.startswith("glum."):
+        family = type(estimator.family_instance).__name__.removesuffix("Distribution").lower()
+        family = _TWEEDIE_FAMILIES.get(getattr(estimator.family_instance, "power", -1), family)
+        family = "gaussian" if family == "normal" else family
+        link = type(estimator.link_instance).__name__.removesuffix("Link").lower()
+        # After a search along a path, `coef_` is that of the last alpha.
+        attributes["alpha"] = np.ravel(attributes.get("_alphas", attributes.get("alpha")))[-1] or 0
+    elif name == "skglm.GeneralizedLinearEstimator":
+        loss, norm = type(estimator.datafit).__name__, type(estimator.penalty).__name__
+        if loss not in _SKGLM_FAMILIES or norm not in _SKGLM_L1_RATIOS:
+            raise NoReferenceError(f"the datafit {loss} with the penalty {norm} has no reference")
+        family, link = _SKGLM_FAMILIES[loss]
+        attributes.update(l1_ratio=_SKGLM_L1_RATIOS[norm], **vars(estimator.solver))
+        attributes.update(vars(estimator.penalty))
+    elif name == "sklearn.BayesianRidge" and "lambda_" in attributes:  # two precisions
+        return family, link, Penalty(float(estimator.lambda_ / estimator.alpha_))
+    elif name == "sklearn.LinearRegression":
+        return family, link, Penalty()
+    elif family is None and _is_library_regression(estimator):
+        raise NoReferenceError(f"the objective of {type(estimator).__name__} has no reference")
+    # Cross-validation stores its choices in these attributes. `C_` is that of scikit-learn 1.9.
+    names = [key for key in ("C", "alpha", "l1_ratio") if f"{key}_" in attributes]
+    chosen = {key: np.ravel(attributes[f"{key}_"])[0] for key in names}
+    parameters = {"alpha": None, **attributes, **chosen}
+    return family, link, convert_from_parameters(name, parameters) if family else None
+
+
+def _is_library_regression(estimator: Any) -> bool:
+    """Whether `estimator` has a constructor from `_REGRESSION_MODULES`, and not only a mixin."""
+    bases = [cls for cls in type(estimator).__mro__ if "__init__" in vars(cls)]
+    return any(cls.__module__.startswith(_REGRESSION_MODULES) for cls in bases)
+
+
+def _check_settings(attributes: Mapping[str, Any], supported: Mapping[str, Any]) -> None:
+    for name, values in supported.items():
+        if (value := convert_to_plain(attributes.get(name, values[0]))) not in values:
+            raise NoReferenceError(f"a model with {name}={value} has no reference")
 
 
 def _read_statsmodels_declaration(result: Any) -> ModelDeclaration:
+    model, name = result.model, _get_statsmodels_class_name(result.model)
+    if name not in (*STATSMODELS_FAMILIES, "GLM"):
+        raise NoReferenceError(f"the objective of {name} has no reference")
+    if hasattr(result, "constraints"):
+        raise NoReferenceError("a result of fit_constrained has no reference")
+    penalty: Penalty | None = Penalty()
+    if _is_regularized(result):  # only a discrete model records its alpha, which is for the L1 norm
+        alpha = getattr(result, "mle_settings", {}).get("alpha")
+        penalty = None if alpha is None else Penalty(float(np.max(alpha)), 1.0)
     # patsy codes a categorical target as two columns; the first holds the successes.
-    target = result.model.endog_names if hasattr(result.model, "family") else None
+    target = model.endog_names if hasattr(model, "family") else None
     level = re.search(r"\[(.*)\]$", str(target[0])) if isinstance(target, list) else None
+    vectors = {k: v for k, v in vars(model).items() if isinstance(v, np.ndarray) and v.ndim == 1}
+    # A GLM has `weights` too, but they are its working weights. `exposure` holds its logarithm.
+    weight_names = ("var_weights", "freq_weights") if name == "GLM" else ("weights",)
+    weights = math.prod(vectors.get(key, 1) for key in weight_names)
+    offset = sum(vectors.get(key, 0) for key in ("offset", "exposure"))
+    row_values = {"weights": (weights, 1), "offset": (offset, 0)}
+    formula = getattr(model, "formula", None)
+    status = getattr(result, "mle_retvals", None) or {}
     return ModelDeclaration(
-        *_get_statsmodels_family(result.model),
+        *_get_statsmodels_family(model),
         cov_type=get_statsmodels_cov_type(result),
         positive_class=level[1] if level else None,
-        row_options={
-            attribute: option
-            for attribute, option in _STATSMODELS_ROW_OPTIONS.items()
-            if len(np.unique(getattr(result.model, attribute, 0))) > 1
-        },
+        penalty=penalty,
+        intercept=bool(model.k_constant),
+        row_values={k: np.asarray(v) for k, (v, unit) in row_values.items() if np.any(v != unit)},
+        formula=formula and re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"`\2`", str(formula)),
+        converged=bool(status.get("converged", getattr(result, "converged", True))),
+        estimator=result,
     )
+
+
+def _is_regularized(result: Any) -> bool:
+    is_refitted = getattr(result, "regularized", False)
+    return is_refitted or type(result).__name__.startswith(("Regularized", "L1"))
 
 
 def _get_statsmodels_family(model: Any) -> tuple[str | None, str | None]:
     if family := getattr(model, "family", None):
         return type(family).__name__.lower(), type(family.link).__name__.lower()
-    return STATSMODELS_FAMILIES.get(type(model).__name__, _UNDECLARED)
+    return STATSMODELS_FAMILIES.get(_get_statsmodels_class_name(model), _UNDECLARED)
+
+
+def _get_statsmodels_class_name(model: Any) -> str:
+    """Return the name of the library's class, also for a subclass of it."""
+    names = (cls.__name__ for cls in type(model).__mro__ if cls.__module__.startswith("statsmodels"))
+    return next(names, type(model).__name__)
 
 
 def get_statsmodels_cov_type(result: Any) -> str | None:
@@ -132,11 +286,11 @@ def get_statsmodels_cov_type(result: Any) -> str | None:
 def identify_estimator(model: Any) -> tuple[str, dict[str, Any]]:
     """Return `Fit.estimator` and `Fit.parameters`, which are empty if the library is unknown.
 
-    A pipeline is identified by its final step, and a subclass by the library's class.
+    A pipeline or search is identified by its final estimator, and a subclass by the library's class.
     """
     if frameworks.is_statsmodels_result(model):
         return _identify_statsmodels_result(model)
-    estimator = frameworks.get_final_step(model)[1]
+    *_, estimator = _iter_estimators(model)
     for cls in type(estimator).__mro__:
         library = cls.__module__.partition(".")[0]
         is_mixin = not any("__init__" in vars(base) for base in cls.__mro__[:-1])
@@ -147,9 +301,7 @@ def identify_estimator(model: Any) -> tuple[str, dict[str, Any]]:
 
 def _identify_statsmodels_result(result: Any) -> tuple[str, dict[str, Any]]:
     """Only a maximum-likelihood result records the arguments of its fit."""
-    is_regularized = type(result).__name__.startswith(("Regularized", "L1"))
-    is_refitted = getattr(result, "method", None) == "elastic_net"
-    method = "fit_regularized" if is_regularized or is_refitted else "fit"
+    method = "fit_regularized" if _is_regularized(result) else "fit"
     settings = getattr(result, "mle_settings", {})
     # The other settings, such as `start_params`, are filled in by statsmodels.
     arguments = {"method": settings.get("optimizer")}

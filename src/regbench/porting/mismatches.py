@@ -1,4 +1,4 @@
-"""Notes for a model whose own settings describe another problem than the requested one."""
+"""How the objective and the columns that a model declares differ from the requested ones."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from regbench.errors import InputError
+from regbench.errors import InputError, format_option
+from regbench.evaluation.diagnosis.cause import Cause
 from regbench.fitted import frameworks
-from regbench.fitted.declarations import ModelDeclaration
+from regbench.fitted.declarations import ModelDeclaration, identify_estimator
 from regbench.fitted.extraction import is_read_by_position
 from regbench.formatting import join_names, join_quoted_names
 from regbench.inputs.problem import Problem
-from regbench.penalties import Penalty
-from regbench.protocol import MODEL_PRESETS
+from regbench.penalties import convert_to_parameters
+from regbench.porting.objectives import convert_penalty, spans_constant
+from regbench.protocol import Model
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import FAILING_VERDICTS, Result
 
 
-def add_mismatch_notes(
-    result: Result, model: Any, declaration: ModelDeclaration, problem: Problem
-) -> Result:
+def add_mismatch_notes(result: Result, model: Any, problem: Problem) -> Result:
     """Add to a failing result the arguments that would describe `model`'s own problem.
 
     Any result gets a note if the model has layers in training mode.
@@ -35,7 +35,11 @@ def add_mismatch_notes(
         result = replace(result, notes=(*result.notes, note), unjudged=unjudged)
     if result.verdict not in FAILING_VERDICTS or result.cause_kind == CauseKind.PREDICTIONS:
         return result
-    notes = [*result.notes, *_iter_setting_notes(model, declaration, problem)]
+    notes = list(result.notes)
+    names, columns = list(getattr(model, "feature_names_in_", ())), problem.feature_columns
+    if names and set(names) < set(columns):
+        unused = join_quoted_names([column for column in columns if column not in names])
+        notes.append(f"It was fitted without {unused}. If that is intended, pass only its columns.")
     if problem.codings and is_read_by_position(model):
         message = (
             "It has no term names, and X has categorical columns, which were coded as "
@@ -48,44 +52,93 @@ def add_mismatch_notes(
     return replace(result, notes=tuple(notes))
 
 
-def _iter_setting_notes(
-    model: Any, declaration: ModelDeclaration, problem: Problem
-) -> Iterator[str]:
-    for attribute, option in declaration.row_options.items():
-        if getattr(problem, option) is None:
-            yield f"To apply its {attribute}, pass {option}=result.model.{attribute}."
-    names, columns = list(getattr(model, "feature_names_in_", ())), problem.feature_columns
-    if names and set(names) < set(columns):
-        unused = join_quoted_names([column for column in columns if column not in names])
-        yield f"It was fitted without {unused}. If that is intended, pass only its own columns."
-    if keywords := _format_penalty_keywords(declaration, problem):
-        yield f"If its penalty is intended, pass {keywords}."
-    is_pipeline = frameworks.get_final_step(model)[1] is not model
-    if is_pipeline and (problem.model.alpha or any(problem.missing.values())):
-        yield (
-            "A pipeline's imputation changes the problem, and with a penalty so do its scaling "
-            "and coding. To judge the last step on its own input, pass model[-1] and "
-            "model[:-1].transform(X)."
-        )
+def find_declared_difference(
+    declaration: ModelDeclaration, problem: Problem
+) -> tuple[Cause | None, dict[str, Any]]:
+    """Return how the declared objective differs from `problem`'s, and the options that accept it.
+
+    There are no options if regbench cannot express the declared objective.
+    """
+    if (declared := convert_penalty(declaration, problem)) is None:
+        return None, {}
+    findings = dict(_iter_intercept_findings(declaration, declared, problem))
+    options = _list_model_options(declared)
+    if findings or not (declaration.intercept or problem.intercept):
+        options["intercept"] = declaration.intercept
+    own, requested = (m.penalty.to_sum(problem.total_weight) for m in (declared, problem.model))
+    if not np.allclose([own.l1, own.l2], [requested.l1, requested.l2], rtol=1e-12, atol=0):
+        kind, finding = _describe_penalty_difference(declaration, declared, problem)
+        findings = {kind: finding, **findings}
+    if not findings:
+        return None, {}
+    kinds, sentences = tuple(findings), list(findings.values())
+    if declaration.penalizes_intercept:
+        options = {}
+    else:
+        keywords = ", ".join(format_option(name, value) for name, value in options.items())
+        sentences.append(f"If that is intended, pass {keywords} to verify_model.")
+    return Cause(kinds[0], " ".join(sentences), kinds[1:]), options
 
 
-def _format_penalty_keywords(declaration: ModelDeclaration, problem: Problem) -> str | None:
-    """Return the keywords for the declared penalty, if it differs from the problem's."""
-    if not (penalty := declaration.penalty):
-        return None
-    summed, requested = (p.to_sum(problem.total_weight) for p in (penalty, problem.model.penalty))
-    is_equal = np.allclose([requested.l1, requested.l2], [summed.l1, summed.l2], atol=0)
-    if is_equal and declaration.family == problem.model.family:
-        return None
-    # The last preset with the same norms: for L2 alone, that is ridge and not ols.
-    for kind, (family, default) in reversed(MODEL_PRESETS.items()):
-        if family == declaration.family and _get_norms(default) == _get_norms(penalty):
-            alpha = (summed if default.is_summed else penalty.to_mean(problem.total_weight)).alpha
-            l1_ratio = f", l1_ratio={penalty.l1_ratio:.15g}" if all(_get_norms(penalty)) else ""
-            return f"model={kind!r}, alpha={alpha:.15g}{l1_ratio}"
-    return None
+def add_own_failure(result: Result, own_result: Result) -> Result:
+    """Extend the declared difference in `result` if the model fails on its own objective too."""
+    if own_result.verdict not in FAILING_VERDICTS:
+        return result
+    kinds = [kind for kind in own_result.cause_kinds if kind != CauseKind.UNKNOWN]
+    return replace(
+        result,
+        cause=f"{result.cause} It also fails on its own objective: {own_result.cause}",
+        cause_kinds=tuple(dict.fromkeys([*result.cause_kinds, *kinds])),
+    )
 
 
-def _get_norms(penalty: Penalty) -> tuple[bool, bool]:
-    """Return whether `penalty.l1_ratio` includes the L1 norm, and the L2 norm."""
-    return penalty.l1_ratio > 0, penalty.l1_ratio < 1
+def _list_model_options(declared: Model) -> dict[str, Any]:
+    options: dict[str, Any] = {"model": declared.kind}
+    if declared.alpha or not declared.family.is_least_squares:
+        options["alpha"] = float(f"{declared.alpha:.15g}")
+    return options | ({"l1_ratio": declared.l1_ratio} if 0 < declared.l1_ratio < 1 else {})
+
+
+def _describe_penalty_difference(
+    declaration: ModelDeclaration, declared: Model, problem: Problem
+) -> tuple[CauseKind, str]:
+    def describe_penalty(model: Model) -> str:
+        norm = {0: "an L2", 1: "an L1"}.get(model.l1_ratio, f"an elastic-net ({model.l1_ratio:g} L1)")
+        return f"{norm} penalty of alpha {model.alpha:.6g}" if model.alpha else "no penalty"
+
+    requested = problem.model
+    own = describe_penalty(declared)
+    text = f"The model has {own}, and the problem has {describe_penalty(requested)}."
+    if declaration.has_default_penalty:
+        kind = CauseKind.DEFAULT_PENALTY
+        text = f"scikit-learn applies a penalty by default. {text}"
+    elif not requested.alpha:
+        kind = CauseKind.SHRUNK
+    elif declared.alpha and declared.l1_ratio != requested.l1_ratio:
+        return CauseKind.OTHER_MODEL, text
+    else:
+        kind = CauseKind.ALPHA_SCALED
+    name, parameters = identify_estimator(declaration.estimator)[0], vars(declaration.estimator)
+    if arguments := convert_to_parameters(requested.penalty, problem.total_weight, name, parameters):
+        listed = ", ".join(f"{key}={value:.15g}" for key, value in arguments.items())
+        text += f" To match the problem, refit it with {listed}."
+    return kind, text
+
+
+def _iter_intercept_findings(
+    declaration: ModelDeclaration, declared: Model, problem: Problem
+) -> Iterator[tuple[CauseKind, str]]:
+    if declaration.penalizes_intercept:
+        yield CauseKind.INTERCEPT_PENALIZED, "liblinear penalises the intercept: use another solver."
+    elif declaration.intercept == problem.intercept:
+        return
+    elif not spans_constant(problem):
+        if problem.intercept:
+            is_result = frameworks.is_statsmodels_result(declaration.estimator)
+            remedy = "sm.add_constant(X)" if is_result else "fit_intercept=True"
+            yield CauseKind.INTERCEPT_MISSING, f"It has no intercept, which {remedy} would add."
+        else:
+            yield CauseKind.OTHER_MODEL, "It has an intercept, and the problem has none."
+    elif declared.alpha and problem.intercept:
+        finding = "With fit_intercept=False, the constant in X is penalised like any other term."
+        yield CauseKind.INTERCEPT_PENALIZED, finding

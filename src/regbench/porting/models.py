@@ -1,17 +1,18 @@
 """`verify_model`: judge a fitted Python object."""
 
 import inspect
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from regbench.api import build_problem
+import numpy as np
+
 from regbench.errors import InputError, spell_options_as_keywords
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted import frameworks
-from regbench.fitted.declarations import identify_estimator, read_declaration
+from regbench.fitted.declarations import NoReferenceError, identify_estimator, read_declaration
 from regbench.fitted.extraction import extract_fit, is_read_by_position
 from regbench.fitted.linearization import NonlinearModelError
 from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict_method
@@ -19,14 +20,12 @@ from regbench.fitted.predictions import compute_predictions
 from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
-from regbench.porting.mismatches import add_mismatch_notes
+from regbench.porting.mismatches import add_mismatch_notes, add_own_failure, find_declared_difference
+from regbench.porting.model_inputs import load_problem, recode_terms, transform_arguments
+from regbench.porting.objectives import adopt_penalty, adopt_row_values, describe_objective, names_objective, select_default_options
+from regbench.results.schema import FAILING_VERDICTS, RunResults, Verdict
 from regbench.porting.model_statistics import read_statistics
-from regbench.porting.problems import (
-    adopt_cov_type,
-    align_positive_class,
-    load_single_problem,
-    resolve_model_kind,
-)
+from regbench.porting.problems import align_positive_class
 from regbench.protocol import MODEL_PRESETS, Array, Fit
 from regbench.runner.verification import judge_answer
 from regbench.views import Results
@@ -36,6 +35,7 @@ _TERMS_ADVICE = (
     "Pass as X the columns that it was fitted to, or describe its terms with `formula`, "
     "`features` or `categorical`."
 )
+_COMPARE_ADVICE = "To compare it with another model, use regbench.compare_models(first, second, X)."
 
 
 def verify_model(
@@ -48,35 +48,63 @@ def verify_model(
         by term. It is not modified.
     X, y, weights: the data that it was fitted to, as for `compare`.
     options: those of `compare` that define the problem and the tolerance, such as `formula`,
-        `model`, `alpha`, `offset`, `cov_type`, `rtol` and `stderr_tol`. `dtype` defaults to the
-        model's own precision.
+        `model`, `alpha`, `offset`, `cov_type`, `rtol` and `stderr_tol`. Without `model` and
+        `alpha`, the objective is the one that the model declares. `dtype` defaults to its own.
 
-    Raises `InputError` if the model is not linear in the terms of X, or has other terms.
+    Raises `InputError` if the model's objective has no reference, if it is not linear in the
+    terms of X, or if it has other terms.
     """
-    argument, model = model, unwrap_predict_method(model)
-    name = _get_model_name(model)
     if getattr(model, "ndim", None) == 2 or isinstance(model, str):
         raise InputError("The model comes first: write verify_model(model, X, y).")
+    options = {"y": options.pop("target", None) if y is None else y, "weights": weights, **options}
+    options = {name: value for name, value in options.items() if value is not None}
     with spell_options_as_keywords():
-        declaration = read_declaration(model)
         try:
-            options["model"] = resolve_model_kind(declaration, options.get("model"))
-        except InputError as error:
-            raise InputError(f"Cannot judge {name}: {error}.") from None
-        request, problem = build_problem(X, y, weights, options)
-        request = adopt_cov_type(declaration, request)
-        problem = load_single_problem(request, problem)
-        context = _build_context(model, problem, request.cov_type, X)
-        if inspect.isfunction(model) and hasattr(X, "detach"):
-            argument = _wrap_tensor_function(model, X)
-        own_fit, dtype = _read_model(argument, name, problem, context)
-        fit, notes = align_positive_class(declaration, own_fit, problem)
-        is_negated = fit is not own_fit
-        statistics, unjudged = None, list[str]()
-        if frameworks.is_statsmodels_result(model):
-            statistics, unjudged = read_statistics(model, fit, context, is_negated)
-        problem = replace(problem, notes=(*problem.notes, *notes))
-        request = replace(request, dtype=request.dtype if options.get("dtype") else dtype)
+            return Results.from_run(_judge_model(model, X, options))
+        except NoReferenceError as error:
+            name = _get_model_name(unwrap_predict_method(model))
+            raise NoReferenceError(f"Cannot judge {name}: {error}. {_COMPARE_ADVICE}") from None
+
+
+def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResults:
+    model = unwrap_predict_method(argument)
+    name = _get_model_name(model)
+    with _explain_errors(name):
+        declaration = read_declaration(model)
+        transformed = transform_arguments(model, X, options)
+        if declaration.has_transforms and declaration.penalty and not transformed:
+            declaration = replace(declaration, penalty=None)  # it applies to other columns
+        defaults = select_default_options(declaration, options)
+    request, problem = load_problem(declaration, defaults | (transformed or {"X": X, **options}))
+    request = replace(request, explicit_model="model" in options)
+    with _explain_errors(name):
+        problem = adopt_row_values(declaration, problem)
+    request, problem = adopt_penalty(declaration, request, problem, options)
+
+    # `source` has the coefficients for the terms, and `argument` makes the user's predictions.
+    if inspect.isfunction(model) and hasattr(X, "detach"):
+        argument = _wrap_tensor_function(model, X)
+    source = declaration.estimator if transformed else argument
+    context = _build_context(unwrap_predict_method(source), problem, request.cov_type, X)
+    prediction_context = _bind_raw_rows(context, X, problem) if transformed else context
+    if (recoded := recode_terms(declaration, problem)) is not problem:
+        problem, source = recoded, (declaration.estimator.intercept_, declaration.estimator.coef_)
+        context = replace(context, X=problem.X, structure=build_term_structure(problem))
+    with _explain_errors(name, problem):
+        own_fit, dtype = _read_model(source, context)
+    estimator, parameters = identify_estimator(model)
+    converged = own_fit.converged and declaration.converged
+    own_fit = replace(own_fit, estimator=estimator, parameters=parameters, converged=converged)
+    fit, notes = align_positive_class(declaration, own_fit, problem)
+    is_negated = fit is not own_fit
+    statistics, unjudged = None, list[str]()
+    if frameworks.is_statsmodels_result(model):
+        statistics, unjudged = read_statistics(model, fit, context, is_negated)
+    problem = replace(problem, notes=(*problem.notes, *notes))
+    request = replace(request, dtype=request.dtype if "dtype" in options else dtype)
+
+    cause, accepting_options = find_declared_difference(declaration, problem)
+    try:
         run = judge_answer(
             request,
             problem,
@@ -84,17 +112,32 @@ def verify_model(
             request.dtype,
             fit,
             declared_cov_type=declaration.cov_type,
+            objective=describe_objective(declaration, problem, is_split=bool(transformed)),
+            declared_cause=cause,
             rounding=statistics,
         )
-        (problem_result,) = run.problems
-        (result,) = problem_result.results
-        result = replace(result, unjudged=tuple(dict.fromkeys([*result.unjudged, *unjudged])))
-        predictions = compute_predictions(argument, context)
-        result = judge_predictions(
-            result, fit, predictions, problem, problem_result.reference, request, is_negated
+    except InputError as error:  # without the model's penalty, there may be no finite optimum
+        raise InputError(f"{error} {cause.text}") if cause else error from None
+    (problem_result,) = run.problems
+    (result,) = problem_result.results
+    is_undeclared = estimator and declaration.penalty is None and not names_objective(options)
+    if is_undeclared and result.verdict in (*FAILING_VERDICTS, Verdict.CLOSE):
+        raise NoReferenceError(
+            f"it does not declare its objective for X, and it differs from plain "
+            f"{problem.model.family.label}. If you know its objective, pass `model` and `alpha`"
         )
-        results = (add_mismatch_notes(result, model, declaration, problem),)
-        return Results.from_run(replace(run, problems=(replace(problem_result, results=results),)))
+    if cause and accepting_options and result.cause_kinds[:1] == cause.kinds[:1]:
+        own_options = {k: v for k, v in options.items() if k not in ("alpha", "l1_ratio")}
+        with suppress(InputError):  # such as `cov_type` with a penalty
+            own_run = _judge_model(argument, X, own_options | accepting_options)
+            result = add_own_failure(result, own_run.problems[0].results[0])
+    result = replace(result, unjudged=tuple(dict.fromkeys([*result.unjudged, *unjudged])))
+    predictions = compute_predictions(argument, prediction_context)
+    result = judge_predictions(
+        result, fit, predictions, problem, problem_result.reference, request, is_negated
+    )
+    results = (add_mismatch_notes(result, declaration.estimator if transformed else model, problem),)
+    return replace(run, problems=(replace(problem_result, results=results),))
 
 
 def _get_model_name(model: Any) -> str:
@@ -126,33 +169,46 @@ def _build_context(model: Any, problem: Problem, cov_type: str, X: Any) -> Extra
     )
 
 
-def _read_model(
-    argument: Any, name: str, problem: Problem, context: ExtractionContext
-) -> tuple[Fit, str]:
+def _bind_raw_rows(context: ExtractionContext, X: Any, problem: Problem) -> ExtractionContext:
+    """Return `context` for a whole pipeline, which takes the rows of the caller's X."""
+    import pandas as pd
+
+    rows, structure = problem.source_row_numbers - 1, replace(context.structure, terms=())
+    if hasattr(X, "columns"):
+        frame = X if hasattr(X, "iloc") else pd.DataFrame({name: X[name] for name in X.columns})
+        return replace(context, X=frame.to_numpy()[rows], frame=frame.iloc[rows], structure=structure)
+    values = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
+    return replace(context, X=values[rows], frame=None, structure=structure)
+
+
+def _read_model(model: Any, context: ExtractionContext) -> tuple[Fit, str]:
     """Return the model's validated answer and its dtype."""
-    model = unwrap_predict_method(argument)
+    if inspect.isclass(model):
+        raise InputError("it is a class, not a fitted model. To fit it, use regbench.compare")
+    fit, dtype = extract_fit(model, context)
+    answer = answers.add_description(answers.normalize_answer(fit, context.X.shape[1]), fit)
+    return replace(answer, method=answer.method or "fitted elsewhere, and judged as it is"), dtype
+
+
+@contextmanager
+def _explain_errors(name: str, problem: Problem | None = None) -> Iterator[None]:
+    """Convert an exception from reading the model `name` to an `InputError` with advice."""
     try:
-        if inspect.isclass(model):
-            raise InputError("it is a class, not a fitted model. To fit it, use regbench.compare")
-        fit, dtype = extract_fit(argument, context)
-        answer = answers.normalize_answer(fit, len(problem.terms))
-        answer = answers.add_description(answer, fit)
+        yield
+    except NoReferenceError:
+        raise
     except (NonlinearModelError, UnmatchedTermsError) as error:
         advice = _TERMS_ADVICE
-        if formula := getattr(getattr(model, "model", None), "formula", None):
-            formula = re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"`\2`", str(formula))
-            advice = f"To judge it on its own terms, pass formula={formula!r}."
-        elif isinstance(error, NonlinearModelError) and problem.model.family.is_least_squares:
-            kinds = [k for k, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares]
-            advice += f" For a GLM, pass {' or '.join(f'model={kind!r}' for kind in kinds)}."
+        if isinstance(error, NonlinearModelError):
+            if problem and problem.model.family.is_least_squares:
+                kinds = [k for k, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares]
+                advice += f" For a GLM, pass {' or '.join(f'model={kind!r}' for kind in kinds)}."
+            advice += f" {_COMPARE_ADVICE}"
         raise InputError(f"Cannot judge {name}: {error}. {advice}") from None
     except InputError as error:
         raise InputError(f"Cannot judge {name}: {error}.") from None
     except Exception as error:  # from the model's own code, or from the shapes of its parameters
+        terms = problem and f" on the {len(problem.terms)} term(s) {join_quoted_names(problem.terms)}"
         raise InputError(
-            f"Cannot judge {name} on the {len(problem.terms)} term(s) "
-            f"{join_quoted_names(problem.terms)}. {type(error).__name__}: {error}"
+            f"Cannot judge {name}{terms or ''}. {type(error).__name__}: {error}"
         ) from error
-    estimator, parameters = identify_estimator(model)
-    answer = replace(answer, estimator=estimator, parameters=parameters)
-    return replace(answer, method=answer.method or "fitted elsewhere, and judged as it is"), dtype

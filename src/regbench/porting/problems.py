@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from regbench.errors import InputError, format_option
-from regbench.fitted.declarations import ModelDeclaration
+from regbench.fitted.declarations import ModelDeclaration, NoReferenceError
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
@@ -21,7 +21,7 @@ def resolve_model_kind(declaration: ModelDeclaration, requested_kind: str | None
         return requested_kind
     if family is None:
         labels = dict.fromkeys(preset.family.label for preset in MODEL_PRESETS.values())
-        raise InputError(
+        raise NoReferenceError(
             f"the model has family {name}{f' and link {link}' if link else ''}; "
             f"regbench judges {join_names(list(labels), limit=len(labels))}"
         )
@@ -39,18 +39,22 @@ def adopt_cov_type(declaration: ModelDeclaration, request: Request) -> Request:
     return request
 
 
+def is_class_negated(declaration: ModelDeclaration, problem: Problem) -> bool:
+    """Whether the model declares the log-odds of the problem's class 0."""
+    if declaration.positive_class is None or not problem.model.family.is_binary:
+        return False
+    labels = problem.to_source_frame(all_columns=True).get(problem.target)
+    negative_class = False if labels is None else labels.iloc[int(problem.y.argmin())]
+    return declaration.positive_class.strip() == str(negative_class).strip()
+
+
 def align_positive_class(
     declaration: ModelDeclaration, fit: Fit, problem: Problem
 ) -> tuple[Fit, list[str]]:
-    """Negate `fit`, with a note, if it declares the log-odds of the problem's class 0."""
-    positive_class = declaration.positive_class
-    if positive_class is None or not problem.model.family.is_binary:
+    """Negate `fit`, with a note, if its positive class is the problem's class 0."""
+    if not is_class_negated(declaration, problem):
         return fit, []
-    labels = problem.to_source_frame(all_columns=True).get(problem.target)
-    negative_class = False if labels is None else labels.iloc[int(problem.y.argmin())]
-    if positive_class.strip() != str(negative_class).strip():
-        return fit, []
-    note = f"The model's positive class is {positive_class!r}, so its signs are reversed."
+    note = f"The model's positive class is {declaration.positive_class!r}, so its signs are reversed."
     return replace(fit, intercept=-fit.intercept, coef=np.negative(fit.coef)), [note]
 
 

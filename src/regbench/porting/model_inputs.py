@@ -1,0 +1,69 @@
+"""Build the problem on a fitted model's own columns: a pipeline's, a formula's or its coding's."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from regbench.api import build_problem
+from regbench.errors import InputError
+from regbench.execution.problem_description import build_term_structure
+from regbench.fitted.declarations import ModelDeclaration
+from regbench.fitted.pipelines import split_pipeline
+from regbench.fitted.term_mapping import map_by_name
+from regbench.inputs.problem import Problem
+from regbench.inputs.request import Request
+from regbench.porting.problems import adopt_cov_type, load_single_problem
+
+_TERM_OPTIONS = {"formula", "features", "categorical"}
+
+
+def transform_arguments(model: Any, X: Any, options: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Return `options`, which include X and y, for the input of a pipeline's final estimator.
+
+    Return None if `model` is no pipeline, X is a file, or `options` name terms or no target.
+    """
+    if isinstance(X, str | os.PathLike) or _TERM_OPTIONS & options.keys() or "y" not in options:
+        return None
+    if (split := split_pipeline(model, X)) is None:
+        return None
+    columns = {  # the transformed frame lacks the columns that these options name
+        name: X[options[name]]
+        for name in ("y", "weights", "offset", "cluster")
+        if isinstance(options.get(name), str) and options[name] in getattr(X, "columns", ())
+    }
+    return {**options, **columns, "X": split[1], "features": list(split[1].columns)}
+
+
+def load_problem(
+    declaration: ModelDeclaration, arguments: Mapping[str, Any]
+) -> tuple[Request, Problem]:
+    """Load the data with the model's formula, if the user names no terms and regbench parses it."""
+
+    def load_with_options(X: Any, y: Any = None, **options: Any) -> tuple[Request, Problem]:
+        request, problem = build_problem(X, y, options.pop("weights", None), options)
+        request = adopt_cov_type(declaration, request)
+        return request, load_single_problem(request, problem)
+
+    if declaration.formula and not _TERM_OPTIONS & arguments.keys():
+        # If y is given as values, it need not have the name that the formula gives it.
+        for formula in (declaration.formula, f"~{declaration.formula.rpartition('~')[2]}"):
+            with suppress(InputError):
+                return load_with_options(**arguments, formula=formula)
+    return load_with_options(**arguments)
+
+
+def recode_terms(declaration: ModelDeclaration, problem: Problem) -> Problem:
+    """Return `problem` in the estimator's coding, if that is part of its objective and differs."""
+    estimator = declaration.estimator
+    names = getattr(estimator, "feature_names_", getattr(estimator, "feature_names_in_", None))
+    depends_on_coding = declaration.penalty or declaration.intercept is False
+    if names is None or not depends_on_coding or set(names) == set(problem.terms):
+        return problem
+    try:
+        mapping = map_by_name(problem.design.to_dense(), build_term_structure(problem), list(names))
+    except InputError:  # reading the model then reports the terms, or maps them by position
+        return problem
+    X = mapping.convert_rows(mapping.X)
+    return replace(problem, X=X, terms=tuple(names), term_factors={}, codings={})
