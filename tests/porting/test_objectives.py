@@ -244,7 +244,7 @@ def test_penalized_estimator_is_judged_in_its_own_coding(houses):
 
 def test_unrecorded_penalty_must_be_named():
     result = sm.OLS(y, DESIGN).fit_regularized(alpha=np.array([0, 1, 1, 1]) / len(y), L1_wt=0)
-    with pytest.raises(InputError, match="does not declare its objective.*`alpha`"):
+    with pytest.raises(InputError, match=r"does not declare its objective.*`alpha`"):
         verify_model(result, X, y)
     assert judge_model(result, X, y, model="ridge", alpha=1).verdict == "agree"
 

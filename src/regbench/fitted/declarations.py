@@ -261,7 +261,9 @@ def _get_statsmodels_family(model: Any) -> tuple[str | None, str | None]:
 
 def _get_statsmodels_class_name(model: Any) -> str:
     """Return the name of the library's class, also for a subclass of it."""
-    names = (cls.__name__ for cls in type(model).__mro__ if cls.__module__.startswith("statsmodels"))
+    names = (
+        cls.__name__ for cls in type(model).__mro__ if cls.__module__.startswith("statsmodels")
+    )
     return next(names, type(model).__name__)
 
 
@@ -286,7 +288,7 @@ def get_statsmodels_cov_type(result: Any) -> str | None:
 def identify_estimator(model: Any) -> tuple[str, dict[str, Any]]:
     """Return `Fit.estimator` and `Fit.parameters`, which are empty if the library is unknown.
 
-    A pipeline or search is identified by its final estimator, and a subclass by the library's class.
+    A wrapper is identified by its innermost estimator, and a subclass by the library's class.
     """
     if frameworks.is_statsmodels_result(model):
         return _identify_statsmodels_result(model)

@@ -103,7 +103,9 @@ def _describe_penalty_difference(
     declaration: ModelDeclaration, declared: Model, problem: Problem
 ) -> tuple[CauseKind, str]:
     def describe_penalty(model: Model) -> str:
-        norm = {0: "an L2", 1: "an L1"}.get(model.l1_ratio, f"an elastic-net ({model.l1_ratio:g} L1)")
+        norm = {0: "an L2", 1: "an L1"}.get(
+            model.l1_ratio, f"an elastic-net ({model.l1_ratio:g} L1)"
+        )
         return f"{norm} penalty of alpha {model.alpha:.6g}" if model.alpha else "no penalty"
 
     requested = problem.model
@@ -119,7 +121,9 @@ def _describe_penalty_difference(
     else:
         kind = CauseKind.ALPHA_SCALED
     name, parameters = identify_estimator(declaration.estimator)[0], vars(declaration.estimator)
-    if arguments := convert_to_parameters(requested.penalty, problem.total_weight, name, parameters):
+    if arguments := convert_to_parameters(
+        requested.penalty, problem.total_weight, name, parameters
+    ):
         listed = ", ".join(f"{key}={value:.15g}" for key, value in arguments.items())
         text += f" To match the problem, refit it with {listed}."
     return kind, text
@@ -129,7 +133,10 @@ def _iter_intercept_findings(
     declaration: ModelDeclaration, declared: Model, problem: Problem
 ) -> Iterator[tuple[CauseKind, str]]:
     if declaration.penalizes_intercept:
-        yield CauseKind.INTERCEPT_PENALIZED, "liblinear penalises the intercept: use another solver."
+        yield (
+            CauseKind.INTERCEPT_PENALIZED,
+            "liblinear penalises the intercept: use another solver.",
+        )
     elif declaration.intercept == problem.intercept:
         return
     elif not spans_constant(problem):

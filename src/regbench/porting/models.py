@@ -20,13 +20,23 @@ from regbench.fitted.predictions import compute_predictions
 from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
-from regbench.porting.mismatches import add_mismatch_notes, add_own_failure, find_declared_difference
+from regbench.porting.mismatches import (
+    add_mismatch_notes,
+    add_own_failure,
+    find_declared_difference,
+)
 from regbench.porting.model_inputs import load_problem, recode_terms, transform_arguments
-from regbench.porting.objectives import adopt_penalty, adopt_row_values, describe_objective, names_objective, select_default_options
-from regbench.results.schema import FAILING_VERDICTS, RunResults, Verdict
 from regbench.porting.model_statistics import read_statistics
+from regbench.porting.objectives import (
+    adopt_penalty,
+    adopt_row_values,
+    describe_objective,
+    names_objective,
+    select_default_options,
+)
 from regbench.porting.problems import align_positive_class
 from regbench.protocol import MODEL_PRESETS, Array, Fit
+from regbench.results.schema import FAILING_VERDICTS, RunResults, Verdict
 from regbench.runner.verification import judge_answer
 from regbench.views import Results
 from regbench.worker import answers
@@ -126,7 +136,8 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
             f"it does not declare its objective for X, and it differs from plain "
             f"{problem.model.family.label}. If you know its objective, pass `model` and `alpha`"
         )
-    if cause and accepting_options and result.cause_kinds[:1] == cause.kinds[:1]:
+    is_new = any(options.get(key) != value for key, value in accepting_options.items())
+    if cause and is_new and result.cause_kind == cause.kind:
         own_options = {k: v for k, v in options.items() if k not in ("alpha", "l1_ratio")}
         with suppress(InputError):  # such as `cov_type` with a penalty
             own_run = _judge_model(argument, X, own_options | accepting_options)
@@ -136,7 +147,9 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
     result = judge_predictions(
         result, fit, predictions, problem, problem_result.reference, request, is_negated
     )
-    results = (add_mismatch_notes(result, declaration.estimator if transformed else model, problem),)
+    results = (
+        add_mismatch_notes(result, declaration.estimator if transformed else model, problem),
+    )
     return replace(run, problems=(replace(problem_result, results=results),))
 
 
@@ -176,7 +189,9 @@ def _bind_raw_rows(context: ExtractionContext, X: Any, problem: Problem) -> Extr
     rows, structure = problem.source_row_numbers - 1, replace(context.structure, terms=())
     if hasattr(X, "columns"):
         frame = X if hasattr(X, "iloc") else pd.DataFrame({name: X[name] for name in X.columns})
-        return replace(context, X=frame.to_numpy()[rows], frame=frame.iloc[rows], structure=structure)
+        return replace(
+            context, X=frame.to_numpy()[rows], frame=frame.iloc[rows], structure=structure
+        )
     values = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
     return replace(context, X=values[rows], frame=None, structure=structure)
 
@@ -201,14 +216,18 @@ def _explain_errors(name: str, problem: Problem | None = None) -> Iterator[None]
         advice = _TERMS_ADVICE
         if isinstance(error, NonlinearModelError):
             if problem and problem.model.family.is_least_squares:
-                kinds = [k for k, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares]
+                kinds = [
+                    k for k, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares
+                ]
                 advice += f" For a GLM, pass {' or '.join(f'model={kind!r}' for kind in kinds)}."
             advice += f" {_COMPARE_ADVICE}"
         raise InputError(f"Cannot judge {name}: {error}. {advice}") from None
     except InputError as error:
         raise InputError(f"Cannot judge {name}: {error}.") from None
     except Exception as error:  # from the model's own code, or from the shapes of its parameters
-        terms = problem and f" on the {len(problem.terms)} term(s) {join_quoted_names(problem.terms)}"
+        terms = (
+            problem and f" on the {len(problem.terms)} term(s) {join_quoted_names(problem.terms)}"
+        )
         raise InputError(
             f"Cannot judge {name}{terms or ''}. {type(error).__name__}: {error}"
         ) from error

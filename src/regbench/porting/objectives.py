@@ -29,7 +29,9 @@ def select_default_options(
     kind = resolve_model_kind(declaration, options.get("model"))
     defaults: dict[str, Any] = {"model": find_model_kind(declaration) or kind}
     # statsmodels omits the intercept unless the user adds it, so only a formula shows the intent.
-    is_implicit = frameworks.is_statsmodels_result(declaration.estimator) and not declaration.formula
+    is_implicit = (
+        frameworks.is_statsmodels_result(declaration.estimator) and not declaration.formula
+    )
     if not (names_objective(options) or declaration.has_default_penalty or is_implicit):
         defaults["intercept"] = declaration.intercept
     return defaults

@@ -54,7 +54,9 @@ def align_positive_class(
     """Negate `fit`, with a note, if its positive class is the problem's class 0."""
     if not is_class_negated(declaration, problem):
         return fit, []
-    note = f"The model's positive class is {declaration.positive_class!r}, so its signs are reversed."
+    note = (
+        f"The model's positive class is {declaration.positive_class!r}, so its signs are reversed."
+    )
     return replace(fit, intercept=-fit.intercept, coef=np.negative(fit.coef)), [note]
 
 
