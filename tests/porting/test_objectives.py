@@ -105,7 +105,7 @@ def test_skglm_datafit_and_penalty_are_read():
     model = skglm.GeneralizedLinearEstimator(datafit, penalty, skglm.solvers.AndersonCD(tol=1e-13))
     assert judge_model(model.fit(X, y), X, y).verdict == "agree"
     model.penalty = skglm.penalties.MCPenalty(0.1, 3)
-    with pytest.raises(InputError, match="MCPenalty has no reference"):
+    with pytest.raises(InputError, match="GeneralizedLinearEstimator has no reference"):
         verify_model(model, X, y)
 
 

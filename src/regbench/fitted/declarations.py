@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from regbench.errors import InputError
 from regbench.families import Family
 from regbench.fitted import frameworks
 from regbench.penalties import DEFAULT_PENALTIES, Penalty, convert_from_parameters
@@ -55,22 +54,18 @@ _REGRESSION_MODULES = (
     *("pyspark", "linearmodels", "lifelines", "pyfixest"),
 )
 # Settings that change the objective, each with the values for which it has a reference.
-_SUPPORTED_SETTINGS = {
+_SUPPORTED_SETTINGS: dict[str, tuple[Any, ...]] = {
     "loss": ("squared_error", "log_loss"),
     "refit": (True,),
     **dict.fromkeys(("positive", "early_stopping"), (False,)),
     **dict.fromkeys(("lower_bounds", "upper_bounds", "A_ineq", "monotonic_constraints"), (None,)),
 }
-_SUPPORTED_PENALTY_SETTINGS = {
+_PENALTY_SETTINGS: dict[str, tuple[Any, ...]] = {
     "scale_predictors": (False,),
     **dict.fromkeys(("P1", "P2"), ("identity", None)),
 }
 # Their names do not suggest the penalty that they apply by default.
 _IMPLICITLY_PENALIZED = ("LogisticRegression", "PoissonRegressor", "GammaRegressor", "Tweedie")
-
-
-class NoReferenceError(InputError):
-    """The model declares an objective that regbench cannot solve."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +85,7 @@ class ModelDeclaration:
     row_values: Mapping[str, Array] = field(default_factory=dict)  # "weights" and "offset"
     formula: str | None = None
     converged: bool = True
+    unsupported: str | None = None  # the class or setting whose objective has no reference
     estimator: Any = None  # the innermost estimator, or the statsmodels result
     has_transforms: bool = False  # True if `estimator` is the final step of a pipeline
 
@@ -105,10 +101,7 @@ def find_family(name: str | None, link: str | None) -> Family | None:
 
 
 def read_declaration(model: Any) -> ModelDeclaration:
-    """Read a statsmodels result, an estimator, a pipeline, a search or a bound method of one.
-
-    Raises `NoReferenceError` if its class or a setting has an objective with no reference.
-    """
+    """Read a statsmodels result, an estimator, a pipeline, a search or a bound method of one."""
     if frameworks.is_statsmodels_result(model):
         return _read_statsmodels_declaration(model)
     *wrappers, estimator = _iter_estimators(model.__self__ if inspect.ismethod(model) else model)
@@ -122,15 +115,12 @@ def read_declaration(model: Any) -> ModelDeclaration:
         family or (None if classes is None else "binomial"),
         link,
         positive_class=None if classes is None else str(classes[1]),
+        unsupported=_find_unsupported(estimator, attributes, family, penalty),
         estimator=estimator,
         has_transforms=any(hasattr(wrapper, "named_steps") for wrapper in wrappers),
     )
     if family is None:
         return declaration
-    if classes is None and len(np.atleast_2d(attributes.get("coef_", 0))) > 1:
-        raise NoReferenceError("a model with several targets has no reference")
-    _check_settings(attributes, _SUPPORTED_SETTINGS)
-    _check_settings(attributes, _SUPPORTED_PENALTY_SETTINGS if penalty else {})
     searched = {k.split("__")[-1] for w in wrappers for k in getattr(w, "best_params_", ())}
     is_selected = "alpha_" in attributes or bool(searched & {"alpha", "C"})
     is_default = penalty == DEFAULT_PENALTIES.get(name) and not is_selected
@@ -185,7 +175,7 @@ def _read_objective(
     elif name == "skglm.GeneralizedLinearEstimator":
         loss, norm = type(estimator.datafit).__name__, type(estimator.penalty).__name__
         if loss not in _SKGLM_FAMILIES or norm not in _SKGLM_L1_RATIOS:
-            raise NoReferenceError(f"the datafit {loss} with the penalty {norm} has no reference")
+            return None, None, None
         family, link = _SKGLM_FAMILIES[loss]
         attributes.update(l1_ratio=_SKGLM_L1_RATIOS[norm], **vars(estimator.solver))
         attributes.update(vars(estimator.penalty))
@@ -193,8 +183,6 @@ def _read_objective(
         return family, link, Penalty(float(estimator.lambda_ / estimator.alpha_))
     elif name == "sklearn.LinearRegression":
         return family, link, Penalty()
-    elif family is None and _is_library_regression(estimator):
-        raise NoReferenceError(f"the objective of {type(estimator).__name__} has no reference")
     # Cross-validation stores its choices in these attributes. `C_` is that of scikit-learn 1.9.
     names = [key for key in ("C", "alpha", "l1_ratio") if f"{key}_" in attributes]
     chosen = {key: np.ravel(attributes[f"{key}_"])[0] for key in names}
@@ -202,24 +190,26 @@ def _read_objective(
     return family, link, convert_from_parameters(name, parameters) if family else None
 
 
-def _is_library_regression(estimator: Any) -> bool:
-    """Whether `estimator` has a constructor from `_REGRESSION_MODULES`, and not only a mixin."""
-    bases = [cls for cls in type(estimator).__mro__ if "__init__" in vars(cls)]
-    return any(cls.__module__.startswith(_REGRESSION_MODULES) for cls in bases)
-
-
-def _check_settings(attributes: Mapping[str, Any], supported: Mapping[str, Any]) -> None:
-    for name, values in supported.items():
-        if (value := convert_to_plain(attributes.get(name, values[0]))) not in values:
-            raise NoReferenceError(f"a model with {name}={value} has no reference")
+def _find_unsupported(
+    estimator: Any, attributes: Mapping[str, Any], family: str | None, penalty: Penalty | None
+) -> str | None:
+    name = type(estimator).__name__
+    if family is None:  # a class that inherits only a mixin has no constructor from the library
+        modules = [cls.__module__ for cls in type(estimator).__mro__ if "__init__" in vars(cls)]
+        return name if any(module.startswith(_REGRESSION_MODULES) for module in modules) else None
+    if len(np.atleast_2d(attributes.get("coef_", 0))) > 1:
+        return f"{name} with several targets"
+    for key, values in (_SUPPORTED_SETTINGS | (_PENALTY_SETTINGS if penalty else {})).items():
+        if (value := convert_to_plain(attributes.get(key, values[0]))) not in values:
+            return f"{name} with {key}={value}"
+    return None
 
 
 def _read_statsmodels_declaration(result: Any) -> ModelDeclaration:
     model, name = result.model, _get_statsmodels_class_name(result.model)
+    unsupported = f"{name}.fit_constrained" if hasattr(result, "constraints") else None
     if name not in (*STATSMODELS_FAMILIES, "GLM"):
-        raise NoReferenceError(f"the objective of {name} has no reference")
-    if hasattr(result, "constraints"):
-        raise NoReferenceError("a result of fit_constrained has no reference")
+        return ModelDeclaration(*_get_statsmodels_family(model), unsupported=name)
     penalty: Penalty | None = Penalty()
     if _is_regularized(result):  # only a discrete model records its alpha, which is for the L1 norm
         alpha = getattr(result, "mle_settings", {}).get("alpha")
@@ -244,6 +234,7 @@ def _read_statsmodels_declaration(result: Any) -> ModelDeclaration:
         row_values={k: np.asarray(v) for k, (v, unit) in row_values.items() if np.any(v != unit)},
         formula=formula and re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"`\2`", str(formula)),
         converged=bool(status.get("converged", getattr(result, "converged", True))),
+        unsupported=unsupported,
         estimator=result,
     )
 

@@ -12,7 +12,7 @@ from regbench.errors import InputError, spell_options_as_keywords
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted import frameworks
-from regbench.fitted.declarations import NoReferenceError, identify_estimator, read_declaration
+from regbench.fitted.declarations import identify_estimator, read_declaration
 from regbench.fitted.extraction import extract_fit, is_read_by_position
 from regbench.fitted.linearization import NonlinearModelError
 from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict_method
@@ -34,7 +34,7 @@ from regbench.porting.objectives import (
     names_objective,
     select_default_options,
 )
-from regbench.porting.problems import align_positive_class
+from regbench.porting.problems import NoReferenceError, align_positive_class
 from regbench.protocol import MODEL_PRESETS, Array, Fit
 from regbench.results.schema import FAILING_VERDICTS, RunResults, Verdict
 from regbench.runner.verification import judge_answer
@@ -81,10 +81,11 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
     name = _get_model_name(model)
     with _explain_errors(name):
         declaration = read_declaration(model)
+        defaults = select_default_options(declaration, options)
         transformed = transform_arguments(model, X, options)
         if declaration.has_transforms and declaration.penalty and not transformed:
             declaration = replace(declaration, penalty=None)  # it applies to other columns
-        defaults = select_default_options(declaration, options)
+            defaults = select_default_options(declaration, options)
     request, problem = load_problem(declaration, defaults | (transformed or {"X": X, **options}))
     request = replace(request, explicit_model="model" in options)
     with _explain_errors(name):

@@ -8,12 +8,12 @@ import numpy as np
 
 from regbench.errors import InputError, format_option
 from regbench.fitted import frameworks
-from regbench.fitted.declarations import ModelDeclaration, NoReferenceError
+from regbench.fitted.declarations import ModelDeclaration
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.penalties import Penalty
-from regbench.porting.problems import is_class_negated, resolve_model_kind
+from regbench.porting.problems import NoReferenceError, is_class_negated, resolve_model_kind
 from regbench.protocol import MODEL_PRESETS, Model
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from regbench.errors import InputError, format_option
-from regbench.fitted.declarations import ModelDeclaration, NoReferenceError
+from regbench.fitted.declarations import ModelDeclaration
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
@@ -14,9 +14,15 @@ from regbench.runner.cases import plan_cases
 from regbench.runner.verification import ADOPTABLE_COV_TYPES
 
 
+class NoReferenceError(InputError):
+    """The model declares an objective that regbench cannot solve."""
+
+
 def resolve_model_kind(declaration: ModelDeclaration, requested_kind: str | None) -> str | None:
     """Return the model to judge against. Raise `InputError` if the two sources conflict."""
     name, link, family = declaration.family_name, declaration.link, declaration.family
+    if declaration.unsupported:
+        raise NoReferenceError(f"the objective of {declaration.unsupported} has no reference")
     if name is None:
         return requested_kind
     if family is None:
