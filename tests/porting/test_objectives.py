@@ -274,7 +274,7 @@ def test_pipeline_is_judged_on_its_transformed_columns(houses):
     ((problem, result),) = results
     assert (result.verdict, result.unjudged) == ("agree", ())
     assert "onehotencoder__region_south" in problem.terms
-    assert "ridge with alpha 10, on the pipeline's 9 transformed" in str(results)
+    assert "ridge with alpha 10, on the pipeline's 9 transformed" in problem.objective
     assert judge_model(model, frame, "price").verdict == "disagree"
 
 
