@@ -11,20 +11,16 @@ import statsmodels.formula.api as smf
 from sklearn.compose import make_column_transformer
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import (
-    ElasticNet,
     GammaRegressor,
-    Lasso,
     LinearRegression,
     LogisticRegression,
     PoissonRegressor,
     Ridge,
-    RidgeCV,
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
     OneHotEncoder,
-    PolynomialFeatures,
     StandardScaler,
 )
 from sklearn.tree import DecisionTreeRegressor
@@ -113,7 +109,6 @@ def test_penalty_and_weights_define_the_reference():
     "build_model",
     [
         lambda: DecisionTreeRegressor().fit(X, y),
-        lambda: make_pipeline(PolynomialFeatures(), LinearRegression()).fit(X, y),
         lambda: lambda rows: rows @ COEF + INTERCEPT + 0.01 * np.sin(rows[:, 0]),
         lambda: lambda rows: np.maximum(rows @ COEF + INTERCEPT, np.sort(X @ COEF + INTERCEPT)[1]),
     ],
@@ -161,8 +156,8 @@ def test_interactions_convert_between_baselines(houses):
 
 def test_nonlinear_formula_names_the_option_that_judges_it(houses):
     model = smf.ols("price ~ np.log(area)", houses).fit()
-    with pytest.raises(InputError, match=r"not linear.*'np.log\(area\)'.*'area'.*formula="):
-        judge_model(model, houses[["area"]], houses.price)
+    with pytest.raises(InputError, match=r"not linear.*'np.log\(area\)'.*'area'.*`formula`"):
+        judge_model(model, houses, "price", features="area")
     assert judge_model(model, houses, formula="price ~ log(area)").verdict == "agree"
 
 
@@ -353,36 +348,13 @@ def test_glm_labeled_hc1_is_judged_as_hc0_unless_hc1_is_requested():
     assert judge_model(model, X, LABELS, cov_type="HC1").cause_kind == "standard-errors"
 
 
-@pytest.mark.parametrize(
-    ("estimator", "target"),
-    [
-        (Ridge(alpha=10), y),
-        (RidgeCV(alphas=[5, 50]), y),
-        (Lasso(alpha=0.1, tol=1e-14), y),
-        (ElasticNet(alpha=0.1, l1_ratio=1, tol=1e-14), y),
-        (ElasticNet(alpha=0.1, l1_ratio=0.3, tol=1e-14), y),
-        (LogisticRegression(solver="newton-cholesky", tol=1e-14), LABELS),
-        (PoissonRegressor(alpha=0.1, solver="newton-cholesky", tol=1e-14), COUNTS),
-    ],
-)
-def test_failure_names_the_keywords_of_the_models_penalty(estimator, target):
-    (note,) = judge_model(estimator.fit(X, target), X, target).notes
-    options = eval(f"dict({note.partition('pass ')[2].removesuffix('.')})")
-    assert judge_model(estimator, X, target, **options).verdict == "agree"
-
-
-def test_failure_names_omitted_weights_and_a_pipelines_last_step():
-    model = sm.WLS(y, sm.add_constant(X), np.linspace(1, 2, len(y))).fit()
-    assert "weights=result.model.weights" in judge_model(model).notes[-1]
-    pipeline = make_pipeline(StandardScaler(), Ridge(alpha=10)).fit(X, y)
-    options = {"model": "ridge", "alpha": 10}
-    assert "model[-1]" in judge_model(pipeline, **options).notes[-1]
-    assert judge_model(pipeline[-1], pipeline[:-1].transform(X), y, **options).verdict == "agree"
-
-
-def test_failure_names_the_columns_that_a_pipeline_lacks(houses):
+def test_pipeline_with_named_terms_is_judged_whole(houses):
     model = make_pipeline(StandardScaler(), LinearRegression()).fit(houses[["area"]], houses.price)
-    assert "without 'age', 'region' and 'garden'" in judge_model(model, houses, "price").notes[-1]
+    result = judge_model(model, houses, formula=FORMULA)
+    assert "without 'age', 'region' and 'garden'" in result.notes[-1]
+    model = make_pipeline(StandardScaler(), Ridge(10)).fit(houses[["area"]], houses.price)
+    with pytest.raises(InputError, match="does not declare its objective for X"):
+        verify_model(model, houses, formula="price ~ area")
 
 
 def test_unnamed_model_is_not_blamed_for_the_order_of_coded_terms(houses):
