@@ -95,13 +95,9 @@ def test_a_backend_is_never_close():
     assert get_result(results).verdict == "disagree"
 
 
-def judge_stopped_fit(X, y, intercept, coef, **options):
-    """Judge an answer whose cause is `not-converged`, so that only the distances can fail it."""
-
-    class StoppedModel:
-        intercept_, coef_, n_iter_, max_iter = intercept, np.asarray(coef, float), 5, 5
-
-    result = get_result(regbench.verify_model(StoppedModel(), X, y, **options))
+def judge_nearby_fit(X, y, intercept, coef, **options):
+    """Judge an answer that has D ≤ 0.25, so that only another condition can fail it."""
+    result = get_result(regbench.verify_model((intercept, coef), X, y, **options))
     assert result.joint_distance <= 0.25
     return result
 
@@ -111,7 +107,7 @@ def test_a_strong_penalty_does_not_excuse_unrelated_coefficients(seed):
     X, y = make_data(seed)
     ridge = Ridge(1e6).fit(X, y)
     coef = ridge.coef_ * np.random.default_rng(seed).uniform(-1, 0.5, 5)
-    result = judge_stopped_fit(X, y, ridge.intercept_, coef, model="ridge", alpha=1e6)
+    result = judge_nearby_fit(X, y, ridge.intercept_, coef, model="ridge", alpha=1e6)
     assert result.verdict == "disagree"
 
 
@@ -120,7 +116,7 @@ def test_an_error_that_only_the_penalty_determines_fails():
     X = np.column_stack([X, X[:, 0]])
     ridge = Ridge(1).fit(X, y)
     coef = ridge.coef_ + np.array([3, 0, 0, 0, 0, -3])
-    assert judge_stopped_fit(X, y, ridge.intercept_, coef, model="ridge").verdict == "disagree"
+    assert judge_nearby_fit(X, y, ridge.intercept_, coef, model="ridge").verdict == "disagree"
 
 
 def test_an_error_outside_the_span_of_a_wide_table_fails():
@@ -128,17 +124,17 @@ def test_an_error_outside_the_span_of_a_wide_table_fails():
     X, y = generator.normal(size=(12, 30)), np.arange(12) % 2
     model = LogisticRegression(alpha=1e-3 / 12, **NEWTON).fit(X, y)
     coef = model.coef_[0] + 5 * np.linalg.svd(X)[2][-1]
-    result = judge_stopped_fit(X, y, model.intercept_[0], coef, model="logistic", alpha=1e-3)
+    result = judge_nearby_fit(X, y, model.intercept_[0], coef, model="logistic", alpha=1e-3)
     assert result.verdict == "disagree"
 
 
 def test_a_wrong_prediction_for_saturated_rows_fails():
-    X, y = make_data(model="logistic", row_count=20_000)
+    X, y = make_data(model="logistic", row_count=40_000)
     X = np.column_stack([X, np.zeros(len(X))])
-    X[:2], y[:2] = [[20, 0, 0, 0, 0, 1], [-20, 0, 0, 0, 0, 1]], [1, 0]
+    X[:2], y[:2] = [[12, 0, 0, 0, 0, 1], [-12, 0, 0, 0, 0, 1]], [1, 0]
     exact = fit_exactly(X, y, "logistic").params
-    coef = exact[1:] + np.array([0, 0, 0, 0, 0, 20])
-    result = judge_stopped_fit(X, y, exact[0], coef, model="logistic")
+    coef = exact[1:] + np.array([0, 0, 0, 0, 0, 14])
+    result = judge_nearby_fit(X, y, exact[0], coef, model="logistic")
     assert result.max_prediction_error > 0.9
     assert result.verdict == "disagree"
 
@@ -147,7 +143,7 @@ def test_tiny_weights_do_not_widen_the_limit():
     X, y = make_data(model="logistic", row_count=5000)
     parameters = perturb_parameters(fit_exactly(X, y, "logistic"), 2)
     options = {"model": "logistic", "weights": np.full(len(y), 1 / len(y))}
-    assert judge_stopped_fit(X, y, parameters[0], parameters[1:], **options).verdict == "disagree"
+    assert judge_nearby_fit(X, y, parameters[0], parameters[1:], **options).verdict == "disagree"
 
 
 @pytest.mark.parametrize("row_count", [6, 50])
@@ -161,7 +157,7 @@ def test_data_without_noise_are_never_close(row_count):
 
 def test_a_constant_prediction_for_a_tiny_table_fails():
     X, y = np.arange(4.0)[:, None], np.array([1.0, -1, -1, 1.2])
-    assert judge_stopped_fit(X, y, 0.06, [0.001]).verdict == "disagree"
+    assert judge_nearby_fit(X, y, 0.06, [0.001]).verdict == "disagree"
 
 
 def test_wrong_predictions_fail_close_coefficients():

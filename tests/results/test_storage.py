@@ -17,6 +17,13 @@ def test_the_first_format_opens_and_renders():
     assert baseline.compare_runs(saved, saved).exit_status == 0
 
 
+def test_the_second_format_opens_and_renders():
+    saved = regbench.load(FORMAT_1_PATH.with_name("format-2.json"))
+    ((problem, result),) = saved
+    assert (saved.format, result.verdict, saved.exit_status) == (2, "close", 0)
+    assert all(problem.objective in saved.render(kind) for kind in ("md", "html", "csv"))
+
+
 def test_nothing_of_the_first_format_is_lost(tmp_path):
     def contains_all(new, old):
         if isinstance(old, dict):
