@@ -2,9 +2,19 @@
 
 from collections.abc import Callable
 
-from regbench.reports.formats import bisection, check, csv, html, junit, markdown, terminal
+from regbench.reports.formats import (
+    bisection,
+    check,
+    csv,
+    difference,
+    html,
+    junit,
+    markdown,
+    terminal,
+)
 from regbench.results.bisection import BisectionResult
 from regbench.results.comparison import CheckResult
+from regbench.results.difference import DiffResult
 from regbench.results.schema import RunResults
 
 REPORT_RENDERERS: dict[str, Callable[[RunResults], str]] = {
@@ -22,4 +32,11 @@ CHECK_RENDERERS: dict[str, Callable[[CheckResult], str]] = {
 BISECTION_RENDERERS: dict[str, Callable[[BisectionResult], str]] = {
     "html": bisection.render_bisection_html,
     "md": bisection.render_bisection_markdown,
+}
+DIFF_RENDERERS: dict[str, Callable[[DiffResult], str]] = {
+    "txt": difference.render_diff_text,
+    "json": difference.render_diff_json,
+    "html": difference.render_diff_html,
+    "md": difference.render_diff_markdown,
+    "xml": difference.render_diff_junit,
 }

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from regbench.api import assert_agrees as assert_agrees
     from regbench.api import compare as compare
+    from regbench.diff.models import compare_models as compare_models
     from regbench.errors import InputError as InputError
     from regbench.porting.models import verify_model as verify_model
     from regbench.protocol import Backend as Backend
@@ -28,6 +29,7 @@ _MODULE_BY_NAME = {
     "Unsupported": "protocol",
     "assert_agrees": "api",
     "compare": "api",
+    "compare_models": "diff.models",
     "fit_linear_model": "solvers.linear_model",
     "load": "views",
     "save": "views",

@@ -16,6 +16,10 @@ from regbench.errors import InputError
 from regbench.formatting import escape_control_characters
 
 INPUT_ERROR_STATUS = 2
+_FITTING_OPTIONS = (
+    *("backend", "coefficients", "cv", "device", "points"),
+    *("rounds", "seed", "test_size", "threads", "timeout"),
+)
 
 app = typer.Typer(
     help="Fit one regression with several libraries: which are correct, why not, and how fast.",
@@ -174,6 +178,25 @@ def bisect_releases(
 
     live = live_options.LiveOptions(min_effect or (), pairs, extra_requirements or ())
     raise typer.Exit(bisect_command.run_bisection(package, good, bad, options, live, out))
+
+
+@app.command("diff", cls=StrictCommand)
+@add_request_options(exclude=_FITTING_OPTIONS)
+def diff_tables(
+    first: Annotated[Path, typer.Argument(help="A printed table of estimates.")],
+    second: Annotated[Path, typer.Argument(help="Another, in any format.")],
+    data: Annotated[
+        list[str] | None,
+        typer.Argument(help="The data that they were fitted to, to say which one is right."),
+    ] = None,
+    out: OutputDirectory = None,
+    **values: Any,
+) -> None:
+    """Compare two printed tables of estimates with each other."""
+    request = build_request({**values, "data": data})
+    from regbench.cli.diff_command import run_diff
+
+    raise typer.Exit(run_diff(first, second, request, out))
 
 
 @app.command("list")

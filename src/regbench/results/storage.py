@@ -10,6 +10,7 @@ import msgspec
 
 from regbench.errors import InputError
 from regbench.results.bisection import BisectionResult
+from regbench.results.difference import DiffResult
 from regbench.results.migrations import migrate_results
 from regbench.results.output import write_text
 from regbench.results.schema import FORMAT_VERSION, ProblemResult, RunResults
@@ -43,7 +44,7 @@ def load_results(path: str | Path) -> RunResults:
     )
 
 
-def save_results(results: RunResults | BisectionResult, path: str | Path) -> None:
+def save_results(results: RunResults | BisectionResult | DiffResult, path: str | Path) -> None:
     write_text(Path(path), msgspec.json.encode(results).decode() + "\n")
 
 

@@ -137,7 +137,9 @@ def fit_linear_model(
         raise InputError(message)
     if not math.isfinite(solution.intercept) or not np.isfinite(solution.coef).all():
         raise InputError("The coefficients overflow float64. Rescale X or y.")
-    return LinearModel(solution.intercept, solution.coef, solution.method, model, task.intercept, dtype)
+    return LinearModel(
+        solution.intercept, solution.coef, solution.method, model, task.intercept, dtype
+    )
 
 
 def _build_model(loss: str, alpha: float) -> Model:

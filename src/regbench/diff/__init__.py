@@ -1,0 +1,1 @@
+"""Compare two models, or two printed tables of estimates, with each other."""

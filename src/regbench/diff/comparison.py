@@ -1,0 +1,109 @@
+"""Compare every quantity that two models share."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from regbench.diff import judgement, pairing, relations
+from regbench.diff.estimates import align_estimates
+from regbench.diff.outputs import Tolerance, measure_distances
+from regbench.diff.rows import Rows
+from regbench.diff.sides import LABELS, Side
+from regbench.fitted.term_mapping import UnmatchedTermsError
+from regbench.protocol import Array
+from regbench.reports.content.findings import explain_result
+from regbench.reports.content.text import format_problem_description
+from regbench.results.difference import DiffResult, ModelDescription, QuantityDifference
+from regbench.results.schema import RunResults, Verdict
+
+
+def compare_sides(
+    first: Side, second: Side, rows: Rows | None, tolerance: Tolerance
+) -> tuple[DiffResult, float]:
+    """Return the result, and the largest difference of the main outputs."""
+    second = pairing.align_classes(second, first)
+    results, differences, notes = _compare_predictions(first, second, rows, tolerance)
+    is_different = bool(results) and results[0].verdict == Verdict.DISAGREE
+    left, right = (
+        side.estimates or (side.recover_estimates() if is_different else None)
+        for side in (first, second)
+    )
+    terms = []
+    if left and right and left.values.shape[1] == right.values.shape[1]:
+        with suppress(UnmatchedTermsError) if rows else nullcontext():  # the predictions decide
+            aligned = align_estimates(left, right, rows)
+            for result, values in judgement.iter_estimate_differences(*aligned, tolerance, rows):
+                results.append(result)
+                terms += values
+    if not terms:
+        notes.append("Coefficients were not compared.")
+    notes.append(
+        f"The relative tolerance is {tolerance.rtol:g}, plus rounding in {tolerance.dtype}."
+    )
+    models = (ModelDescription(side.name, side.dtype) for side in (first, second))
+    diff = DiffResult(next(models), next(models), tuple(results), tuple(terms), tuple(notes))
+    return diff, next(iter(differences), np.nan)
+
+
+def _compare_predictions(
+    first: Side, second: Side, rows: Rows | None, tolerance: Tolerance
+) -> tuple[list[QuantityDifference], list[float], list[str]]:
+    """Return each quantity's result and largest difference, and notes."""
+    if rows is None:
+        return [], [], []
+    results, differences, notes = [], [], list[str]()
+    is_tie = np.zeros(len(rows.design), bool)  # rounding alone changes the most probable class
+    for quantity, left, right, note in pairing.iter_output_pairs(first, second):
+        notes += filter(None, [note])
+        if left.values.shape != right.values.shape:
+            counts = f"{left.values.shape[1]}, and the second has {right.values.shape[1]}"
+            sentence = f"The numbers of output columns differ: the first has {counts}."
+            result = QuantityDifference(quantity, Verdict.DISAGREE, sentences=(sentence,))
+            difference = np.inf
+        elif quantity == LABELS:
+            result = judgement.compare_labels(quantity, left.values, right.values, is_tie, rows)
+            difference = float(result.differing_count > 0)
+        else:
+            result = judgement.compare_outputs(
+                quantity, (left, right), tolerance, rows, lambda: _find_term_order(first, second)
+            )
+            difference = float(measure_distances(left.values, right.values).max())
+            if result.verdict == Verdict.AGREE:
+                is_tie |= _select_classes(left.values) != _select_classes(right.values)
+        results.append(result)
+        differences.append(difference)
+    return results, differences, notes
+
+
+def _select_classes(scores: Array) -> Array:
+    return np.asarray(scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0)
+
+
+def _find_term_order(*sides: Side) -> Array | None:
+    slopes = []
+    for side in sides:
+        if (
+            not (estimates := side.estimates or side.recover_estimates())
+            or estimates.matrix is None
+        ):
+            return None
+        slopes.append(estimates.matrix[1:] @ estimates.values[:, 0])
+    first, second = slopes
+    return relations.match_terms(first, second, ~np.isclose(first, second, rtol=1e-3, atol=0))
+
+
+def add_verdicts(result: DiffResult, runs: Sequence[RunResults | None], command: str) -> DiffResult:
+    """Add each model's verdict against the exact solution. Its run is None if it was refused."""
+    models = []
+    for model, run in zip((result.first, result.second), runs, strict=True):
+        verdict, explanation = Verdict.SKIPPED, [f"For the reason, use {command}."]
+        for problem, fit in run or ():
+            verdict = fit.verdict
+            explanation = [
+                f"Objective: {format_problem_description(problem)}.",
+                *explain_result(fit),
+            ]
+        models.append(replace(model, verdict=verdict, explanation=tuple(explanation)))
+    return replace(result, first=models[0], second=models[1])

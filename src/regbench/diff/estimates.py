@@ -1,0 +1,116 @@
+"""Named coefficients and standard errors, and the pairing of two models' terms."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regbench.diff.outputs import Output
+from regbench.diff.rows import Rows
+from regbench.fitted.term_mapping import UnmatchedTermsError
+from regbench.fitted.term_names import TermNameParser
+from regbench.protocol import Array
+
+INTERCEPT = "(intercept)"
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    names: Sequence[str]
+    values: Array  # (name_count, output_count)
+    matrix: Array | None = None  # `TermMapping.matrix`, if the names are terms of the rows
+    stderr: Array | None = None  # (name_count, 1)
+    rounding: Array | float = 0.0  # half a unit of the last printed digit of `values`
+    stderr_rounding: Array | float = 0.0
+    is_glm: bool = False
+
+    def change_basis(
+        self, names: Sequence[str], matrix: Array, term_matrix: Array | None = None
+    ) -> "Estimates":
+        """Return `matrix @ values`. The standard error of a sum of estimates is unknown: -1."""
+
+        def multiply(factors: Array, values: Array | float) -> Array:
+            columns = np.broadcast_to(values, self.values.shape)
+            return np.array([row[row != 0] @ columns[row != 0] for row in factors])
+
+        is_single = np.count_nonzero(matrix, axis=1, keepdims=True) == 1
+        scales, stderr = np.abs(matrix), self.stderr
+        return replace(
+            self,
+            names=names,
+            matrix=term_matrix,
+            values=multiply(matrix, self.values),
+            stderr=None if stderr is None else np.where(is_single, multiply(scales, stderr), -1),
+            # Rounding errors add up in a sum, so those of two tables no longer nest.
+            rounding=multiply(scales, self.rounding) * np.where(is_single, 1, 2),
+            stderr_rounding=multiply(scales, self.stderr_rounding),
+        )
+
+    def compute_output(self, rows: Rows) -> Output:
+        """Return the linear predictor."""
+        assert self.matrix is not None
+        matrix, rounding = self.matrix, np.broadcast_to(self.rounding, self.values.shape)
+        parameters = self.change_basis(self.names, matrix).values
+
+        def predict(design: Array) -> Array:
+            return multiply_design(design, parameters)
+
+        error = np.abs(np.nan_to_num(multiply_design(rows.design, matrix))) @ rounding
+        return Output(predict, rows.design, predict(rows.design), error)
+
+
+def multiply_design(design: Array, matrix: Array) -> Array:
+    """Return [1, design] @ matrix. A missing value in an unused column has no effect."""
+    is_used = matrix[1:].any(axis=1)
+    return np.asarray(matrix[0] + design[:, is_used] @ matrix[1:][is_used])
+
+
+def _match_names(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:
+    """Map the indexes of `others` to those of the `names` that denote the same terms."""
+    intercept_parser = TermNameParser((), (), {})
+    slopes = (name for name in names if intercept_parser.parse_name(name) != ())
+    parser = TermNameParser({part for name in slopes for part in re.split("[:#]", name)}, (), {})
+
+    def compute_key(name: str) -> object:
+        factors = parser.parse_name(name)
+        return name if factors is None else tuple(sorted(factors))
+
+    index_by_key = {compute_key(name): index for index, name in enumerate(names)}
+    keys = enumerate(map(compute_key, others))
+    return {index: index_by_key.pop(key) for index, key in keys if key in index_by_key}
+
+
+def align_estimates(
+    first: Estimates, second: Estimates, rows: Rows | None
+) -> tuple[Estimates, Estimates]:
+    """Express both in the same terms. A term that only one has is 0 in the other.
+
+    Raises `UnmatchedTermsError` if each has terms of its own, which `rows` cannot convert.
+    """
+    reverse = {j: i for i, j in _match_names(second.names, first.names).items()}
+    matches = max(_match_names(first.names, second.names), reverse, key=len)
+    is_one_to_one = len(matches) == len(first.names) == len(second.names)
+    keeps_names = is_one_to_one and first.stderr is not None and second.stderr is not None
+    if rows and first.matrix is not None and second.matrix is not None and not keeps_names:
+        names = [INTERCEPT, *rows.structure.terms]
+        is_constant = np.append(True, (rows.design == 1).all(axis=0) & (len(rows.design) > 1))
+        basis = np.vstack([is_constant, np.eye(len(names))[~is_constant]])
+        term_matrix = np.eye(len(names))[:, [0, *np.flatnonzero(~is_constant)]]
+        names = [INTERCEPT, *np.array(names)[~is_constant].tolist()]
+        return (
+            first.change_basis(names, basis @ first.matrix, term_matrix),
+            second.change_basis(names, basis @ second.matrix, term_matrix),
+        )
+    extra = [index for index in range(len(second.names)) if index not in matches]
+    only_first = [name for index, name in enumerate(first.names) if index not in matches.values()]
+    only_second = [second.names[index] for index in extra]
+    if only_first and only_second:
+        raise UnmatchedTermsError(only_first, only_second)
+    names = [*first.names, *only_second]
+    matches |= {index: len(first.names) + offset for offset, index in enumerate(extra)}
+    identity = np.eye(len(names))
+    return (
+        first.change_basis(names, identity[:, : len(first.names)], None if extra else first.matrix),
+        second.change_basis(names, identity[:, [matches[i] for i in range(len(second.names))]]),
+    )

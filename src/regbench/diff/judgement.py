@@ -1,0 +1,177 @@
+"""Compare the outputs and the estimates of two models."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from regbench.diff import relations
+from regbench.diff.estimates import Estimates
+from regbench.diff.outputs import (
+    Output,
+    Tolerance,
+    find_differences,
+    measure_distances,
+    measure_spread,
+)
+from regbench.diff.rows import Rows
+from regbench.errors import format_option
+from regbench.evaluation.reported_statistics import GLM_STDERR_RTOL
+from regbench.protocol import Array
+from regbench.results.difference import QuantityDifference, Relation, TermDifference
+from regbench.results.schema import Verdict
+
+# A coefficient near 0 has no relative accuracy. Its error may move the linear predictor by this
+# fraction of rtol × the predictor's standard deviation.
+_NEGLIGIBLE_EFFECT = 0.01
+_FLOAT32_RTOL = 1e-6  # a smaller difference may come from float32 inside a model
+
+
+def _round_difference(difference: float) -> float | None:
+    """Keep two significant digits, because the exact value is an equation in one private row."""
+    return float(f"{difference:.2g}") if np.isfinite(difference) else None
+
+
+def _summarize(
+    quantity: str, distances: Array, is_different: Array, finding: relations.Finding | None
+) -> QuantityDifference:
+    return QuantityDifference(
+        quantity,
+        Verdict.DISAGREE if is_different.any() else Verdict.AGREE,
+        len(distances),
+        int(is_different.any(axis=1).sum()),
+        _round_difference(distances.max()),
+        relation=finding[0] if finding else None,
+        sentences=finding[1:] if finding else (),
+    )
+
+
+def _add_worst_row(result: QuantityDifference, excess: Array, rows: Rows) -> QuantityDifference:
+    if not result.differing_count:
+        return result
+    index, column = map(int, np.unravel_index(excess.argmax(), excess.shape))
+    number = index if rows.numbers is None else int(rows.numbers[index])
+    location = f"row {number}{f', output column {column}' * (excess.shape[1] > 1)}"
+    sentence = f"The worst is {location}{' (counting from 0)' * (rows.numbers is None)}"
+    sentence += ", where a value is not finite." if np.isinf(excess.max()) else "."
+    return replace(result, worst_row=number, sentences=(*result.sentences, sentence))
+
+
+def compare_labels(
+    quantity: str, first: Array, second: Array, is_tie: Array, rows: Rows
+) -> QuantityDifference:
+    is_different = (first != second) & ~is_tie[:, None]
+    finding = None
+    pair_count = len(set(zip(first.flat, second.flat, strict=True)))
+    if is_different.any() and 1 < pair_count == len(set(first.flat)) == len(set(second.flat)):
+        sentence = "The classes are swapped or renamed: each label has one counterpart."
+        finding = (Relation.SWAPPED_CLASSES, sentence) if first.size > 2 * pair_count else None
+    result = _summarize(quantity, is_different * 1.0, is_different, finding)
+    return _add_worst_row(replace(result, max_difference=None), is_different, rows)
+
+
+def compare_outputs(
+    quantity: str,
+    outputs: tuple[Output, Output],
+    tolerance: Tolerance,
+    rows: Rows,
+    find_order: Callable[[], Array | None],
+) -> QuantityDifference:
+    """`find_order` returns a permutation of the terms that may explain a difference."""
+    first, second = outputs
+    values, rounding = (first.values, second.values), first.rounding + second.rounding
+    index = tolerance.precise_index
+    limit = tolerance.select_limit(outputs[index], values[1 - index]) + rounding
+    is_different = find_differences(*values, limit)
+    finding = None
+    if is_different.any():
+        limits = [tolerance.compute_limit(output) + output.rounding for output in outputs]
+        finding = relations.find_relation(values, limits) or relations.find_swapped_terms(
+            first, second, limits[0] + second.rounding, rows.structure.terms, find_order()
+        )
+    distances = measure_distances(*values)
+    result = _summarize(quantity, distances, is_different, finding)
+    if is_different.any():
+        single_limit = Tolerance("float32", _FLOAT32_RTOL).compute_limit(outputs[index])
+        if tolerance.dtype == "float64" and not finding and (distances <= single_limit).all():
+            sentence = (
+                f"If either model rounds to float32, give {format_option('dtype', 'float32')}."
+            )
+            result = replace(result, sentences=(sentence,))
+        return _add_worst_row(result, np.where(is_different, distances, 0), rows)
+    if not (is_finite := np.isfinite(first.values)).any():
+        return replace(result, verdict=Verdict.SKIPPED, sentences=("No value is finite.",))
+    if count := (~is_finite).any(axis=1).sum():
+        result = replace(result, sentences=(f"Both are NaN or infinite in {count:,} row(s).",))
+    spread = measure_spread(first.values)
+    if spread.any() and (spread <= limit).all() and not (tolerance.atol or tolerance.explicit_rtol):
+        sentence = "Rounding at this precision exceeds their variation, so a constant would pass."
+        return replace(result, verdict=Verdict.SKIPPED, sentences=(sentence,))
+    return result
+
+
+def _compute_floors(estimates: Estimates, rows: Rows | None) -> Array | float:
+    """Return the change of each coefficient that moves η by its standard deviation."""
+    if rows is None or estimates.matrix is None or not len(X := rows.context.X):
+        return 0.0
+    design = estimates.matrix[0] + X @ estimates.matrix[1:]
+    deviations = np.where(np.ptp(design, axis=0) > 0, design.std(axis=0), 0)
+    floors = np.where(deviations > 0, 1 / deviations, 0)
+    floors[deviations == 0] = 1 + np.abs(design.mean(axis=0)) @ floors  # the intercept's
+    return np.asarray(np.nan_to_num(np.outer(floors, (design @ estimates.values).std(axis=0))))
+
+
+def iter_estimate_differences(
+    first: Estimates, second: Estimates, tolerance: Tolerance, rows: Rows | None
+) -> Iterator[tuple[QuantityDifference, list[TermDifference]]]:
+    """Compare the aligned coefficients and, if both have them, the standard errors.
+
+    Two roundings of one number differ by at most half a unit of the coarser one's last digit.
+    """
+    rtol, values = tolerance.rtol, (first.values, second.values)
+    limit = np.maximum(first.rounding, second.rounding) + rtol * np.minimum(*np.abs(values))
+    limit += _NEGLIGIBLE_EFFECT * rtol * _compute_floors(first, rows)
+    is_printed = bool(np.any(first.rounding))
+    yield _compare_terms("coefficients", np.array(first.names), *values, limit, is_printed)
+    if first.stderr is not None and second.stderr is not None:
+        rtol = max(rtol, GLM_STDERR_RTOL * (first.is_glm or second.is_glm))
+        limit = np.maximum(first.stderr_rounding, second.stderr_rounding) + rtol * first.stderr
+        if (is_known := ~((first.stderr < 0) | (second.stderr < 0))[:, 0]).any():
+            arrays = np.array(first.names), first.stderr, second.stderr, limit
+            names, left, right, limit = (array[is_known] for array in arrays)
+            yield _compare_terms("standard errors", names, left, right, limit)
+
+
+def _compare_terms(
+    quantity: str, names: Array, first: Array, second: Array, limit: Array, is_printed: bool = False
+) -> tuple[QuantityDifference, list[TermDifference]]:
+    is_different, distances = (
+        find_differences(first, second, limit),
+        measure_distances(first, second),
+    )
+    finding = None
+    if is_different.any():
+        order = relations.match_terms(first[:, 0], second[:, 0], is_different.any(axis=1))
+        if not find_differences(first[order], second, np.maximum(limit, limit[order])).any():
+            finding = relations.describe_permutation(names.tolist(), order)
+        elif is_different.sum() > 2:
+            finding = relations.find_relation((first, second), (limit, limit))
+    result = _summarize(quantity, distances, is_different, finding)
+    terms = [
+        TermDifference(
+            f"{names[index]}{f' (output {column})' * (first.shape[1] > 1)}",
+            quantity,
+            float(first[index, column]),
+            float(second[index, column]),
+            not is_different[index, column],
+        )
+        for index, column in np.ndindex(first.shape)
+    ]
+    if is_different.any():
+        scales = np.nan_to_num(np.maximum(np.abs(first), np.abs(second)), nan=1, posinf=1)
+        worst = terms[int(np.where(is_different, distances / scales, 0).argmax())]
+        sentence = f"The worst is {worst.term!r}: {worst.first:.10g} against {worst.second:.10g}."
+        result = replace(result, worst_term=worst.term, sentences=(*result.sentences, sentence))
+    elif is_printed and not (first.any() and second.any()):
+        result = replace(result, verdict=Verdict.SKIPPED, sentences=("Every value rounds to 0.",))
+    return result, terms

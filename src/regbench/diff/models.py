@@ -1,0 +1,121 @@
+"""`compare_models`: compare two fitted Python objects."""
+
+import inspect
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from regbench.api import build_problem
+from regbench.diff.comparison import add_verdicts, compare_sides
+from regbench.diff.outputs import Tolerance
+from regbench.diff.rows import Rows, convert_rows
+from regbench.diff.sides import INVERSE_LINKS, Side, read_side
+from regbench.errors import InputError, spell_options_as_keywords
+from regbench.fitted.declarations import read_declaration
+from regbench.fitted.prediction_methods import unwrap_predict_method
+from regbench.porting.models import _get_model_name, _wrap_tensor_function, verify_model
+from regbench.reports.formats.difference import render_diff_notebook
+from regbench.reports.registry import DIFF_RENDERERS
+from regbench.results.difference import DiffResult
+from regbench.views import Results, convert_accepting_options
+
+
+class ModelComparison(DiffResult):
+    """A `DiffResult` with its reports."""
+
+    # Not a field, so it is never saved. It is inf if only one model predicts NaN in some row.
+    max_prediction_difference: float
+
+    def render(self, suffix: str) -> str:
+        """Return the report in one format: txt, json, html, md or xml."""
+        if suffix not in DIFF_RENDERERS:
+            raise InputError(f"suffix is {suffix!r}; expected one of {', '.join(DIFF_RENDERERS)}.")
+        return DIFF_RENDERERS[suffix](self)
+
+    def __repr__(self) -> str:
+        return self.render("txt")
+
+    def _repr_html_(self) -> str:
+        return render_diff_notebook(self)
+
+
+def compare_models(
+    first: Any, second: Any, X: Any, y: Any = None, *, atol: float = 0.0, **options: Any
+) -> ModelComparison:
+    """Compare two fitted models' predictions on `X`, and their coefficients and standard errors.
+
+    first, second: anything that `verify_model` takes, or any other model that predicts.
+    X: any rows, as an array, a tensor or a data frame. They may have missing values.
+    y: if `X` holds the training rows, their target. Each model that has a reference is then also
+        judged by `verify_model`, which does not affect `exit_status`.
+    atol: an absolute difference in predictions that is always accepted.
+    options: `rtol`; `dtype`, which defaults to the lower precision; `formula`, `features` or
+        `categorical`, for the terms of a model that takes no frame; the others of `verify_model`.
+    """
+    if getattr(first, "ndim", None) == 2 or isinstance(first, str) or isinstance(X, str):
+        raise InputError("Write compare_models(first, second, X), with X an array or a data frame.")
+    with (
+        spell_options_as_keywords(),
+        warnings.catch_warnings(action="ignore"),
+        np.errstate(all="ignore"),
+    ):
+        scalars = {k: v for k, v in options.items() if k not in ("weights", "offset", "cluster")}
+        request = build_problem(None, None, None, scalars)[0]
+        rows = convert_rows(
+            X, {**options, "target": y if isinstance(y, str) else options.get("target")}
+        )
+        if y is not None and not isinstance(y, str) and len(y) != len(rows.design):
+            raise InputError(f"X has {len(rows.design):,} rows, but y has {len(y):,}.")
+        link = request.preset.family.link if options.get("model") else None
+        sides = [
+            _read_side(*pair, X, rows, link) for pair in (("first", first), ("second", second))
+        ]
+        dtype = request.dtype if options.get("dtype") else min(side.dtype for side in sides)
+        tolerance = Tolerance(dtype, request.rtol, atol, int(sides[0].dtype < sides[1].dtype))
+        result, difference = compare_sides(sides[0], sides[1], rows, tolerance)
+        if y is not None or options.get("target"):
+            result = _add_verdicts(result, (first, second), X, y, options)
+    comparison = ModelComparison(**vars(result))
+    comparison.max_prediction_difference = difference
+    return comparison
+
+
+def _read_side(position: str, model: Any, X: Any, rows: Rows, link: str | None) -> Side:
+    name = _get_model_name(unwrap_predict_method(model))
+    if inspect.isfunction(model) and hasattr(X, "detach"):
+        model = _wrap_tensor_function(model, X)
+    try:
+        side = read_side(model, name, rows)
+    except InputError as error:
+        raise InputError(f"Cannot use the {position} model, {name}: {error}.") from error.__cause__
+    return replace(side, inverse_link=INVERSE_LINKS[link]) if link and link != "identity" else side
+
+
+def _add_verdicts(
+    result: DiffResult, models: Sequence[Any], X: Any, y: Any, options: Mapping[str, Any]
+) -> DiffResult:
+    """Judge each model. One that declares no penalty is judged on the other's objective."""
+    options = {name: value for name, value in options.items() if name not in ("rtol", "dtype")}
+
+    def verify(index: int, **objective: Any) -> Results | None:
+        with suppress(InputError):  # its message may contain values of X
+            run = verify_model(models[index], X, y, **{**objective, **options})
+            return Results.from_run(convert_accepting_options(run))
+        return None
+
+    runs = [verify(0), verify(1)]
+    for index, other in ((0, runs[1]), (1, runs[0])):
+        declarations = [read_declaration(unwrap_predict_method(model)) for model in models]
+        if other and not declarations[index].family_name and declarations[1 - index].family_name:
+            model = (problem := other.problems[0]).model
+            objective: dict[str, Any] = {"model": model.kind, "alpha": model.alpha or None}
+            objective["l1_ratio"] = model.l1_ratio if 0 < model.l1_ratio < 1 else None
+            run = verify(index, **objective)
+            # A pipeline's penalty applies to other columns, and class weights change the rows.
+            is_same = run and run.problems[0].fingerprint == problem.fingerprint
+            runs[index] = run if is_same or not (model.alpha or problem.weighted) else None
+    return add_verdicts(result, runs, "verify_model")

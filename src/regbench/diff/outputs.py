@@ -1,0 +1,107 @@
+"""A model's output on the rows, and how far it may be from another's."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from regbench.errors import InputError, format_option
+from regbench.protocol import DEFAULT_TOLERANCES, Array
+
+_PROBE_STEP = 2.0**-21  # relative: float32 resolves it, and a link is nearly linear over it
+_ROUNDINGS_PER_TERM = 4  # of the input, the coefficient, their product and the intercept
+_CONSTANT_SPREAD = 1e-4  # of the value, for an output that is the same in every row
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    predict: Callable[[Array], Array]  # (row_count, term_count) -> (row_count, column_count)
+    design: Array
+    values: Array
+    rounding: Array | float = 0.0  # the error that printing the coefficients can cause
+
+    def transform(self, function: Callable[[Array], Array]) -> "Output":
+        return Output(lambda X: function(self.predict(X)), self.design, function(self.values))
+
+    @cached_property
+    def sensitivity(self) -> Array:
+        """Σ |x[j] ∂f/∂x[j]| in each row, from finite differences.
+
+        The minmod limiter of the forward and backward differences discards jumps, as in a tree.
+        """
+        total = np.zeros(self.values.shape)
+        for unit_vector in np.eye(self.design.shape[1]):
+            with suppress(Exception):  # an encoder rejects a value that is not one of its levels
+                forward, backward = (
+                    (self.predict(self.design * (1 + step * unit_vector)) - self.values) / step
+                    for step in (_PROBE_STEP, -_PROBE_STEP)
+                )
+                slope = np.minimum(np.abs(forward), np.abs(backward))
+                total += np.where((forward * backward > 0) & np.isfinite(slope), slope, 0)
+        return total
+
+
+def measure_spread(values: Array) -> Array:
+    """Return each value's distance from its column's median, plus the median non-zero distance."""
+    spread = np.zeros(values.shape)
+    for index, column in enumerate(values.T):
+        if (is_finite := np.isfinite(column)).any():
+            distances = np.where(is_finite, np.abs(column - np.median(column[is_finite])), 0)
+            if distances.any():
+                spread[:, index] = distances + np.median(distances[distances > 0])
+    return spread
+
+
+def find_differences(first: Array, second: Array, limit: Array | float) -> Array:
+    """Return the mask of |first - second| > limit. NaN equals only NaN, and inf only inf."""
+    is_same = (first == second) | (np.isnan(first) & np.isnan(second))
+    distance = np.abs(first - second)
+    return np.asarray(~(is_same | ((distance <= limit) & np.isfinite(distance))))
+
+
+def measure_distances(first: Array, second: Array) -> Array:
+    """Return |first - second|, which is infinite where only one of them is NaN."""
+    distances = np.nan_to_num(np.abs(first - second), nan=np.inf, posinf=np.inf)
+    return np.where(find_differences(first, second, 0), distances, 0)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    dtype: str
+    explicit_rtol: float | None = None
+    atol: float = 0.0
+    precise_index: int = 0  # of the model whose output sets the limit
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DEFAULT_TOLERANCES:
+            raise InputError(f"{format_option('dtype')} must be float64 or float32.")
+        if not 0 <= self.atol < np.inf:
+            raise InputError(f"`atol` is {self.atol}; it must be finite and not negative.")
+
+    @property
+    def rtol(self) -> float:
+        return self.explicit_rtol or DEFAULT_TOLERANCES[self.dtype]
+
+    def compute_limit(self, output: Output, with_sensitivity: bool = True) -> Array:
+        """Return atol + rtol × spread + the rounding error of a dot product in `dtype`."""
+        magnitude = np.nan_to_num(np.abs(output.values), posinf=0)
+        spread = measure_spread(output.values)
+        constant_spread = magnitude * (1 if self.explicit_rtol else _CONSTANT_SPREAD)
+        magnitude += min(magnitude.max(), 1)  # a probability may be computed as 1 - p
+        magnitude += output.sensitivity if with_sensitivity else 0
+        factor = (_ROUNDINGS_PER_TERM + output.design.shape[1] ** 0.5) * np.finfo(self.dtype).eps
+        limit = self.rtol * np.where(spread > 0, spread, constant_spread) + factor / 2 * magnitude
+        return np.asarray(limit + self.atol)
+
+    def select_limit(self, output: Output, other_values: Array) -> Array:
+        """Return the limit, with the costly sensitivity only if `other_values` need it."""
+        limit = self.compute_limit(output, with_sensitivity=False)
+        is_exceeded = find_differences(output.values, other_values, limit).any()
+        return self.compute_limit(output) if is_exceeded else limit
+
+
+def convert_logits(logits: Array) -> Array:
+    return np.asarray(expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1))

@@ -1,0 +1,270 @@
+"""Call a model on the rows, and read its coefficients."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from regbench.diff.estimates import INTERCEPT, Estimates, multiply_design
+from regbench.diff.outputs import Output, Tolerance, convert_logits, find_differences
+from regbench.diff.rows import Rows
+from regbench.errors import InputError
+from regbench.families import LOGISTIC, POISSON
+from regbench.fitted import frameworks, prediction_methods
+from regbench.fitted.arrays import convert_to_array, convert_to_vector
+from regbench.fitted.declarations import read_declaration
+from regbench.fitted.extraction import extract_fit
+from regbench.fitted.term_mapping import UnmatchedTermsError
+from regbench.protocol import Array
+
+type Function = Callable[[Array], Array]
+
+PROBABILITIES, SCORES, PREDICTIONS = "probabilities", "decision scores", "predictions"
+LABELS, LINEAR = "class labels", "linear predictors"
+_QUANTITY_BY_METHOD = {
+    "predict_proba": PROBABILITIES,
+    "decision_function": SCORES,
+    "predict": PREDICTIONS,
+}
+INVERSE_LINKS: dict[str, Function] = {
+    "identity": np.asarray,
+    "logit": convert_logits,
+    "log": np.exp,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """One of the two models."""
+
+    name: str
+    outputs: dict[str, Output]  # by quantity; the first is the main one
+    estimates: Estimates | None = None
+    dtype: str = "float64"
+    inverse_link: Function | None = None  # from the linear predictor to the main output
+    classes: list[str] = field(default_factory=list)
+    is_module: bool = False
+    recover_estimates: Callable[[], Estimates | None] = lambda: None  # from its predictions
+
+
+def convert_to_labels(values: Array) -> Array:
+    """Return text in which 1, 1.0 and True are equal."""
+    with suppress(ValueError, TypeError):
+        values = values.astype(float) + 0.0  # removes -0.0
+    return values.astype(str)
+
+
+def _detect_dtype(values: Array, rows: Rows) -> str:
+    """Return "float32" for a narrow dtype, or for float64 `values` that were converted from it.
+
+    Short binary fractions also result from exact arithmetic, if the rows are short too.
+    """
+    if values.itemsize < 8:
+        return "float32"
+    values, X = values[np.isfinite(values)], rows.context.X
+    single = values.astype("float32")
+    has_long_inputs = not np.array_equal(X.astype("float32"), X) and not _are_whole(values)
+    is_rounded = has_long_inputs or (single.view("uint32") & 1).any()
+    return "float32" if is_rounded and np.array_equal(single, values) else "float64"
+
+
+def read_side(model: Any, name: str, rows: Rows) -> Side:
+    if inspect.isclass(model):
+        raise InputError("it is a class, not a fitted model")
+    methods = prediction_methods.list_method_names(model, LOGISTIC)
+    if not methods or (frameworks.inherits_from(model, "statsmodels") and hasattr(model, "fit")):
+        estimates, dtype = _extract_estimates(model, rows)
+        dtype = min(dtype, _detect_dtype(estimates.values, rows))
+        return Side(name, {LINEAR: estimates.compute_output(rows)}, estimates, dtype)
+    argument, methods = model, [m for m in _QUANTITY_BY_METHOD if m in methods] or methods[:1]
+    if inspect.ismethod(model) and model.__name__ in (*_QUANTITY_BY_METHOD, "forward"):
+        model = model.__self__  # Keras's own `predict` only adds batches and a progress bar
+        methods = methods if frameworks.is_keras_model(model) else [argument.__name__]
+    classes = np.array([label for label in getattr(model, "classes_", ()) if not np.ndim(label)])
+    outputs, dtype = {}, frameworks.get_estimator_dtype(model)
+    for method in methods:
+        predict, values = _bind_method(model, method, rows)
+        output, is_classifier = Output(predict, rows.design, values), len(classes) or methods[1:]
+        if values.dtype.kind == "U" or (
+            method == "predict" and is_classifier and _are_whole(values)
+        ):
+            outputs[LABELS] = output.transform(convert_to_labels)
+        else:
+            quantity = _QUANTITY_BY_METHOD.get(method, PREDICTIONS)
+            outputs[quantity] = output.transform(lambda values: values.astype(float))
+            dtype = min(dtype, _detect_dtype(values, rows))
+    links = {PROBABILITIES: convert_logits, PREDICTIONS: _find_inverse_link(model)}
+    side = Side(
+        name,
+        outputs,
+        dtype=dtype,
+        inverse_link=links.get(next(iter(outputs))),
+        classes=convert_to_labels(classes).tolist(),
+        is_module=frameworks.is_torch_module(model) or frameworks.is_keras_model(model),
+        recover_estimates=cache(lambda: _recover_estimates(argument, outputs, rows)),
+    )
+    with suppress(Exception):  # it has no coefficients, or they belong to other features
+        return _add_estimates(side, model, rows)
+    return side
+
+
+def _are_whole(values: Array) -> bool:
+    return bool((values == np.round(values)).all())
+
+
+def _bind_method(model: Any, method: str, rows: Rows) -> tuple[Function, Array]:
+    """Return the method as a function of the design matrix, and its output on `rows`."""
+    errors: list[Exception] = []
+    try:
+        for call in _iter_calls(model, method, rows):
+
+            def predict(design: Array, call: Callable[[Array], Any] = call) -> Array:
+                with frameworks.preserve_torch_state(model):
+                    return _convert_output(call(design), len(design))
+
+            try:
+                return predict, predict(rows.design)
+            except Exception as error:
+                errors.append(error)
+    except InputError as error:
+        errors.insert(0, error)
+    raise InputError(f"{method} raised {type(errors[0]).__name__}: {errors[0]}") from errors[0]
+
+
+def _iter_calls(model: Any, method: str, rows: Rows) -> Iterator[Callable[[Array], Any]]:
+    """Yield a call of `method` for each input form that it may take, the most faithful first."""
+    context = rows.naming_context
+    function: Any = model if method == "__call__" else getattr(model, method, None)
+    if frameworks.is_statsmodels_result(model):
+        if hasattr(model.model, "formula") and context.frame is not None:
+            yield lambda design: function(rows.replace_values(design).reset_index(drop=True))
+        with suppress(InputError):
+            matrix = prediction_methods.map_statsmodels_parameters(model, context).matrix
+            yield lambda design: function(multiply_design(design, matrix), transform=False)
+        if getattr(model.model, "k_extra", 0):  # a parameter that is no term, such as a dispersion
+            yield lambda design: function(np.insert(design, model.model.data.const_idx, 1, axis=1))
+            yield function
+        prediction_methods.map_statsmodels_parameters(model, context)  # raises the reason
+        return
+    is_module = frameworks.is_torch_module(model) or frameworks.is_keras_model(model)
+    takes_names = method == "__call__" or hasattr(model, "feature_names_in_")
+    if function is not None and not is_module and (takes_names or not rows.has_selected_terms):
+        yield lambda design: function(rows.replace_values(design))
+    for predictor in prediction_methods.list_predictors(model, method, context).values():
+
+        def call_predictor(design: Array, predictor: Any = predictor) -> Any:
+            if predictor.frame is not None:
+                output = predictor.predict(rows.replace_values(design)[predictor.frame.columns])
+            else:
+                shape = rows.data.shape if rows.data.ndim > 2 else design.shape
+                output = predictor.predict(design.astype(predictor.X.dtype).reshape(shape))
+            is_index = hasattr(model, "classes_") and getattr(output, "dtype", None) == np.bool_
+            return np.asarray(model.classes_)[output.astype(int)] if is_index else output
+
+        yield call_predictor
+
+
+def _convert_output(output: Any, row_count: int) -> Array:
+    """Return floats or text, of shape (row_count, column_count)."""
+    if isinstance(output, list) and all(np.ndim(item) == 2 for item in output):
+        output = np.hstack([convert_to_array(item) for item in output])  # one for each target
+    try:
+        values = convert_to_array(output)
+    except (TypeError, ValueError):
+        values = np.asarray(output).astype(str)
+    if values.shape[:1] != (row_count,) and (row_count > 1 or output is None):
+        raise InputError(f"its output has shape {values.shape}; expected {row_count} rows")
+    return values.reshape(row_count, -1)
+
+
+def _find_inverse_link(model: Any) -> Function | None:
+    if frameworks.is_statsmodels_result(model):
+        if hasattr(model.model, "family"):
+            return lambda eta: np.asarray(model.model.family.link.inverse(eta))
+        if read_declaration(model).link == "probit":
+            return lambda eta: np.asarray(model.model.cdf(eta))
+    declaration = read_declaration(model)
+    family = declaration.family
+    return INVERSE_LINKS.get(family.link if family else declaration.link or "")
+
+
+def _build_estimates(intercept: Any, coef: Any, matrix: Array, rows: Rows) -> Estimates:
+    """`coef` has a row for each output. `matrix` maps its columns to the terms of `rows`."""
+    slopes, column_count = convert_to_array(coef).astype(float), matrix.shape[1]
+    if slopes.ndim == 2 and slopes.shape[1] != column_count:
+        slopes = slopes.T
+    if (slopes := np.atleast_2d(slopes)).shape[1] != column_count:
+        raise InputError(f"it has {slopes.shape[1]} coefficient(s), but X has {column_count} terms")
+    intercepts = np.broadcast_to(convert_to_vector(intercept), len(slopes))
+    matrix = np.column_stack([np.eye(len(matrix), 1), matrix])
+    names = [INTERCEPT, *rows.structure.terms]
+    estimates = Estimates(names, np.vstack([intercepts, slopes.T]))
+    return estimates.change_basis(names, matrix, np.eye(len(names)))
+
+
+def _extract_estimates(model: Any, rows: Rows) -> tuple[Estimates, str]:
+    try:
+        fit, dtype = extract_fit(
+            model, rows.context if len(rows.context.X) else rows.naming_context
+        )
+    except UnmatchedTermsError:
+        fit, dtype = extract_fit(model, rows.naming_context)
+    matrix = np.eye(1 + rows.design.shape[1])[:, 1:]
+    return _build_estimates(fit.intercept, fit.coef, matrix, rows), dtype
+
+
+def _recover_estimates(model: Any, outputs: dict[str, Output], rows: Rows) -> Estimates | None:
+    """Return the coefficients of a pipeline or function that is linear in the terms of `rows`."""
+    with suppress(Exception):
+        is_binary = np.nanmax(next(iter(outputs.values())).values) <= 1
+        context = replace(rows.context, family=LOGISTIC if is_binary else POISSON)
+        row_count, term_count = context.X.shape  # on few rows, any function is linear
+        rank = np.linalg.matrix_rank(np.corrcoef(context.X.T))
+        if rank == term_count and row_count > 2 * (term_count + 1):
+            fit, matrix = extract_fit(model, context)[0], np.eye(1 + term_count)[:, 1:]
+            return _build_estimates(fit.intercept, fit.coef, matrix, rows)
+    return None
+
+
+def _add_estimates(side: Side, model: Any, rows: Rows) -> Side:
+    """Add the model's own coefficients, and the link with which they give its main output."""
+    context = rows.naming_context
+    matrix = np.eye(1 + rows.design.shape[1])[:, 1:]
+    if frameworks.is_statsmodels_result(model):
+        (values,) = np.atleast_2d(np.asarray(model.params, float).T)
+        names = frameworks.get_statsmodels_names(model)
+        family = read_declaration(model).family
+        estimates = Estimates(names, values[:, None], is_glm=not (family and family.has_dispersion))
+        with suppress(AttributeError, TypeError, NotImplementedError):  # as after a penalised fit
+            estimates = replace(estimates, stderr=np.asarray(model.bse, float)[:, None])
+        with suppress(InputError):
+            matrix = prediction_methods.map_statsmodels_parameters(model, context).matrix
+            names = names or [[INTERCEPT, *rows.structure.terms][i] for i in matrix.argmax(axis=0)]
+            estimates = replace(estimates, names=names, matrix=matrix)
+        return replace(side, estimates=estimates if names else None)
+    if frameworks.is_keras_model(model):
+        coef, *bias = (weight.T for weight in model.get_weights())
+    elif side.is_module:
+        coef, *bias = model.parameters()
+    elif hasattr(model, "coef"):
+        coef, bias = model.coef, [model.intercept]
+    else:
+        coef, bias = model.coef_, [getattr(model, "intercept_", 0.0)]
+        if hasattr(model, "feature_names_in_"):
+            matrix = prediction_methods.map_fitted_names(
+                model.feature_names_in_, None, context
+            ).matrix
+    (intercept,) = bias or [0.0]
+    estimates = _build_estimates(intercept, coef, matrix, rows)
+    linear, actual = estimates.compute_output(rows), next(iter(side.outputs.values())).values
+    for inverse_link in INVERSE_LINKS.values():
+        expected = linear.transform(inverse_link)
+        values = actual[:, -expected.values.shape[1] :]
+        limit = Tolerance(side.dtype).select_limit(expected, values)
+        if not find_differences(expected.values, values, limit).any():
+            return replace(side, estimates=estimates, inverse_link=inverse_link)
+    return side

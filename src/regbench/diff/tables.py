@@ -1,0 +1,108 @@
+"""`regbench diff`: compare two printed tables of estimates."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from regbench.diff.comparison import add_verdicts, compare_sides
+from regbench.diff.estimates import Estimates
+from regbench.diff.outputs import Tolerance
+from regbench.diff.rows import Rows, convert_problem
+from regbench.diff.sides import LINEAR, Side
+from regbench.errors import InputError
+from regbench.fitted.term_mapping import UnmatchedTermsError, map_by_name
+from regbench.inputs.request import Request
+from regbench.porting.coefficient_tables import CoefficientTable, read_coefficient_table
+from regbench.porting.coefficients import (
+    _DOUBLE_ROUNDING_FACTOR,
+    _R_GLM_CONVERGENCE_ERROR,
+    verify_coefficients,
+)
+from regbench.porting.printed_numbers import detect_decimal_separator, parse_printed_column
+from regbench.porting.problems import load_single_problem, resolve_model_kind
+from regbench.results.difference import DiffResult
+from regbench.results.schema import RunResults
+
+
+@np.errstate(all="ignore")
+def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
+    """With `request.data`, also compare their linear predictors, and judge each."""
+    paths, tables, rows = (first, second), [], None
+    for path in paths:
+        with _prefix_errors(path):
+            tables.append(read_coefficient_table(path))
+    if request.data:
+        kinds: list[str] = []
+        for table in tables if not request.explicit_model else ():
+            with suppress(InputError):  # a family that has no reference
+                kinds += filter(None, [resolve_model_kind(table.declaration, None)])
+        request = request.apply_options({"model": kinds[0]} if kinds else {})
+        rows = convert_problem(load_single_problem(request))
+    sides = []
+    for path, table in zip(paths, tables, strict=True):
+        with _prefix_errors(path):
+            sides.append(_convert_table(str(path), table, request, rows))
+    try:
+        result, _ = compare_sides(sides[0], sides[1], rows, Tolerance(request.dtype, request.rtol))
+    except UnmatchedTermsError as error:
+        raise InputError(
+            f"{error}. Rename them, or name the DATA to convert other baselines."
+        ) from None
+    notes = [
+        f"{path}: {note}" for path, table in zip(paths, tables, strict=True) for note in table.notes
+    ]
+    notes.append("Printed digits widen it. Other printed statistics are not compared.")
+    result = replace(result, notes=(*result.notes, *notes))
+    if rows:
+        runs = [_verify_table(path, request) for path in paths]
+        result = add_verdicts(result, runs, "regbench run --coefficients")
+    return result
+
+
+@contextmanager
+def _prefix_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnmatchedTermsError as error:
+        advice = "Select its terms with --target, --features, --categorical or --formula."
+        raise InputError(f"{path}: {error}. {advice}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {str(error).rstrip('.')}.") from None
+
+
+def _convert_table(name: str, table: CoefficientTable, request: Request, rows: Rows | None) -> Side:
+    """A missing estimate marks an omitted term, and counts as 0."""
+    if repeated := [term for term, count in Counter(table.names).items() if count > 1]:
+        raise InputError(f"the term {repeated[0]!r} is in several rows; keep one")
+    family = table.declaration.family
+    is_glm = bool(table.declaration.family_name) and not (family and family.is_least_squares)
+    columns = table.estimates, table.standard_errors or [""] * len(table.names)
+    separator = request.selection.decimal or detect_decimal_separator([*columns[0], *columns[1]])
+    values, rounding, stderr, stderr_rounding = (
+        np.where(np.isnan(array), 0, array)[:, None]
+        for cells, digit_count in zip(columns, table.exponent_digits, strict=True)
+        for array in parse_printed_column(cells, separator, digit_count)
+    )
+    if table.is_r_summary:
+        rounding = _DOUBLE_ROUNDING_FACTOR * rounding + is_glm * _R_GLM_CONVERGENCE_ERROR * stderr
+        stderr_rounding *= _DOUBLE_ROUNDING_FACTOR
+    estimates = Estimates(
+        table.names,
+        values,
+        map_by_name(rows.naming_context.X, rows.structure, table.names).matrix if rows else None,
+        stderr if stderr.any() else None,
+        rounding,
+        stderr_rounding,
+        is_glm,
+    )
+    return Side(name, {LINEAR: estimates.compute_output(rows)} if rows else {}, estimates)
+
+
+def _verify_table(path: Path, request: Request) -> RunResults | None:
+    with suppress(InputError):
+        return verify_coefficients(replace(request, coefficients=str(path)))
+    return None
