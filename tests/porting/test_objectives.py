@@ -82,6 +82,7 @@ def test_estimator_agrees_with_its_declared_objective(estimator, target, weights
 @pytest.mark.parametrize(
     ("build_estimator", "target"),
     [
+        (lambda: lm.Lars(), y),
         (lambda: lm.LassoLarsIC(), y),
         (lambda: lm.LassoLars(0.1), y),
         (lambda: FixedThresholdClassifier(lm.LogisticRegression(alpha=2, **NEWTON)), LABELS),
@@ -169,6 +170,12 @@ def test_small_declared_difference_is_not_close():
     assert (result.verdict, result.cause_kinds) == ("disagree", ("shrunk",))
 
 
+@pytest.mark.parametrize(("alpha", "options"), [(1e-9, {"alpha": 0}), (10 / 3, {"alpha": 3.33333})])
+def test_difference_without_effect_is_not_the_cause(alpha, options):
+    model = lm.LogisticRegression(alpha=alpha).fit(X, LABELS)
+    assert judge_model(model, X, LABELS, **options).verdict == "close"
+
+
 def test_declared_difference_does_not_hide_another_fault():
     model = lm.LogisticRegression(max_iter=1).fit(X, LABELS)
     assert judge_model(model, X, LABELS).cause_kinds == ("default-penalty", "not-converged")
@@ -242,6 +249,19 @@ def test_penalized_estimator_is_judged_in_its_own_coding(houses):
     assert judge_model(model, features, houses.price).verdict == "agree"
 
 
+def test_deleted_weights_must_be_given():
+    result = sm.WLS(y, DESIGN, WEIGHTS).fit()
+    result.remove_data()
+    with pytest.raises(InputError, match="deleted its weights"):
+        verify_model(result, X, y)
+    assert judge_model(result, X, y, weights=WEIGHTS).verdict == "agree"
+
+
+def test_method_of_a_pipeline_has_its_objective():
+    model = make_pipeline(StandardScaler(), lm.LogisticRegression(alpha=9, **NEWTON)).fit(X, LABELS)
+    assert judge_model(model.predict_proba, X, LABELS).verdict == "agree"
+
+
 def test_unrecorded_penalty_must_be_named():
     result = sm.OLS(y, DESIGN).fit_regularized(alpha=np.array([0, 1, 1, 1]) / len(y), L1_wt=0)
     with pytest.raises(InputError, match=r"does not declare its objective.*`alpha`"):
@@ -304,6 +324,7 @@ LOG_BINOMIAL = sm.families.Binomial(sm.families.links.Log())
     ("build_model", "expected_text"),
     [
         (lambda: sm.QuantReg(y, DESIGN).fit(), "QuantReg"),
+        (lambda: sm.OLS(X, DESIGN).fit(), "several targets"),
         (lambda: sm.RLM(y, DESIGN).fit(), "RLM"),
         (lambda: sm.GLS(y, DESIGN, WEIGHTS).fit(), "GLS"),
         (lambda: IV2SLS(y, DESIGN, DESIGN**3).fit(), "IV2SLS"),

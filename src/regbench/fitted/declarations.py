@@ -24,6 +24,7 @@ _ESTIMATOR_FAMILIES = {
     "sklearn.LinearRegression": _GAUSSIAN,
     "sklearn.Ridge": _GAUSSIAN,
     "sklearn.BayesianRidge": _GAUSSIAN,
+    "sklearn.Lars": _GAUSSIAN,  # it declares no penalty, and has none at the end of its path
     "sklearn.Lasso": _GAUSSIAN,
     "sklearn.LassoLars": _GAUSSIAN,
     "sklearn.ElasticNet": _GAUSSIAN,
@@ -171,7 +172,9 @@ def _read_objective(
         family = "gaussian" if family == "normal" else family
         link = type(estimator.link_instance).__name__.removesuffix("Link").lower()
         # After a search along a path, `coef_` is that of the last alpha.
-        attributes["alpha"] = np.ravel(attributes.get("_alphas", attributes.get("alpha")))[-1] or 0
+        attributes["alpha"] = (
+            np.ravel(attributes.get("_alphas", attributes.get("alpha", 0)))[-1] or 0
+        )
     elif name == "skglm.GeneralizedLinearEstimator":
         loss, norm = type(estimator.datafit).__name__, type(estimator.penalty).__name__
         if loss not in _SKGLM_FAMILIES or norm not in _SKGLM_L1_RATIOS:
@@ -208,6 +211,8 @@ def _find_unsupported(
 def _read_statsmodels_declaration(result: Any) -> ModelDeclaration:
     model, name = result.model, _get_statsmodels_class_name(result.model)
     unsupported = f"{name}.fit_constrained" if hasattr(result, "constraints") else None
+    if np.ndim(result.params) > 1:
+        unsupported = f"{name} with several targets"
     if name not in (*STATSMODELS_FAMILIES, "GLM"):
         return ModelDeclaration(*_get_statsmodels_family(model), unsupported=name)
     penalty: Penalty | None = Penalty()
@@ -220,7 +225,8 @@ def _read_statsmodels_declaration(result: Any) -> ModelDeclaration:
     vectors = {k: v for k, v in vars(model).items() if isinstance(v, np.ndarray) and v.ndim == 1}
     # A GLM has `weights` too, but they are its working weights. `exposure` holds its logarithm.
     weight_names = ("var_weights", "freq_weights") if name == "GLM" else ("weights",)
-    weights = math.prod(vectors.get(key, 1) for key in weight_names)
+    default = np.nan if name == "WLS" else 1  # NaN if `remove_data` deleted them
+    weights = math.prod(vectors.get(key, default) for key in weight_names)
     offset = sum(vectors.get(key, 0) for key in ("offset", "exposure"))
     row_values = {"weights": (weights, 1), "offset": (offset, 0)}
     formula = getattr(model, "formula", None)

@@ -1,6 +1,6 @@
 """How the objective and the columns that a model declares differ from the requested ones."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +15,11 @@ from regbench.formatting import join_names, join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.penalties import convert_to_parameters
 from regbench.porting.objectives import convert_penalty, spans_constant
-from regbench.protocol import Model
+from regbench.protocol import DEFAULT_TOLERANCES, Model
 from regbench.results.cause_kinds import CauseKind
-from regbench.results.schema import FAILING_VERDICTS, Result
+from regbench.results.schema import FAILING_VERDICTS, Result, RunResults
+
+_ALPHA_RTOL = 1e-5  # the headline shows six digits of alpha, which the user may copy
 
 
 def add_mismatch_notes(result: Result, model: Any, problem: Problem) -> Result:
@@ -52,7 +54,46 @@ def add_mismatch_notes(result: Result, model: Any, problem: Problem) -> Result:
     return replace(result, notes=tuple(notes))
 
 
-def find_declared_difference(
+def judge_with_differences(
+    declaration: ModelDeclaration,
+    problem: Problem,
+    options: Mapping[str, Any],
+    judge_fit: Callable[..., RunResults],
+    judge_with_options: Callable[[Mapping[str, Any]], RunResults],
+) -> RunResults:
+    """Call `judge_fit(declared_cause=...)`. If that is the cause, judge the model's objective too.
+
+    That adds the causes which the difference would hide, and drops a difference with no effect.
+    """
+    cause, accepting_options = _find_difference(declaration, problem)
+    try:
+        run = judge_fit(declared_cause=cause)
+    except InputError as error:  # without the model's penalty, there may be no finite optimum
+        raise InputError(f"{error} {cause.text}") if cause else error from None
+    (problem_result,) = run.problems
+    (result,) = problem_result.results
+    is_new = any(options.get(name) != value for name, value in accepting_options.items())
+    if not (cause and is_new and result.cause_kind == cause.kind):
+        return run
+    others = {name: value for name, value in options.items() if name not in ("alpha", "l1_ratio")}
+    try:
+        (own_problem,) = judge_with_options(others | accepting_options).problems
+    except InputError:  # such as for `cov_type` with a penalty
+        return run
+    own, requested = (
+        [p.reference.intercept, *p.reference.coef] for p in (own_problem, problem_result)
+    )
+    if len(own) == len(requested) and np.allclose(own, requested, DEFAULT_TOLERANCES["float64"], 0):
+        return judge_fit()
+    (own_result,) = own_problem.results
+    if own_result.verdict in FAILING_VERDICTS:
+        kinds = [*cause.kinds, *(k for k in own_result.cause_kinds if k != CauseKind.UNKNOWN)]
+        text = f"{result.cause} It also fails on its own objective: {own_result.cause}"
+        result = replace(result, cause=text, cause_kinds=tuple(dict.fromkeys(kinds)))
+    return replace(run, problems=(replace(problem_result, results=(result,)),))
+
+
+def _find_difference(
     declaration: ModelDeclaration, problem: Problem
 ) -> tuple[Cause | None, dict[str, Any]]:
     """Return how the declared objective differs from `problem`'s, and the options that accept it.
@@ -66,7 +107,7 @@ def find_declared_difference(
     if findings or not (declaration.intercept or problem.intercept):
         options["intercept"] = declaration.intercept
     own, requested = (m.penalty.to_sum(problem.total_weight) for m in (declared, problem.model))
-    if not np.allclose([own.l1, own.l2], [requested.l1, requested.l2], rtol=1e-12, atol=0):
+    if not np.allclose([own.l1, own.l2], [requested.l1, requested.l2], rtol=_ALPHA_RTOL, atol=0):
         kind, finding = _describe_penalty_difference(declaration, declared, problem)
         findings = {kind: finding, **findings}
     if not findings:
@@ -80,18 +121,6 @@ def find_declared_difference(
     return Cause(kinds[0], " ".join(sentences), kinds[1:]), options
 
 
-def add_own_failure(result: Result, own_result: Result) -> Result:
-    """Extend the declared difference in `result` if the model fails on its own objective too."""
-    if own_result.verdict not in FAILING_VERDICTS:
-        return result
-    kinds = [kind for kind in own_result.cause_kinds if kind != CauseKind.UNKNOWN]
-    return replace(
-        result,
-        cause=f"{result.cause} It also fails on its own objective: {own_result.cause}",
-        cause_kinds=tuple(dict.fromkeys([*result.cause_kinds, *kinds])),
-    )
-
-
 def _list_model_options(declared: Model) -> dict[str, Any]:
     options: dict[str, Any] = {"model": declared.kind}
     if declared.alpha or not declared.family.is_least_squares:
@@ -103,7 +132,7 @@ def _describe_penalty_difference(
     declaration: ModelDeclaration, declared: Model, problem: Problem
 ) -> tuple[CauseKind, str]:
     def describe_penalty(model: Model) -> str:
-        norm = {0: "an L2", 1: "an L1"}.get(
+        norm = {0.0: "an L2", 1.0: "an L1"}.get(
             model.l1_ratio, f"an elastic-net ({model.l1_ratio:g} L1)"
         )
         return f"{norm} penalty of alpha {model.alpha:.6g}" if model.alpha else "no penalty"
@@ -111,6 +140,8 @@ def _describe_penalty_difference(
     requested = problem.model
     own = describe_penalty(declared)
     text = f"The model has {own}, and the problem has {describe_penalty(requested)}."
+    if (penalty := declaration.penalty) and penalty.is_summed != declared.penalty.is_summed:
+        text += f" These are for the summed loss; its own alpha={penalty.alpha:g} is for the mean."
     if declaration.has_default_penalty:
         kind = CauseKind.DEFAULT_PENALTY
         text = f"scikit-learn applies a penalty by default. {text}"

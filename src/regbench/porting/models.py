@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,7 @@ from regbench.fitted.predictions import compute_predictions
 from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
-from regbench.porting.mismatches import (
-    add_mismatch_notes,
-    add_own_failure,
-    find_declared_difference,
-)
+from regbench.porting.mismatches import add_mismatch_notes, judge_with_differences
 from regbench.porting.model_inputs import load_problem, recode_terms, transform_arguments
 from regbench.porting.model_statistics import read_statistics
 from regbench.porting.objectives import (
@@ -78,11 +75,11 @@ def verify_model(
 
 def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResults:
     model = unwrap_predict_method(argument)
-    name = _get_model_name(model)
+    name, owner = _get_model_name(model), model.__self__ if inspect.ismethod(model) else model
     with _explain_errors(name):
         declaration = read_declaration(model)
         defaults = select_default_options(declaration, options)
-        transformed = transform_arguments(model, X, options)
+        transformed = transform_arguments(owner, X, options)
         if declaration.has_transforms and declaration.penalty and not transformed:
             declaration = replace(declaration, penalty=None)  # it applies to other columns
             defaults = select_default_options(declaration, options)
@@ -103,7 +100,7 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
         context = replace(context, X=problem.X, structure=build_term_structure(problem))
     with _explain_errors(name, problem):
         own_fit, dtype = _read_model(source, context)
-    estimator, parameters = identify_estimator(model)
+    estimator, parameters = identify_estimator(owner)
     converged = own_fit.converged and declaration.converged
     own_fit = replace(own_fit, estimator=estimator, parameters=parameters, converged=converged)
     fit, notes = align_positive_class(declaration, own_fit, problem)
@@ -114,21 +111,15 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
     problem = replace(problem, notes=(*problem.notes, *notes))
     request = replace(request, dtype=request.dtype if "dtype" in options else dtype)
 
-    cause, accepting_options = find_declared_difference(declaration, problem)
-    try:
-        run = judge_answer(
-            request,
-            problem,
-            name,
-            request.dtype,
-            fit,
-            declared_cov_type=declaration.cov_type,
-            objective=describe_objective(declaration, problem, is_split=bool(transformed)),
-            declared_cause=cause,
-            rounding=statistics,
-        )
-    except InputError as error:  # without the model's penalty, there may be no finite optimum
-        raise InputError(f"{error} {cause.text}") if cause else error from None
+    judge_fit = partial(
+        judge_answer,
+        *(request, problem, name, request.dtype, fit),
+        declared_cov_type=declaration.cov_type,
+        objective=describe_objective(declaration, problem, is_split=bool(transformed)),
+        rounding=statistics,
+    )
+    judge_with_options = partial(_judge_model, argument, X)
+    run = judge_with_differences(declaration, problem, options, judge_fit, judge_with_options)
     (problem_result,) = run.problems
     (result,) = problem_result.results
     is_undeclared = estimator and declaration.penalty is None and not names_objective(options)
@@ -137,12 +128,6 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
             f"it does not declare its objective for X, and it differs from plain "
             f"{problem.model.family.label}. If you know its objective, pass `model` and `alpha`"
         )
-    is_new = any(options.get(key) != value for key, value in accepting_options.items())
-    if cause and is_new and result.cause_kind == cause.kind:
-        own_options = {k: v for k, v in options.items() if k not in ("alpha", "l1_ratio")}
-        with suppress(InputError):  # such as `cov_type` with a penalty
-            own_run = _judge_model(argument, X, own_options | accepting_options)
-            result = add_own_failure(result, own_run.problems[0].results[0])
     result = replace(result, unjudged=tuple(dict.fromkeys([*result.unjudged, *unjudged])))
     predictions = compute_predictions(argument, prediction_context)
     result = judge_predictions(

@@ -69,7 +69,8 @@ def adopt_row_values(declaration: ModelDeclaration, problem: Problem) -> Problem
     for name, values in declaration.row_values.items():
         if getattr(problem, name) is not None:
             continue
-        target = declaration.estimator.model.endog
+        if (target := declaration.estimator.model.endog) is None:
+            raise InputError(f"remove_data() deleted its {name}. Pass {format_option(name)}")
         is_permuted = np.array_equal(np.sort(target), np.sort(problem.y))
         if len(values) != len(problem.y) or (is_permuted and (target != problem.y).any()):
             raise InputError(
