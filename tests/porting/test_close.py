@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 import regbench
 from regbench.checks import baseline
@@ -111,12 +112,22 @@ def test_a_strong_penalty_does_not_excuse_unrelated_coefficients(seed):
     assert result.verdict == "disagree"
 
 
-def test_an_error_that_only_the_penalty_determines_fails():
+@pytest.mark.parametrize(("model", "estimator"), [("ridge", Ridge(1)), ("lasso", Lasso(0.01))])
+def test_an_error_that_only_the_penalty_determines_fails(model, estimator):
     X, y = make_data()
     X = np.column_stack([X, X[:, 0]])
-    ridge = Ridge(1).fit(X, y)
-    coef = ridge.coef_ + np.array([3, 0, 0, 0, 0, -3])
-    assert judge_nearby_fit(X, y, ridge.intercept_, coef, model="ridge").verdict == "disagree"
+    coef = estimator.fit(X, y).coef_ + np.array([3, 0, 0, 0, 0, -3])
+    result = judge_nearby_fit(X, y, estimator.intercept_, coef, model=model, alpha=estimator.alpha)
+    assert result.verdict == "disagree"
+
+
+def test_a_lasso_that_stops_among_collinear_terms_is_close():
+    dataset = sm.datasets.longley.load()
+    X, y = (dataset.exog - dataset.exog.mean()) / dataset.exog.std(ddof=0), dataset.endog
+    with pytest.warns(ConvergenceWarning):
+        result = get_result(regbench.verify_model(Lasso().fit(X, y), X, y))
+    assert result.max_stderr_distance > 1
+    assert result.verdict == "close"
 
 
 def test_an_error_outside_the_span_of_a_wide_table_fails():

@@ -30,9 +30,17 @@ def is_close(objective: Objective, fit: Fit, errors: ErrorMetrics, cause: Cause)
         _ACCEPTED_CAUSES.issuperset(cause.kinds)
         and objective.compute_joint_distance(errors) <= MAX_JOINT_DISTANCE
         and objective.compute_secant_distance(fit, errors) <= MAX_SECANT_DISTANCE
-        and not find_stderr_excess(objective, errors, DEFAULT_STDERR_LIMIT)
+        and _has_accurate_coefficients(objective, fit, errors)
         and _has_small_relative_error(objective, fit, errors)
     )
+
+
+def _has_accurate_coefficients(objective: Objective, fit: Fit, errors: ErrorMetrics) -> bool:
+    reference = objective.reference
+    if reference.l1:  # its standard errors assume the active set, so they are too small
+        excess_objective = reference.measure_difference(fit.intercept, fit.coef).objective
+        return excess_objective <= MAX_RELATIVE_ERROR**2 * abs(reference.r2 or 0.0)
+    return not find_stderr_excess(objective, errors, DEFAULT_STDERR_LIMIT)
 
 
 def _has_small_relative_error(objective: Objective, fit: Fit, errors: ErrorMetrics) -> bool:
