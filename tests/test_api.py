@@ -112,7 +112,9 @@ def test_the_pipeline_that_the_remedy_asks_for_agrees():
         coef = model.coef_ / scaler.scale_
         return model.intercept_ - scaler.mean_ @ coef, coef
 
-    results = regbench.compare(data, backends=[pipeline, fit_standardized], rounds=0)
+    assert regbench.compare(data, backends=[pipeline], rounds=0).exit_status == 0
+    backends = [lambda X, y: pipeline.fit(X, y), fit_standardized]
+    results = regbench.compare(data, backends=backends, rounds=0)
     assert results.exit_status == 0
     for read, written in (problem.results for problem in results.problems):
         assert read.coef == pytest.approx(written.coef, rel=1e-14, abs=1e-20)
@@ -138,7 +140,7 @@ def test_an_estimator_is_read_through_predict_and_off_the_clock():
 
 def test_a_function_may_return_its_estimator_but_the_model_must_be_linear():
     quadratic = make_pipeline(PolynomialFeatures(), LinearRegression())
-    backends = [lambda X, y: LinearRegression().fit(X, y), quadratic]
+    backends = [lambda X, y: LinearRegression().fit(X, y), lambda X, y: quadratic.fit(X, y)]
     linear, nonlinear = (r for _, r in regbench.compare("line", backends=backends, rounds=0))
     assert linear.verdict == "agree"
     assert nonlinear.verdict == "error"

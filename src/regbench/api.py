@@ -7,15 +7,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from regbench.datasets.loading import load_frame
 from regbench.errors import InputError, spell_options_as_keywords
 from regbench.execution.backend_spec import resolve_backends
 from regbench.formatting import suggest_name
-from regbench.inputs.problem import Problem
+from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.request import OPTION_TYPES, Request, get_item_type
 from regbench.reports.content.findings import explain_result, fails_only_in_statistics
 from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, Verdict
-from regbench.runner.run import RunPlan, execute_run
+from regbench.runner.cases import read_dataset
+from regbench.runner.run import RunPlan, are_all_custom, execute_run
 from regbench.views import Results, convert_accepting_options
 
 _KEYWORDS = OPTION_TYPES.keys() - {"data", "backend", "coefficients"}
@@ -51,8 +51,8 @@ def compare(
         specs = resolve_backends(backends)
         targets = backends.values() if isinstance(backends, Mapping) else backends
         names = [t if isinstance(t, str) else s.name for t, s in zip(targets, specs, strict=False)]
-        request, problem = build_problem(X, y, weights, options)
-        plan = RunPlan(request.apply_options({"backend": tuple(names)}), specs, problem)
+        request, dataset = _read_arguments(X, y, weights, options, are_all_custom(specs))
+        plan = RunPlan(request.apply_options({"backend": tuple(names)}), specs, dataset)
         return Results.from_run(execute_run(plan))
 
 
@@ -60,6 +60,13 @@ def build_problem(
     X: Any, y: Any, weights: Any, options: Mapping[str, Any]
 ) -> tuple[Request, Problem | None]:
     """Convert `compare`'s arguments. The problem is None if `X` names files or built-in data."""
+    request, dataset = _read_arguments(X, y, weights, options)
+    return request, dataset.load(request.selection) if dataset else None
+
+
+def _read_arguments(
+    X: Any, y: Any, weights: Any, options: Mapping[str, Any], defers_errors: bool = False
+) -> tuple[Request, Dataset | None]:
     options = {**options, "weights": weights}
     if unknown := sorted(options.keys() - _KEYWORDS):
         suggestion = suggest_name(unknown[0], {*_KEYWORDS, "backends"})
@@ -82,8 +89,7 @@ def build_problem(
             raise InputError("X holds no data. With a file, give y and weights as column names.")
         return Request(tuple(map(os.fspath, arguments))).apply_options(converted), None
     request = Request().apply_options(converted)
-    binary_target = request.preset.family.is_binary
-    return request, load_frame(X, y, request.selection, **columns, binary_target=binary_target)
+    return request, read_dataset(request, X, defers_errors, y=y, **columns)
 
 
 def _is_column_reference(value: Any) -> bool:

@@ -143,9 +143,7 @@ def test_a_pipelines_last_step_gets_the_weights_and_the_penalty():
     backends = [make_pipeline(StandardScaler(with_std=scale), Ridge()) for scale in (False, True)]
     options = {"model": "ridge", "alpha": 50, "weights": 1 + np.arange(442.0) % 3, "rounds": 0}
     results = regbench.compare(DIABETES.X, DIABETES.y, backends=backends, **options)
-    centered, scaled = results.problems[0].results
-    assert centered.verdict == "agree"
-    assert scaled.cause_kind == "units"
+    assert [result.verdict for _, result in results] == ["agree", "agree"]
 
 
 @pytest.mark.parametrize("weights", [None, np.arange(1.0, 11)], ids=["plain", "weighted"])

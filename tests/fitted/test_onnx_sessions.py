@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import regbench
 
@@ -80,9 +82,6 @@ def test_sessions_converted_from_scikit_learn_agree(zipmap, as_frame):
         options = {"model": "logistic", "alpha": 1}
     model.fit(rows, y)
     if as_frame:  # only a ColumnTransformer converts to one input for each column
-        from sklearn.compose import make_column_transformer
-        from sklearn.pipeline import make_pipeline
-
         selector = make_column_transformer(("passthrough", list(rows)))
         model = make_pipeline(selector, model).fit(rows, y)
     settings = None if zipmap is None else {"zipmap": zipmap}

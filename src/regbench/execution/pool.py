@@ -1,5 +1,6 @@
 """The workers of one machine: one for each backend and device."""
 
+import copy
 import math
 from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -22,7 +23,14 @@ from regbench.inputs.request import Request
 from regbench.protocol import Array, Fit
 from regbench.resources import get_free_memory
 from regbench.results.schema import Environment
-from regbench.worker.messages import Failure, FailureKind, LoadRequest
+from regbench.worker.messages import (
+    Failure,
+    FailureKind,
+    LoadRequest,
+    SourceColumns,
+    TransformReply,
+    TransformRequest,
+)
 
 _MIN_CHECKED_BYTES = 2**26  # a smaller allocation is attempted without reading the free memory
 
@@ -44,6 +52,15 @@ class WorkerSlot:
     @property
     def is_skipped(self) -> bool:
         return self.startup_error is not None and self.startup_error.is_skip
+
+    @property
+    def is_pipeline(self) -> bool:
+        capabilities = self.worker.capabilities
+        return not self.startup_error and capabilities is not None and capabilities.is_pipeline
+
+    @property
+    def needs_source_columns(self) -> bool:
+        return bool(self.worker.capabilities and self.worker.capabilities.needs_source_columns)
 
     @property
     def is_unsupported_device(self) -> bool:
@@ -81,6 +98,12 @@ class WorkerPool:
         for slot in self.slots:
             slot.worker.close()
         self._shared_file.file.close()
+
+    def select_slots(self, slots: list[WorkerSlot], dtype: str | None = None) -> Self:
+        """Return a view that runs only `slots`, and only in `dtype`. Do not close it."""
+        view = copy.copy(self)
+        view.slots, view.request = slots, replace(self.request, dtype=dtype or self.request.dtype)
+        return view
 
     def _start_worker(self, spec: BackendSpec, device: str) -> Worker:
         return Worker(spec, device, self.thread_count, self._shared_file.file.fileno(), self.python)
@@ -154,14 +177,27 @@ class WorkerPool:
     def fit_once(self, key: tuple[str, str], dtype: str, problem: Problem) -> Fit | None:
         """Fit `problem`, untimed, with the (backend, device) in `key`.
 
-        Returns None if the fit fails, and for a backend that reads the source table, which would
-        not reflect a caller's changes to `problem.X`.
+        Returns None if the fit fails, and for a pipeline or a backend that reads the source table,
+        which would not reflect a caller's changes to `problem.X`.
         """
-        (worker,) = (slot.worker for slot in self.slots if (slot.spec.name, slot.device) == key)
-        if worker.capabilities and worker.capabilities.needs_source_columns:
+        (slot,) = (slot for slot in self.slots if (slot.spec.name, slot.device) == key)
+        if slot.is_pipeline or slot.needs_source_columns:
             return None
         with self.load_problem(problem, dtype, timed=False, only=[key]) as (trial,):
             return None if trial.failure else trial.fits[0]
+
+    def transform_inputs(self, problem: Problem) -> TransformReply:
+        """Fit the only slot's pipeline, untimed, and return its columns. Raises `WorkerError`."""
+        self.start_workers()
+        (slot,), (dtype,), timeout = self.slots, self.request.dtypes, self.request.timeout
+        if reason := _get_skip_reason(slot, problem, dtype, scaling=False):
+            raise _build_skip_error(reason)
+        columns = _select_source_columns(slot.worker, problem)
+        request = replace(self._write_problem(problem, dtype), source_columns=columns)
+        slot.worker.call(request, timeout + 1)
+        test = problem.test
+        rows = test and (_select_source_columns(slot.worker, test) or test.X.astype(dtype))
+        return slot.worker.call(TransformRequest(rows), 2 * timeout + 1)
 
     @contextmanager
     def load_problem(
@@ -193,10 +229,8 @@ class WorkerPool:
                 slot.timed_out_shapes.append((dtype, len(problem.y), len(problem.terms)))
         self._shared_file.clear()
 
-    def _run_first_fits(
-        self, trials: Sequence[Trial], problem: Problem, dtype: str, timed: bool
-    ) -> None:
-        load_request = LoadRequest(
+    def _write_problem(self, problem: Problem, dtype: str) -> LoadRequest:
+        return LoadRequest(
             arrays=self._shared_file.write_problem(problem, dtype),
             model=problem.model,
             rtol=self.request.get_tolerance(dtype),
@@ -204,6 +238,11 @@ class WorkerPool:
             structure=build_term_structure(problem),
             is_private=problem.private and not self.request.points,
         )
+
+    def _run_first_fits(
+        self, trials: Sequence[Trial], problem: Problem, dtype: str, timed: bool
+    ) -> None:
+        load_request = self._write_problem(problem, dtype)
         if timed:
             timing.wait_until_idle()
         design_bytes = math.prod(problem.design.shape) * np.dtype(dtype).itemsize
@@ -211,9 +250,7 @@ class WorkerPool:
         for trial in sorted(trials, key=_get_copy_count, reverse=True):
             trial.failure = _check_free_memory(_get_copy_count(trial) * design_bytes)
             if not trial.failure:
-                capabilities = trial.worker.capabilities
-                needs_columns = capabilities is not None and capabilities.needs_source_columns
-                columns = build_source_columns(problem) if needs_columns else None
+                columns = _select_source_columns(trial.worker, problem.inputs or problem)
                 trial.load_task(replace(load_request, source_columns=columns))
             if not trial.failure:
                 trial.run_first_fit(describe=timed)
@@ -226,6 +263,12 @@ class WorkerPool:
                 trial.failure = _check_free_memory(trial.memory.host - trial.loaded_bytes)
                 if trial.failure:
                     trial.unload_task()
+
+
+def _select_source_columns(worker: Worker, problem: Problem) -> SourceColumns | None:
+    assert worker.capabilities
+    is_needed = worker.capabilities.needs_source_columns or problem.is_unencoded
+    return build_source_columns(problem) if is_needed else None
 
 
 def _get_copy_count(trial: Trial) -> float:

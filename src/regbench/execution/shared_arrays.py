@@ -32,6 +32,8 @@ class SharedArrayFile:
             for name in ("X", "y", "weights", "offset", "clusters")
             if (values := getattr(problem, name)) is not None
         }
+        if problem.inputs:
+            layouts["inputs"] = self._append_array(problem.inputs.X, dtype)
         self.file.flush()
         return layouts
 

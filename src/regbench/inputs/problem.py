@@ -85,6 +85,9 @@ class Problem:
     term_factors: Mapping[str, tuple[TermFactor, ...]] = field(default_factory=dict)  # by term
     codings: Mapping[str, CategoricalCoding] = field(default_factory=dict)  # by expression
     source: SourceTable | None = field(default=None, repr=False)
+    is_unencoded: bool = False  # True if only `to_source_frame` has the features; X is their hash
+    inputs: "Problem | None" = None  # if X is a pipeline's output, what the pipeline receives
+    source_fingerprint: str = ""  # for a pipeline: the input fingerprint of the untransformed data
 
     def __post_init__(self) -> None:
         row_count, term_count = self.X.shape
@@ -223,6 +226,15 @@ class Problem:
                     digest.update(np.ascontiguousarray(values[start : start + 4096], "<f8").data)
         return digest.hexdigest()[:32]
 
+    def compute_input_fingerprint(self) -> str:
+        """Hash every number that affects a result: fitted rows, held-out rows and clusters."""
+        digest = hashlib.sha256(self.fingerprint.encode())
+        if self.test:
+            digest.update(self.test.fingerprint.encode())
+        if self.clusters is not None:
+            digest.update(self.clusters.astype("<i8").tobytes())
+        return self.source_fingerprint or digest.hexdigest()[:32]
+
     def select_rows(self, rows: Array) -> "Problem":
         """Return the problem on `rows` (indexes or a mask). Cluster codes are renumbered."""
         arrays = {name: getattr(self, name) for name in _ROW_FIELDS}
@@ -275,3 +287,4 @@ class Dataset:
     load: Callable[[Selection], Problem]
     shape: tuple[int, int] | None = None  # (row_count, term_count), in a scaling study
     model_kind: str = "ols"  # fitted unless the request names a model
+    load_unencoded: Callable[[Selection], Problem] | None = None  # a user's table, for a pipeline

@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from regbench import plugins
-from regbench.datasets.loading import load_file
+from regbench.datasets.loading import load_file, load_frame
 from regbench.datasets.suites.scale import make_sized_dataset, parse_size
 from regbench.errors import InputError, format_option
 from regbench.formatting import suggest_name
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.request import Request
+from regbench.inputs.selection import Selection
 from regbench.protocol import MODEL_PRESETS, Model
 from regbench.resources import count_usable_cores
 from regbench.results.output import expand_home
@@ -28,6 +31,7 @@ class Case:
     threads: int
     scaling: bool  # part of a scaling study
     search: str | None  # the name of the grid search that it belongs to
+    load_unencoded: Callable[[], Problem] | None = None
 
 
 def load_suites() -> dict[str, dict[str, Dataset]]:
@@ -46,11 +50,35 @@ def is_builtin_data(argument: str) -> bool:
     return is_size or argument in _index_builtin_data()
 
 
-def _wrap_problem(problem: Problem) -> tuple[str, Dataset]:
-    return problem.name, Dataset(problem.name, lambda _: problem)
+def read_dataset(request: Request, data: Any, defers_errors: bool, **arguments: Any) -> Dataset:
+    """Read a `Path`, or data in memory with the `arguments` of `load_frame`.
+
+    With `defers_errors`, a table whose features cannot be coded is refused only when a backend
+    needs them coded, which a pipeline does not.
+    """
+    selection, is_binary = request.selection, request.preset.family.is_binary
+    is_file = isinstance(data, Path)
+    read: Callable[..., Problem] = load_file if is_file else load_frame
+    load = partial(read, data, selection=selection, binary_target=is_binary, **arguments)
+
+    def load_table(selection: Selection) -> Problem:
+        from regbench.datasets.design.unencoded import load_unencoded
+
+        return load_unencoded(data, selection, is_binary, **arguments)
+
+    try:
+        problem = load()
+    except InputError:
+        if defers_errors and not selection.formula:
+            with suppress(InputError):
+                table = load_table(selection)
+                return Dataset(table.name, lambda _: load(), load_unencoded=lambda _: table)
+        raise
+    is_table = problem.source is not None and not selection.formula
+    return Dataset(problem.name, lambda _: problem, load_unencoded=load_table if is_table else None)
 
 
-def _resolve_datasets(request: Request) -> Iterator[tuple[str, Dataset]]:
+def _resolve_datasets(request: Request, defers_errors: bool) -> Iterator[tuple[str, Dataset]]:
     """Files are read here, so that an invalid one stops the run before any fit."""
     builtin_data = _index_builtin_data()
     for argument in dict.fromkeys(request.data or ("standard",)):
@@ -58,8 +86,7 @@ def _resolve_datasets(request: Request) -> Iterator[tuple[str, Dataset]]:
         if argument in builtin_data:
             yield from builtin_data[argument].items()
         elif path.is_file():
-            is_binary = request.preset.family.is_binary
-            yield _wrap_problem(load_file(path, request.selection, binary_target=is_binary))
+            yield path.name, read_dataset(request, path, defers_errors)
         elif size := parse_size(argument):
             row_count, term_count = size
             yield f"{row_count}x{term_count}", make_sized_dataset(row_count, term_count)
@@ -85,10 +112,14 @@ def _list_models(request: Request, dataset: Dataset) -> list[Model]:
     ]
 
 
-def plan_cases(request: Request, problem: Problem | None = None) -> list[Case]:
-    """Return the cases of `request.data`, or those of `problem` if it is given."""
+def plan_cases(
+    request: Request, data: Problem | Dataset | None = None, defers_errors: bool = False
+) -> list[Case]:
+    """Return the cases of `request.data`, or those of `data` if it is given."""
     name_counts, datasets = Counter[str](), {}
-    for name, dataset in [_wrap_problem(problem)] if problem else _resolve_datasets(request):
+    given = Dataset(data.name, lambda _: data) if isinstance(data, Problem) else data
+    named = [(given.description, given)] if given else _resolve_datasets(request, defers_errors)
+    for name, dataset in named:
         name_counts[name] += 1
         datasets[name if name_counts[name] == 1 else f"{name}#{name_counts[name]}"] = dataset
     thread_counts, cases = get_thread_counts(request), []
@@ -99,14 +130,17 @@ def plan_cases(request: Request, problem: Problem | None = None) -> list[Case]:
             search = name + suffix if len(models) > 1 else None
             for model in models:
                 case_name = f"{search}, alpha={model.alpha:.15g}" if search else name + suffix
-                load_problem = partial(_load_problem, dataset, request, model)
-                is_scaling = dataset.shape is not None
-                cases.append(Case(case_name, name, load_problem, threads, is_scaling, search))
+                load = partial(_load_problem, dataset.load, request, model)
+                case = Case(case_name, name, load, threads, dataset.shape is not None, search)
+                if dataset.load_unencoded:
+                    load = partial(_load_problem, dataset.load_unencoded, request, model)
+                    case = replace(case, load_unencoded=load)
+                cases.append(case)
     return cases
 
 
-def _load_problem(dataset: Dataset, request: Request, model: Model) -> Problem:
-    problem = dataset.load(request.selection).drop_zero_weights()
+def _load_problem(load: Callable[[Selection], Problem], request: Request, model: Model) -> Problem:
+    problem = load(request.selection).drop_zero_weights()
     if (problem.clusters is None) == (request.cov_type == "cluster"):
         options = f"{format_option('cov_type', 'cluster')} and {format_option('cluster')}"
         raise InputError(f"{options} go together. Give both, or neither.")

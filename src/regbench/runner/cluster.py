@@ -20,11 +20,12 @@ from regbench.resources import count_usable_cores
 from regbench.results.schema import Environment, ProblemResult
 from regbench.runner.cases import Case
 from regbench.runner.fitting import run_case
+from regbench.runner.pipelines import split_case
 
 
 def run_cases_on_cluster(
     request: Request, specs: Sequence[BackendSpec], cases: Sequence[Case], address: str
-) -> Generator[tuple[ProblemResult, Environment], None, None]:
+) -> Generator[tuple[Case, list[ProblemResult], Environment], None, None]:
     """Yield each case's result, with its host's environment, in order of completion."""
     try:
         import distributed
@@ -55,7 +56,7 @@ def run_cases_on_cluster(
             for future in dask.wait(list(running), return_when="FIRST_COMPLETED").done:
                 case, _ = running.pop(future)
                 try:
-                    yield future.result()
+                    yield case, *future.result()
                 except dask.KilledWorker:
                     raise InputError(
                         f"{case.name}: its Dask worker died repeatedly. Check the workers' memory."
@@ -64,12 +65,13 @@ def run_cases_on_cluster(
 
 def _run_case_on_host(
     case: Case, specs: Sequence[BackendSpec], request: Request
-) -> tuple[ProblemResult, Environment]:
+) -> tuple[list[ProblemResult], Environment]:
     if not request.threads:
         case = replace(case, threads=count_usable_cores())
     # A retry or another client can send a second case here. The lock ends with its process.
     with (Path(tempfile.gettempdir()) / f"regbench-{os.getuid()}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with WorkerPool(specs, request, case.threads) as pool:
-            problem, environment = case.load_problem(), pool.start_workers()
-            return replace(run_case(pool, case, problem), host=socket.gethostname()), environment
+            environment = pool.start_workers()
+            problems = [run_case(*arguments) for arguments in split_case(pool, case)]
+    return [replace(problem, host=socket.gethostname()) for problem in problems], environment

@@ -1,6 +1,5 @@
 """Fit one problem with every worker, then judge the answers."""
 
-import hashlib
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,12 +10,14 @@ from regbench.evaluation.evaluator import Experiment, ProblemEvaluator, validate
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution import timing
 from regbench.execution.pool import WorkerPool
+from regbench.execution.process import WorkerError
 from regbench.execution.timing import Trial
 from regbench.inputs.problem import Problem
 from regbench.reference.separation import SeparationError
 from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, Scores, Verdict
 from regbench.results.statistics import MIN_GROUP_SIZE
 from regbench.runner.cases import Case
+from regbench.runner.pipelines import transform_problem
 
 _MAX_COMPARED_FITS = 4  # measuring each one's error costs a pass over the data
 _MAX_REFIT_SECONDS = 2.0  # a slower fit is not repeated only to test its determinism
@@ -127,9 +128,14 @@ def _cross_validate(
     request, results, notes = pool.request, problem_result.results, problem_result.notes
     reference_scores: list[Scores | None] = []
     fold_results: list[list[Result]] = []
-    for number, fold in enumerate(problem.iter_folds(request.fold_count), 1):
+    for number, fold in enumerate((problem.inputs or problem).iter_folds(request.fold_count), 1):
         try:
+            fold = transform_problem(pool, fold) if problem.inputs else fold
             validate_problem(fold)
+        except WorkerError as error:
+            reference_scores.append(None)
+            fold_results.append([Result(*r.key, Verdict.ERROR, str(error)) for r in results])
+            continue
         except SeparationError as error:
             notes += (
                 f"Fold {number} is not fitted, so there is no cross-validation score. {error}",
@@ -179,7 +185,7 @@ def build_problem_result(
         has_offset=problem.offset is not None,
         model=problem.model,
         fingerprint=problem.fingerprint,
-        input_fingerprint=compute_input_fingerprint(problem),
+        input_fingerprint=problem.compute_input_fingerprint(),
         threads=case.threads,
         reference=evaluator.describe_reference(),
         results=tuple(results),
@@ -189,13 +195,3 @@ def build_problem_result(
         summary=evaluator.compute_summary(),
         profile=evaluator.compute_profile(),
     )
-
-
-def compute_input_fingerprint(problem: Problem) -> str:
-    """Hash every number that affects a result: fitted rows, held-out rows and clusters."""
-    digest = hashlib.sha256(problem.fingerprint.encode())
-    if problem.test:
-        digest.update(problem.test.fingerprint.encode())
-    if problem.clusters is not None:
-        digest.update(problem.clusters.astype("<i8").tobytes())
-    return digest.hexdigest()[:32]

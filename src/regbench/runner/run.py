@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
+from itertools import product
 from typing import Self
 
 from regbench.errors import InputError
@@ -13,11 +14,13 @@ from regbench.evaluation import cross_validation
 from regbench.execution.backend_spec import BackendSpec
 from regbench.execution.pool import WorkerPool
 from regbench.formatting import join_names
-from regbench.inputs.problem import Problem
+from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.request import Request
 from regbench.results.schema import Environment, ProblemResult, RunResults, select_format_version
 from regbench.runner.cases import Case, get_thread_counts, plan_cases
-from regbench.runner.fitting import compute_input_fingerprint, run_case
+from regbench.runner.fitting import run_case
+from regbench.runner.pipelines import format_problem_name, split_case
+from regbench.worker.messages import ModuleSource
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class RunPlan:
 
     request: Request
     specs: Sequence[BackendSpec]
-    problem: Problem | None = None  # data from memory, in place of `request.data`
+    problem: Problem | Dataset | None = None  # data from memory, in place of `request.data`
     selected_cases: Sequence[Case] | None = None
 
     @cached_property
@@ -34,11 +37,24 @@ class RunPlan:
         """Planned on first use, so that files are read while the workers import."""
         if self.selected_cases is not None:
             return self.selected_cases
-        return plan_cases(self.request, self.problem)
+        return plan_cases(self.request, self.problem, are_all_custom(self.specs))
 
     def select_cases(self, names: Iterable[str]) -> Self:
-        selected_names = set(names)
-        return replace(self, selected_cases=[c for c in self.cases if c.name in selected_names])
+        """Keep the cases of the problems `names`, which may be those of pipelines."""
+        selected_names, keys = set(names), list(product(self.specs, self.request.dtypes))
+        cases = [
+            case
+            for case in self.cases
+            if case.name in selected_names
+            or any(format_problem_name(case.name, s.name, d) in selected_names for s, d in keys)
+        ]
+        return replace(self, selected_cases=cases)
+
+
+def are_all_custom(specs: Sequence[BackendSpec]) -> bool:
+    """Whether there are backends and none is built in, so that all of them may be pipelines."""
+    modules = [spec.source.module for spec in specs if isinstance(spec.source, ModuleSource)]
+    return bool(specs) and not any(module.startswith("regbench.") for module in modules)
 
 
 def execute_run(
@@ -65,17 +81,24 @@ def execute_run(
         outcomes = _run_cases_locally(plan, python, resumed)
     finished: dict[str, ProblemResult] = {}
     environments: dict[str | None, Environment] = {}  # by host; None is this machine
+    parts: dict[str, list[Case]] = {}  # of each finished case, one for each of its problems
     with closing(outcomes):
-        for problem, environment in outcomes:
-            finished[problem.name], environments[problem.host] = problem, environment
-            results = build_results(plan.request, plan.cases, finished, environments)
-            on_problem_finished(problem, results)
-    return build_results(plan.request, plan.cases, finished, environments)
+        for case, problems, environment in outcomes:
+            for problem in problems:
+                finished[problem.name], environments[problem.host] = problem, environment
+                search = case.search and case.search + problem.name.removeprefix(case.name)
+                part = replace(case, name=problem.name, search=search)
+                parts.setdefault(case.name, []).append(part)
+            cases = [part for case in plan.cases for part in parts.get(case.name, [case])]
+            results = build_results(plan.request, cases, finished, environments)
+            for problem in problems:
+                on_problem_finished(problem, results)
+    return results
 
 
 def _run_cases_locally(
     plan: RunPlan, python: str | None, resumed: RunResults | None
-) -> Generator[tuple[ProblemResult, Environment], None, None]:
+) -> Generator[tuple[Case, list[ProblemResult], Environment], None, None]:
     for threads in get_thread_counts(plan.request):
         with WorkerPool(plan.specs, plan.request, threads, python) as pool:
             cases = [case for case in plan.cases if case.threads == threads]
@@ -83,10 +106,11 @@ def _run_cases_locally(
             if resumed:
                 _check_resumable(resumed, plan.request, environment)
             for case in cases:
-                problem = case.load_problem()
-                reusable = _find_reusable_result(resumed, case, problem) if resumed else None
-                yield reusable or run_case(pool, case, problem), environment
-                del problem  # before the next one is loaded
+                problems = [
+                    _find_reusable_result(resumed, part, problem) or run_case(view, part, problem)
+                    for view, part, problem in split_case(pool, case)
+                ]
+                yield case, problems, environment
 
 
 def _check_resumable(resumed: RunResults, request: Request, environment: Environment) -> None:
@@ -107,9 +131,11 @@ def _flatten_environment(environment: Environment) -> dict[str, object]:
 
 
 def _find_reusable_result(
-    resumed: RunResults, case: Case, problem: Problem
+    resumed: RunResults | None, case: Case, problem: Problem
 ) -> ProblemResult | None:
-    fingerprint = compute_input_fingerprint(problem)
+    if not resumed:
+        return None
+    fingerprint = problem.compute_input_fingerprint()
     for saved in resumed.problems:
         if (
             (saved.name, saved.input_fingerprint) == (case.name, fingerprint)
@@ -135,7 +161,8 @@ def build_results(
     searches = []
     for search_name in dict.fromkeys(case.search for case in cases if case.search):
         names = [case.name for case in cases if case.search == search_name]
-        if all(name in finished for name in names):
+        # A case that has not run may still add a problem to a pipeline's search.
+        if len(names) == len(set(request.alpha)) and all(name in finished for name in names):
             grid = [finished[name] for name in names]
             searches.append(cross_validation.evaluate_grid_search(search_name, grid, request.rtol))
     return RunResults(

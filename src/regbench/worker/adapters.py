@@ -11,9 +11,11 @@ import numpy as np
 
 from regbench.errors import InputError
 from regbench.fitted import frameworks
+from regbench.fitted.pipelines import list_steps
 from regbench.formatting import join_names
 from regbench.protocol import Backend
 from regbench.worker.model_adapters import EstimatorAdapter, FunctionAdapter
+from regbench.worker.pipeline_adapter import PipelineAdapter
 
 _BACKEND_FORMS = (
     "a function fit(X, y), an estimator with fit(X, y) and coef_ or predict, or a Backend"
@@ -94,7 +96,8 @@ def build_backend(target: Any, options: dict[str, Any]) -> Backend:
         return cast(Backend, target)
     if len(inspect.signature(target.fit).parameters) == 1:
         return _wrap_duck_typed_backend(target)
-    return EstimatorAdapter(target, tuple(options), is_configured=not is_class)
+    adapter = PipelineAdapter if len(list_steps(target)) > 1 else EstimatorAdapter
+    return adapter(target, tuple(options), is_configured=not is_class)
 
 
 def _list_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -75,6 +75,7 @@ class Capabilities:
     versions: dict[str, str]
     blas_builds: tuple[str, ...]
     literals: tuple[str, ...] = ()  # of its fit function, for `redact_message`
+    is_pipeline: bool = False  # True if it answers a `TransformRequest`
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ class SourceColumns:
         import pandas as pd
 
         dtypes = {k: float_dtype if v.startswith("float") else v for k, v in self.dtypes.items()}
-        return pd.DataFrame(self.values).astype(dtypes)
+        dtypes = {k: v for k, v in dtypes.items() if v != "str"}  # pandas 2 would write "nan"
+        return pd.DataFrame({k: pd.Series(v, dtype=dtypes.get(k)) for k, v in self.values.items()})
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,13 @@ class SampleReply:
     new_fits: tuple[Fit, ...]
 
 
+@dataclass(frozen=True)
+class TransformReply:
+    names: list[str]
+    X: Array
+    test_X: Array | None
+
+
 class WorkerRequest(Generic[Reply]):
     """The base class of requests."""
 
@@ -144,13 +153,20 @@ class StartRequest(WorkerRequest[Capabilities]):
 
 @dataclass(frozen=True)
 class LoadRequest(WorkerRequest[LoadReply]):
-    arrays: dict[str, ArrayLayout]  # by the name of the `Task` field
+    arrays: dict[str, ArrayLayout]  # by `Task` field; "inputs" if X is a pipeline's output
     model: Model
     rtol: float
     cov_type: str
     structure: TermStructure
     source_columns: SourceColumns | None = None  # only for a backend that needs them
     is_private: bool = False  # True to redact this worker's messages from now on
+
+
+@dataclass(frozen=True)
+class TransformRequest(WorkerRequest[TransformReply]):
+    """Fit a pipeline to the loaded task, and return the columns that its last step receives."""
+
+    test_rows: Array | SourceColumns | None
 
 
 @dataclass(frozen=True)

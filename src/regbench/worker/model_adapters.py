@@ -128,7 +128,7 @@ class EstimatorAdapter(ModelAdapter):
         estimator = copy.deepcopy(self.estimator)
         final_step = frameworks.get_final_step(estimator)[1]
         current = final_step.get_params() if hasattr(final_step, "get_params") else vars(final_step)
-        if not task.intercept and (self.prefix or "fit_intercept" not in current):
+        if not task.intercept and "fit_intercept" not in current:
             raise Unsupported("it has no fit_intercept parameter, and the problem has no intercept")
         assigned, retained = [], []
         for name, value in _translate_parameters(task, final_step, current).items():

@@ -20,6 +20,7 @@ from regbench.worker import loading, messages, versions
 from regbench.worker.adapters import build_backend, find_explicit_penalty
 from regbench.worker.answers import MAX_MESSAGE_LENGTH, AnswerShapeError, limit_warnings
 from regbench.worker.messages import Capabilities, Failure, FailureKind, PickleSource, StartRequest
+from regbench.worker.pipeline_adapter import PipelineAdapter
 from regbench.worker.redaction import (
     REDACTION_ADVICE,
     REDACTION_MARK,
@@ -71,6 +72,8 @@ class Server:
             self.backend.release_device_memory()
             return None
         assert self.session, "no task is loaded"
+        if isinstance(request, messages.TransformRequest):
+            return self.session.transform_inputs(request)
         if isinstance(request, messages.FirstFitRequest):
             is_first_in_process, self.has_fitted = not self.has_fitted, True
             return self.session.run_first_fit(is_first_in_process)
@@ -112,6 +115,7 @@ class Server:
             versions=versions.collect_versions(request.source, backend),
             blas_builds=versions.list_blas_builds(),
             literals=list_literals(getattr(target, "fit", target)),
+            is_pipeline=isinstance(backend, PipelineAdapter),
         )
 
 

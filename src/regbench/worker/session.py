@@ -20,8 +20,11 @@ from regbench.worker.messages import (
     LoadRequest,
     MemoryReply,
     SampleReply,
+    TransformReply,
+    TransformRequest,
 )
 from regbench.worker.model_adapters import ModelAdapter
+from regbench.worker.pipeline_adapter import PipelineAdapter
 from regbench.worker.redaction import list_literals, redact_message
 
 NO_WARM_UP_SECONDS = 0.25  # cold caches and threads do not measurably affect a longer fit
@@ -72,13 +75,19 @@ class FitSession:
             rtol=request.rtol,
             cov_type=request.cov_type,
             terms=request.structure.terms,
-            **self._arrays,
+            **{name: values for name, values in self._arrays.items() if name != "inputs"},
         )
+        if isinstance(self.backend, PipelineAdapter):
+            self.backend.inputs = self._arrays.get("inputs")
         self.backend.synchronize()
         start_time = perf_counter()
         self._data = self.backend.load(task)
         self.backend.synchronize()
         return LoadReply(perf_counter() - start_time, self._get_added_bytes())
+
+    def transform_inputs(self, request: TransformRequest) -> TransformReply:
+        assert isinstance(self.backend, PipelineAdapter)
+        return self.backend.transform_inputs(self._data, request.test_rows)
 
     def _get_added_bytes(self) -> int:
         return max(memory.get_peak_memory() - self._baseline_bytes, 0)
@@ -146,7 +155,8 @@ class FitSession:
         self._first_peak_bytes = self._get_added_bytes()
         device_bytes = self.backend.device_memory()
         originals = self._map_arrays(mmap.ACCESS_READ)
-        self._modifies_data = not all(
+        # A data frame is rebuilt for each fit, because a step may assign to its columns.
+        self._modifies_data = self.request.source_columns is not None or not all(
             _are_arrays_equal(self._arrays[name], originals[name]) for name in originals
         )
         self._undescribed_fit: Any = self._record_answer(fit)

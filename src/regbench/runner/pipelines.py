@@ -1,0 +1,83 @@
+"""Give each pipeline a problem of its own, whose terms are the pipeline's transformed columns."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from regbench.errors import InputError
+from regbench.execution.pool import WorkerPool
+from regbench.execution.process import WorkerError
+from regbench.inputs.problem import Problem
+from regbench.protocol import Array
+from regbench.results.statistics import MIN_GROUP_SIZE
+from regbench.runner.cases import Case
+
+_CODED_INPUT_NOTE = "The pipeline rejects the table's columns, so it gets the complete rows' terms."
+
+
+def format_problem_name(case_name: str, backend: str, dtype: str) -> str:
+    """Return the name of a pipeline's own problem."""
+    return f"{case_name}, {backend}" + (f", {dtype}" if dtype != "float64" else "")
+
+
+def split_case(pool: WorkerPool, case: Case) -> Iterator[tuple[WorkerPool, Case, Problem]]:
+    """Yield the problem that the other backends share, then each pipeline's, with their workers."""
+    pool.start_workers()
+    if other_slots := [slot for slot in pool.slots if not slot.is_pipeline]:
+        yield pool.select_slots(other_slots), case, case.load_problem()
+    for slot in (slot for slot in pool.slots if slot.is_pipeline):
+        for dtype in pool.request.dtypes:
+            own_pool, problem = _load_own_problem(pool.select_slots([slot], dtype), case)
+            name = format_problem_name(case.name, slot.spec.name, dtype)
+            yield own_pool, replace(case, name=name), problem
+
+
+def _load_own_problem(pool: WorkerPool, case: Case) -> tuple[WorkerPool, Problem]:
+    """Transform the table or, if the pipeline rejects that, the terms that other backends get.
+
+    If it rejects both, the problem is untransformed, and the pool reports the pipeline's error.
+    """
+    (slot,), candidates, errors = pool.slots, list[Problem](), list[WorkerError]()
+    with suppress(InputError):
+        candidates += [case.load_unencoded()] if case.load_unencoded else []
+    try:
+        candidates.append(case.load_problem())
+    except InputError:
+        if not candidates:
+            raise
+    fingerprint = candidates[0].compute_input_fingerprint()
+    for inputs in candidates:
+        try:
+            problem = transform_problem(pool, inputs)
+        except WorkerError as error:
+            errors.append(error)
+            if error.is_skip:
+                break
+            continue
+        notes = problem.notes + (_CODED_INPUT_NOTE,) * bool(errors)
+        return pool, replace(problem, notes=notes, source_fingerprint=fingerprint)
+    failed_slot = replace(slot, startup_error=errors[0 if slot.needs_source_columns else -1])
+    return pool.select_slots([failed_slot]), replace(inputs, source_fingerprint=fingerprint)
+
+
+def transform_problem(pool: WorkerPool, inputs: Problem) -> Problem:
+    """Return `inputs` with the columns of the pipeline in `pool`, or raise `WorkerError`."""
+    reply = pool.transform_inputs(inputs)
+    names = reply.names
+    if inputs.private and not pool.request.points:  # a rare level's or word's name is in few rows
+        counts = (np.median(reply.X, axis=0) != reply.X).sum(axis=0)
+        names = np.where((counts > 0) & (counts < MIN_GROUP_SIZE), "", names).tolist()
+    terms = tuple(
+        name if name and names.count(name) == 1 else f"column {index}"
+        for index, name in enumerate(names)
+    )
+
+    def replace_columns(rows: Problem, X: Array | None, test: Problem | None) -> Problem:
+        coding: dict[str, Any] = {"term_factors": {}, "codings": {}, "is_unencoded": False}
+        return replace(rows, X=np.asarray(X, float), terms=terms, test=test, inputs=rows, **coding)
+
+    test = inputs.test and replace_columns(inputs.test, reply.test_X, None)
+    return replace_columns(inputs, reply.X, test)
