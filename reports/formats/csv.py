@@ -118,9 +118,14 @@ def build_frame(results: RunResults) -> "pd.DataFrame":
     return pd.DataFrame(rows, columns=columns)
 
 
-def write_predictions(file: TextIO, problems: Iterable[tuple[Problem, ProblemResult]]) -> None:
-    """Write each row's predictions: the reference's, then those of the first problem's backends.
+def write_predictions(
+    file: TextIO,
+    problems: Iterable[tuple[Problem, ProblemResult]],
+    result_keys: Iterable[tuple[str, str, str]] = (),
+) -> None:
+    """Write each row's predictions: the reference's, then those of each backend.
 
+    The backends are the first problem's, then the others in `result_keys`.
     Predictions are on the scale of the target: probabilities or expected counts for a GLM.
     """
     writer = csv.writer(file, lineterminator="\n")
@@ -128,7 +133,7 @@ def write_predictions(file: TextIO, problems: Iterable[tuple[Problem, ProblemRes
     for problem, problem_result in problems:
         results_by_key = {result.key: result for result in problem_result.results}
         if keys is None:
-            keys = list(results_by_key)
+            keys = list(dict.fromkeys([*results_by_key, *result_keys]))
             labels = (_escape_cell(" ".join(key)) for key in keys)
             writer.writerow(["problem", "row", "set", "actual", "predicted", *labels])
         solutions = [problem_result.reference, *map(results_by_key.get, keys)]

@@ -28,6 +28,7 @@ from regbench.results import output
 from regbench.results.comparison import ResultKey
 from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, RunResults, Verdict
 from regbench.results.storage import load_results, save_results
+from regbench.runner.pipelines import format_problem_name
 from regbench.runner.run import RunPlan, execute_run
 
 _COMMAND_ONLY_OPTIONS = ("out", "predictions", "resume", "scheduler", "coefficients")
@@ -134,7 +135,9 @@ class BenchmarkSuite:
     def record_benchmark(self, key: ResultKey, benchmark: Any) -> BenchmarkResult:
         """Pass the samples of the result with `key` to pytest-benchmark's `benchmark` fixture."""
         assert self.results
-        problem = next(problem for problem in self.results.problems if problem.name == key[0])
+        problems = {problem.name: problem for problem in self.results.problems}
+        problem = problems.get(format_problem_name(key[0], key[1], key[3])) or problems[key[0]]
+        key = (problem.name, *key[1:])
         result = next((result for result in problem.results if result.key == key[1:]), None)
         saved = self._baseline
         regressions = baseline.find_regressions(saved, self.results, key) if saved else []

@@ -104,7 +104,7 @@ def is_known_failure(baseline: RunResults, current: RunResults, key: ResultKey) 
     old, new = _index_results(baseline).get(key), _index_results(current).get(key)
     if not (old and new and old.result.verdict in FAILING_VERDICTS):
         return False
-    return _find_changed_input(old, new) is None
+    return _find_changed_input(old, new) is None and not _has_changed_transform(old, new)
 
 
 def _index_results(run: RunResults) -> dict[ResultKey, _ResultContext]:
@@ -128,6 +128,16 @@ def _find_changed_input(old: _ResultContext, new: _ResultContext) -> Change | No
     if setting := _find_first_difference(old.settings, new.settings):
         return Change(ChangeStatus.CHANGED_MODEL, f"The {setting} has changed, {consequence}")
     return None
+
+
+def _has_changed_transform(old: _ResultContext, new: _ResultContext) -> bool:
+    """Whether the same data gave other columns. After an error, there may be none to compare."""
+    if Verdict.ERROR in (old.result.verdict, new.result.verdict):
+        return False
+    if not (old.problem.sketch and new.problem.sketch):
+        return old.problem.fingerprint != new.problem.fingerprint
+    differences = (abs(a - b) for a, b in zip(old.problem.sketch, new.problem.sketch, strict=False))
+    return max(differences) > DEFAULT_TOLERANCES[new.result.dtype]
 
 
 def _find_changed_method(old: Result, new: Result) -> Change | None:
@@ -165,6 +175,12 @@ def _compare_results(
         return ResultComparison(key, before, after, changes)
     if changed_input := _find_changed_input(old, new):
         changes["answer"] = changed_input
+    elif _has_changed_transform(old, new):
+        changes["answer"] = Change(
+            ChangeStatus.WORSE,
+            "The pipeline's transformed columns have changed, on the same data. "
+            "If that is intended, save a new baseline.",
+        )
     elif changes["answer"].status == ChangeStatus.WORSE and _is_rejudged(old, new):
         changes["answer"] = Change(
             ChangeStatus.INCONCLUSIVE,

@@ -21,7 +21,9 @@ from regbench.results.comparison import (
     ResultKey,
 )
 from regbench.results.schema import Result, RunResults, Verdict
+from regbench.runner.cases import Case
 from regbench.runner.fitting import judge_trial
+from regbench.runner.pipelines import split_case
 from regbench.runner.run import RunPlan, execute_run
 
 ROUNDS_PER_PAIR = 5  # variance between processes dominates, so more rounds add little
@@ -132,11 +134,9 @@ class EnvironmentComparison:
 
     def _run_pair(self, pythons: tuple[str, str], samples: dict[ResultKey, _PairedSamples]) -> None:
         """Start fresh workers on both sides, and add one pair to each of `samples`."""
-        problem_names = {key[0] for key in samples}
-        pending_cases = [case for case in self.plan.cases if case.name in problem_names]
+        pending_cases = self.plan.select_cases(key[0] for key in samples).cases
         for threads in dict.fromkeys(case.threads for case in pending_cases):
-            cases = {case.name: case for case in pending_cases if case.threads == threads}
-            backend_names = {key[1] for key in samples if key[0] in cases}
+            backend_names = {key[1] for key in samples}
             specs = [spec for spec in self.plan.specs if spec.name in backend_names]
             with ExitStack() as stack:
                 # The start order is random, so that its effect does not favour one side.
@@ -144,25 +144,34 @@ class EnvironmentComparison:
                     side: stack.enter_context(WorkerPool(specs, self.plan.request, threads, python))
                     for side, python in random.sample(list(enumerate(pythons)), 2)
                 }
-                for name, case in cases.items():
-                    problem = case.load_problem()
-                    for dtype in dict.fromkeys(key[3] for key in samples if key[0] == name):
-                        own = {k[1:3]: s for k, s in samples.items() if k[::3] == (name, dtype)}
-                        self._measure_problem(pools, problem, dtype, own)
+                for case in (case for case in pending_cases if case.threads == threads):
+                    self._measure_case(pools, case, samples)
+
+    def _measure_case(
+        self, pools: dict[int, WorkerPool], case: Case, samples: dict[ResultKey, _PairedSamples]
+    ) -> None:
+        """Each side has its own columns for a pipeline, and both share any other problem."""
+        case = replace(case, load_problem=cache(case.load_problem))
+        sides_by_name: dict[str, dict[int, tuple[WorkerPool, Problem]]] = {}
+        for side, pool in pools.items():
+            for view, part, problem in split_case(pool, case):
+                sides_by_name.setdefault(part.name, {})[side] = view, problem
+        for name, dtype in dict.fromkeys(key[::3] for key in samples if key[0] in sides_by_name):
+            own = {k[1:3]: s for k, s in samples.items() if k[::3] == (name, dtype)}
+            self._measure_problem(sides_by_name[name], dtype, own)
 
     def _measure_problem(
         self,
-        pools: dict[int, WorkerPool],
-        problem: Problem,
+        sides: dict[int, tuple[WorkerPool, Problem]],
         dtype: str,
         samples: dict[tuple[str, str], _PairedSamples],
     ) -> None:
         """`samples` is keyed by (backend, device)."""
         pairs: dict[tuple[str, str], _TrialPair] = {key: {} for key in samples}
         with ExitStack() as stack:
-            for pool in pools.values():
+            for pool, _ in sides.values():
                 pool.start_workers()
-            for side, pool in pools.items():
+            for side, (pool, problem) in sides.items():
                 loaded = pool.load_problem(problem, dtype, timed=False, only=samples)
                 for trial in stack.enter_context(loaded):
                     pairs[trial.key][side] = trial
@@ -170,7 +179,7 @@ class EnvironmentComparison:
             wait_until_idle()
             for key, pair in pairs.items():
                 samples[key].measure_pair(pair[_OLD], pair[_NEW], self.plan.request.rounds)
-        get_evaluator = cache(partial(ProblemEvaluator, problem, self.plan.request))
+        get_evaluator = cache(partial(ProblemEvaluator, request=self.plan.request))
         for key, pair in pairs.items():
             for side, trial in pair.items():
-                samples[key].judge_new_answers(side, trial, get_evaluator)
+                samples[key].judge_new_answers(side, trial, partial(get_evaluator, sides[side][1]))

@@ -20,7 +20,7 @@ from regbench.reports.registry import REPORT_RENDERERS
 from regbench.results import output
 from regbench.results.schema import ProblemResult, RunResults
 from regbench.results.storage import RESULTS_FILENAME, load_results, save_results
-from regbench.runner.run import RunPlan, execute_run
+from regbench.runner.run import RunPlan, execute_run, iter_problems
 
 REPORT_FILENAME = "report.html"
 
@@ -70,7 +70,7 @@ def run_request(
         def record_problem(problem: ProblemResult, results: RunResults) -> None:
             if results.complete or not output.is_stream(writer.results_path):
                 writer.write_results(results)
-            position = f"[{len(results.problems)}/{len(plan.cases)}]"
+            position = f"[{len(results.problems)}/{max(len(plan.cases), len(results.problems))}]"
             print_progress(f"{position} {problem.name}: {_format_verdict_counts(problem)}")
 
         try:
@@ -94,9 +94,9 @@ def run_request(
         if with_report:
             writer.write_report(results)
     if predictions_path:
-        problems = (case.load_problem() for case in plan.cases)
+        problems, keys = iter_problems(plan, results), [result.key for _, result in results]
         with output.open_output(predictions_path) as file:
-            write_predictions(file, zip(problems, results.problems, strict=True))
+            write_predictions(file, zip(problems, results.problems, strict=True), keys)
     is_stdout_in_use = any(map(output.is_standard_output, paths))
     console = Console(highlight=False, stderr=is_stdout_in_use)
     print_results(results, console)

@@ -172,6 +172,7 @@ class ProblemResult:
     other_load: float | None = None  # mean cores that other processes used during timing
     busy: bool = False  # True if `other_load` makes the timings unreliable
     has_offset: bool = False
+    sketch: tuple[float, ...] = ()  # random projections of a pipeline's transformed columns
     objective: str = ""  # a phrase for the objective that a fitted model declares
 
 

@@ -17,7 +17,7 @@ from regbench.reference.separation import SeparationError
 from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, Scores, Verdict
 from regbench.results.statistics import MIN_GROUP_SIZE
 from regbench.runner.cases import Case
-from regbench.runner.pipelines import transform_problem
+from regbench.runner.pipelines import compute_sketch, transform_problem
 
 _MAX_COMPARED_FITS = 4  # measuring each one's error costs a pass over the data
 _MAX_REFIT_SECONDS = 2.0  # a slower fit is not repeated only to test its determinism
@@ -192,6 +192,7 @@ def build_problem_result(
         notes=problem.notes,
         private=problem.private,
         scaling=case.scaling,
+        sketch=compute_sketch(problem),
         summary=evaluator.compute_summary(),
         profile=evaluator.compute_profile(),
     )

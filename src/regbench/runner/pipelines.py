@@ -10,12 +10,14 @@ import numpy as np
 from regbench.errors import InputError
 from regbench.execution.pool import WorkerPool
 from regbench.execution.process import WorkerError
+from regbench.inputs.design import Design
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array
 from regbench.results.statistics import MIN_GROUP_SIZE
 from regbench.runner.cases import Case
 
 _CODED_INPUT_NOTE = "The pipeline rejects the table's columns, so it gets the complete rows' terms."
+_SKETCH_LENGTH = 3
 
 
 def format_problem_name(case_name: str, backend: str, dtype: str) -> str:
@@ -81,3 +83,19 @@ def transform_problem(pool: WorkerPool, inputs: Problem) -> Problem:
 
     test = inputs.test and replace_columns(inputs.test, reply.test_X, None)
     return replace_columns(inputs, reply.X, test)
+
+
+def compute_sketch(problem: Problem) -> tuple[float, ...]:
+    """Return uᵀ Z v / √(n p), for Z the standardised X with its log scales and means as rows.
+
+    u and v are fixed Gaussian vectors. Two sketches differ by about the RMS difference of their
+    Z, so, unlike a hash, they separate rounding from a change. A tiny private table has none.
+    """
+    if not problem.inputs or (problem.private and len(problem.y) < 2 * MIN_GROUP_SIZE):
+        return ()
+    X = np.vstack([rows.design.to_dense() for rows in (problem, problem.test) if rows])
+    columns, mean, scale = Design(X).standardize(np.ones(len(X)), centered=True)
+    generator = np.random.RandomState(0)  # its stream is the same in every NumPy release
+    u, v = (generator.standard_normal((_SKETCH_LENGTH, count)) for count in X.shape)
+    rows = u @ columns / np.sqrt(len(X)) + np.log(scale) + u[:, :1] * np.arcsinh(mean / scale)
+    return tuple(((rows * v).sum(axis=1) / np.sqrt(len(scale))).tolist())

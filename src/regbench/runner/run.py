@@ -1,6 +1,6 @@
 """The runner behind the command line, the Python API and the pytest plugin."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -111,6 +111,16 @@ def _run_cases_locally(
                     for view, part, problem in split_case(pool, case)
                 ]
                 yield case, problems, environment
+
+
+def iter_problems(plan: RunPlan, results: RunResults) -> Iterator[Problem]:
+    """Load the problem of each of `results.problems`. Only a pipeline's needs its worker."""
+    if not plan.specs or [c.name for c in plan.cases] == [p.name for p in results.problems]:
+        yield from (case.load_problem() for case in plan.cases)
+        return
+    with WorkerPool(plan.specs, plan.request, plan.cases[0].threads) as pool:
+        for case in plan.cases:
+            yield from (problem for _, _, problem in split_case(pool, case))
 
 
 def _check_resumable(resumed: RunResults, request: Request, environment: Environment) -> None:
