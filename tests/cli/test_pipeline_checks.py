@@ -47,7 +47,7 @@ def test_saved_check_fails_for_an_edit_but_not_for_other_data():
     options = "--backend", "numpy", "--rounds", "0", "--predictions", "rows.csv", "--out", "saved"
     assert invoke_cli("run", *ARGUMENTS, *options).exit_code == 0
     rows = pd.read_csv("rows.csv").query("problem != 'houses.csv'")
-    assert rows["mine.py:pipeline cpu float64"].to_numpy() == pytest.approx(rows.predicted)
+    assert rows.filter(like="pipeline").squeeze().to_numpy() == pytest.approx(rows.predicted)
     for old, new, exit_code, expected in [
         ("numeric", "renamed", 0, "No regression"),
         ('"mean"', '"median"', 1, "transformed columns have changed"),
@@ -72,7 +72,7 @@ def test_live_check_compares_the_transforms_and_the_times(strategy):
     launcher.chmod(0o755)
     options = "--pairs", "3", "--rounds", "1", "--min-effect", "900%"
     process = invoke_cli(
-        "check", "--old", sys.executable, "--new", "./python", *ARGUMENTS, *options
+        "check", "--old", sys.executable, "--new", str(launcher), *ARGUMENTS, *options
     )
     assert process.exit_code == (strategy == "median")
     assert ("%" if strategy == "mean" else "transformed columns") in process.output

@@ -66,7 +66,7 @@ def test_classifier_session_has_its_labels_checked(classes, verdict, unjudged):
         "label": ("tensor(int64)", predict_labels),
         "probabilities": ("seq(map(int64,tensor(float)))", predict_probabilities),
     }
-    result = get_result(Session(outputs), X, LABELS, model="logistic")
+    result = get_result(Session(outputs), X, LABELS)
     assert (result.verdict, result.unjudged) == (verdict, unjudged)
 
 
@@ -98,3 +98,10 @@ def test_result_of_fit_linear_model_is_a_model():
     assert CLASSIFIER.model.kind == "logistic"
     expected = expit(CLASSIFIER.intercept + X @ CLASSIFIER.coef + 1)
     assert CLASSIFIER.predict(X, offset=1) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
+@pytest.mark.parametrize("options", [{}, {"alpha": 30.0}, {"fit_intercept": False}])
+def test_result_of_fit_linear_model_declares_its_objective(loss, options):
+    model = regbench.fit_linear_model(X, LABELS, loss=loss, **options)
+    assert get_result(model, X, LABELS).verdict == "agree"

@@ -195,8 +195,9 @@ class WorkerPool:
         columns = _select_source_columns(slot.worker, problem)
         request = replace(self._write_problem(problem, dtype), source_columns=columns)
         slot.worker.call(request, timeout + 1)
-        test = problem.test
-        rows = test and (_select_source_columns(slot.worker, test) or test.X.astype(dtype))
+        rows = None
+        if test := problem.test:
+            rows = _select_source_columns(slot.worker, test) or test.X.astype(dtype)
         return slot.worker.call(TransformRequest(rows), 2 * timeout + 1)
 
     @contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from regbench.families import Family
-from regbench.fitted import frameworks
+from regbench.fitted import frameworks, onnx_sessions
 from regbench.penalties import DEFAULT_PENALTIES, Penalty, convert_from_parameters
 from regbench.protocol import MODEL_PRESETS, Array
 
@@ -105,6 +105,12 @@ def read_declaration(model: Any) -> ModelDeclaration:
     """Read a statsmodels result, an estimator, a pipeline, a search or a bound method of one."""
     if frameworks.is_statsmodels_result(model):
         return _read_statsmodels_declaration(model)
+    if frameworks.is_own_model(model):
+        objective = {"penalty": model.model.penalty, "intercept": model.fit_intercept}
+        return ModelDeclaration(model.model.family.name, model.model.family.link, **objective)
+    if onnx_sessions.is_session(model):  # only a classifier has labels beside its scores
+        is_classifier = len(onnx_sessions.list_output_names(model)) == 2
+        return ModelDeclaration("binomial" if is_classifier else None)
     *wrappers, estimator = _iter_estimators(model.__self__ if inspect.ismethod(model) else model)
     name = identify_estimator(estimator)[0]
     attributes = dict(getattr(estimator, "__dict__", {}))

@@ -62,7 +62,7 @@ def read_dataset(request: Request, data: Any, defers_errors: bool, **arguments: 
     load = partial(read, data, selection=selection, binary_target=is_binary, **arguments)
 
     def load_table(selection: Selection) -> Problem:
-        from regbench.datasets.design.unencoded import load_unencoded
+        from regbench.datasets.unencoded import load_unencoded
 
         return load_unencoded(data, selection, is_binary, **arguments)
 

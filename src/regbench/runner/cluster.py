@@ -56,7 +56,8 @@ def run_cases_on_cluster(
             for future in dask.wait(list(running), return_when="FIRST_COMPLETED").done:
                 case, _ = running.pop(future)
                 try:
-                    yield case, *future.result()
+                    problems, environment = future.result()
+                    yield case, problems, environment
                 except dask.KilledWorker:
                     raise InputError(
                         f"{case.name}: its Dask worker died repeatedly. Check the workers' memory."
