@@ -90,7 +90,8 @@ def test_array_with_missing_values_stays_an_array():
 def test_pipeline_that_rejects_text_gets_the_coded_terms():
     pipeline = make_pipeline(StandardScaler(), Ridge())
     ((problem, _),) = regbench.assert_agrees(pipeline, TABLE, "price", **RIDGE)
-    assert (problem.rows, len(problem.terms)) == (TABLE.age.count(), 4)
+    assert problem.rows == TABLE.age.count()
+    assert problem.terms == ("area", "age", "region[north]", "region[west]")
     assert "rejects the table" in problem.notes[-1]
 
 

@@ -45,13 +45,15 @@ def split_pipeline(model: Any, X: Any) -> tuple[Any, Any] | None:
     return steps[-1][1], pd.DataFrame(columns, X.index if hasattr(X, "iloc") else None, names)
 
 
-def transform_columns(pipeline: Any, X: Any) -> tuple[Array, list[str]]:
-    """Return the final estimator's dense input, and the names of its columns. `X` is copied."""
+def transform_columns(
+    pipeline: Any, X: Any, names: list[str] | None = None
+) -> tuple[Array, list[str]]:
+    """Return the final estimator's dense input and its column names. `names` are an array X's."""
     _check_steps(steps := list_steps(pipeline))
     inputs = list(getattr(steps[0][1], "feature_names_in_", ()))
     if inputs and set(inputs) <= set(getattr(X, "columns", ())):  # X may also hold the target
         X = X[inputs]
-    X, names = copy.deepcopy(X), None
+    X = copy.deepcopy(X)  # a step may transform in place
     for label, step in steps[:-1]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -62,7 +62,8 @@ def _load_own_problem(pool: WorkerPool, case: Case) -> tuple[WorkerPool, Problem
         notes = problem.notes + (_CODED_INPUT_NOTE,) * bool(errors)
         return pool, replace(problem, notes=notes, source_fingerprint=fingerprint)
     failed_slot = replace(slot, startup_error=errors[0 if slot.needs_source_columns else -1])
-    return pool.select_slots([failed_slot]), replace(inputs, source_fingerprint=fingerprint)
+    problem = replace(candidates[-1], source_fingerprint=fingerprint)
+    return pool.select_slots([failed_slot]), problem
 
 
 def transform_problem(pool: WorkerPool, inputs: Problem) -> Problem:

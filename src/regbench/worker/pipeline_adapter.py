@@ -36,9 +36,10 @@ class PipelineAdapter(EstimatorAdapter):
     ) -> TransformReply:
         """Fit twice, because one problem must describe every later fit."""
         models = [self.fit(replace(data, features=copy.deepcopy(data.features))) for _ in range(2)]
+        terms = None if self.source_columns else list(data.task.terms)
         try:
             (X, names), (other, _) = (
-                pipelines.transform_columns(fit.native, data.features) for fit in models
+                pipelines.transform_columns(fit.native, data.features, terms) for fit in models
             )
         except InputError as error:
             raise Unsupported(str(error)) from None
