@@ -71,12 +71,12 @@ def build_term_tables(diff: DiffResult) -> list[Table]:
         rows: list[list[str | Cell]] = [
             [
                 term.term,
-                Cell("agrees", Style.AGREE) if term.agrees else Cell("differs", Style.DISAGREE),
                 *(text.format_number(value, 10) for value in (term.first, term.second)),
+                Cell("agrees", Style.AGREE) if term.agrees else Cell("differs", Style.DISAGREE),
             ]
             for term in terms[:_MAX_TABLE_ROWS]
         ]
         note = f"The JSON report has all {len(terms):,}." if len(terms) > len(rows) else ""
         if rows:
-            tables.append(build_table([quantity, "result", "first", "second"], rows, 2, note))
+            tables.append(build_table([quantity, "first", "second", "result"], rows, note=note))
     return tables

@@ -225,6 +225,19 @@ def test_a_jump_does_not_widen_the_tolerance():
     assert_agreement(tree, lambda x: np.float32(x > 4), rows)
 
 
+@pytest.mark.parametrize("intercept", [-120, 20])
+def test_probabilities_that_are_all_saturated_agree(intercept):
+    assert_agreement(
+        lambda rows: expit(rows[:, 0] + intercept),
+        lambda rows: expit(np.float32(rows[:, 0] + intercept)),
+    )
+
+
+def test_a_small_term_counts_in_float32():
+    port = lambda rows: np.float32(rows @ [100, 1, -0.01])  # noqa: E731
+    assert compare_models((0, [100, 1, 0.01]), port, X).exit_status == 1
+
+
 def test_useless_outputs_do_not_pass():
     def predict_nan(rows):
         return np.full(len(rows), np.nan)
@@ -252,6 +265,24 @@ def test_y_says_which_model_is_right():
     assert (result.first.verdict, result.second.verdict) == ("agree", "agree")
     result = compare_models(LINEAR, DecisionTreeRegressor().fit(X, Y), FRAME.assign(y=Y), "y")
     assert (result.first.verdict, result.second.verdict) == ("agree", "skipped")
+
+
+def test_a_port_is_judged_only_on_the_objective_of_its_original():
+    ridge, quantile = Ridge(30).fit(X, Y), sm.QuantReg(Y, sm.add_constant(X)).fit(0.9)
+    scaled = [
+        make_pipeline(StandardScaler(), model).fit(X, Y)
+        for model in (Ridge(30), LinearRegression())
+    ]
+    for original, port, expected in [
+        (ridge, (ridge.intercept_, ridge.coef_), ("agree", "agree")),
+        (ridge, (LINEAR.intercept_, LINEAR.coef_), ("agree", "disagree")),
+        (LOGISTIC, lambda rows: LOGISTIC.predict_proba(rows)[:, 1], ("agree", "agree")),
+        (quantile, (quantile.params[0], quantile.params[1:]), ("skipped", "skipped")),
+        (scaled[0], lambda rows: scaled[0].predict(rows), ("agree", "skipped")),
+        (scaled[1], (2, COEF), ("agree", "disagree")),
+    ]:
+        result = compare_models(original, port, X, LABELS if original is LOGISTIC else Y)
+        assert (result.first.verdict, result.second.verdict) == expected
 
 
 def test_reports_hold_no_private_value(tmp_path):

@@ -11,7 +11,7 @@ from regbench.diff.estimates import align_estimates
 from regbench.diff.outputs import Tolerance, measure_distances
 from regbench.diff.rows import Rows
 from regbench.diff.sides import LABELS, Side
-from regbench.fitted.term_mapping import UnmatchedTermsError
+from regbench.errors import InputError
 from regbench.protocol import Array
 from regbench.reports.content.findings import explain_result
 from regbench.reports.content.text import format_problem_description
@@ -32,16 +32,16 @@ def compare_sides(
     )
     terms = []
     if left and right and left.values.shape[1] == right.values.shape[1]:
-        with suppress(UnmatchedTermsError) if rows else nullcontext():  # the predictions decide
+        with suppress(InputError) if rows else nullcontext():  # the predictions decide
             aligned = align_estimates(left, right, rows)
             for result, values in judgement.iter_estimate_differences(*aligned, tolerance, rows):
                 results.append(result)
                 terms += values
     if not terms:
         notes.append("Coefficients were not compared.")
-    notes.append(
-        f"The relative tolerance is {tolerance.rtol:g}, plus rounding in {tolerance.dtype}."
-    )
+    rtols = dict.fromkeys([tolerance.prediction_rtol, tolerance.rtol][rows is None :])
+    rtol_text = " for predictions and otherwise ".join(f"{rtol:g}" for rtol in rtols)
+    notes.append(f"The relative tolerance is {rtol_text}, plus rounding in {tolerance.dtype}.")
     models = (ModelDescription(side.name, side.dtype) for side in (first, second))
     diff = DiffResult(next(models), next(models), tuple(results), tuple(terms), tuple(notes))
     return diff, next(iter(differences), np.nan)
@@ -102,7 +102,7 @@ def add_verdicts(result: DiffResult, runs: Sequence[RunResults | None], command:
         for problem, fit in run or ():
             verdict = fit.verdict
             explanation = [
-                f"Objective: {format_problem_description(problem)}.",
+                f"Objective: {problem.objective or format_problem_description(problem)}.",
                 *explain_result(fit),
             ]
         models.append(replace(model, verdict=verdict, explanation=tuple(explanation)))

@@ -8,8 +8,9 @@ import numpy as np
 
 from regbench.diff.outputs import Output
 from regbench.diff.rows import Rows
-from regbench.fitted.term_mapping import UnmatchedTermsError
+from regbench.errors import InputError
 from regbench.fitted.term_names import TermNameParser
+from regbench.formatting import join_quoted_names
 from regbench.protocol import Array
 
 INTERCEPT = "(intercept)"
@@ -86,7 +87,7 @@ def align_estimates(
 ) -> tuple[Estimates, Estimates]:
     """Express both in the same terms. A term that only one has is 0 in the other.
 
-    Raises `UnmatchedTermsError` if each has terms of its own, which `rows` cannot convert.
+    Raises `InputError` if each has terms of its own, which `rows` cannot convert.
     """
     reverse = {j: i for i, j in _match_names(second.names, first.names).items()}
     matches = max(_match_names(first.names, second.names), reverse, key=len)
@@ -106,7 +107,11 @@ def align_estimates(
     only_first = [name for index, name in enumerate(first.names) if index not in matches.values()]
     only_second = [second.names[index] for index in extra]
     if only_first and only_second:
-        raise UnmatchedTermsError(only_first, only_second)
+        raise InputError(
+            f"Only the first has {join_quoted_names(only_first)}, and only the second has "
+            f"{join_quoted_names(only_second)}. Rename the terms, or name the DATA to convert "
+            "other baseline levels."
+        )
     names = [*first.names, *only_second]
     matches |= {index: len(first.names) + offset for offset, index in enumerate(extra)}
     identity = np.eye(len(names))

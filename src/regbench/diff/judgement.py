@@ -103,11 +103,17 @@ def compare_outputs(
         return replace(result, verdict=Verdict.SKIPPED, sentences=("No value is finite.",))
     if count := (~is_finite).any(axis=1).sum():
         result = replace(result, sentences=(f"Both are NaN or infinite in {count:,} row(s).",))
-    spread = measure_spread(first.values)
-    if spread.any() and (spread <= limit).all() and not (tolerance.atol or tolerance.explicit_rtol):
+    if not (tolerance.atol or tolerance.explicit_rtol) and _accepts_constant(first.values, limit):
         sentence = "Rounding at this precision exceeds their variation, so a constant would pass."
         return replace(result, verdict=Verdict.SKIPPED, sentences=(sentence,))
     return result
+
+
+def _accepts_constant(values: Array, limit: Array) -> bool:
+    """Whether `limit` hides all variation of `values`, unless they are saturated probabilities."""
+    spread = measure_spread(values)
+    is_saturated = (np.minimum(np.abs(values), np.abs(1 - values)) < _FLOAT32_RTOL).all()
+    return bool(spread.any() and (spread <= limit).all() and not is_saturated)
 
 
 def _compute_floors(estimates: Estimates, rows: Rows | None) -> Array | float:

@@ -21,6 +21,7 @@ from regbench.porting.models import _get_model_name, _wrap_tensor_function, veri
 from regbench.reports.formats.difference import render_diff_notebook
 from regbench.reports.registry import DIFF_RENDERERS
 from regbench.results.difference import DiffResult
+from regbench.results.schema import ProblemResult
 from regbench.views import Results, convert_accepting_options
 
 
@@ -98,7 +99,7 @@ def _read_side(position: str, model: Any, X: Any, rows: Rows, link: str | None) 
 def _add_verdicts(
     result: DiffResult, models: Sequence[Any], X: Any, y: Any, options: Mapping[str, Any]
 ) -> DiffResult:
-    """Judge each model. One that declares no penalty is judged on the other's objective."""
+    """Judge each model. One that declares no objective is judged on the other's objective."""
     options = {name: value for name, value in options.items() if name not in ("rtol", "dtype")}
 
     def verify(index: int, **objective: Any) -> Results | None:
@@ -107,15 +108,28 @@ def _add_verdicts(
             return Results.from_run(convert_accepting_options(run))
         return None
 
-    runs = [verify(0), verify(1)]
-    for index, other in ((0, runs[1]), (1, runs[0])):
-        declarations = [read_declaration(unwrap_predict_method(model)) for model in models]
-        if other and not declarations[index].family_name and declarations[1 - index].family_name:
-            model = (problem := other.problems[0]).model
-            objective: dict[str, Any] = {"model": model.kind, "alpha": model.alpha or None}
-            objective["l1_ratio"] = model.l1_ratio if 0 < model.l1_ratio < 1 else None
-            run = verify(index, **objective)
-            # A pipeline's penalty applies to other columns, and class weights change the rows.
-            is_same = run and run.problems[0].fingerprint == problem.fingerprint
-            runs[index] = run if is_same or not (model.alpha or problem.weighted) else None
+    is_declared = [read_declaration(unwrap_predict_method(m)).family_name for m in models]
+    runs = [verify(index) if is_declared[index] else None for index in (0, 1)]
+    for index in (index for index in (0, 1) if not is_declared[index]):
+        other = runs[1 - index] if is_declared[1 - index] else None
+        run = verify(index, **(_get_objective(other.problems[0]) if other else {}))
+        if other and run:
+            is_applicable = _have_same_objective(run.problems[0], other.problems[0])
+        else:  # a port of a model that has no reference has none either
+            is_applicable = "model" in options or not hasattr(models[1 - index], "predict")
+        runs[index] = run if run and (is_applicable or not run.exit_status) else None
     return add_verdicts(result, runs, "verify_model")
+
+
+def _get_objective(problem: ProblemResult) -> dict[str, Any]:
+    model = problem.model
+    l1_ratio = model.l1_ratio if 0 < model.l1_ratio < 1 else None
+    return {"model": model.kind, "alpha": model.alpha or None, "l1_ratio": l1_ratio}
+
+
+def _have_same_objective(first: ProblemResult, second: ProblemResult) -> bool:
+    """A pipeline's penalty applies to its own columns. Without one, scaling them has no effect."""
+    shapes = {
+        (p.reference.rank, p.fit_intercept, p.weighted, p.has_offset) for p in (first, second)
+    }
+    return first.fingerprint == second.fingerprint or (len(shapes) == 1 and not first.model.alpha)

@@ -13,6 +13,8 @@ from regbench.protocol import DEFAULT_TOLERANCES, Array
 
 _PROBE_STEP = 2.0**-21  # relative: float32 resolves it, and a link is nearly linear over it
 _ROUNDINGS_PER_TERM = 4  # of the input, the coefficient, their product and the intercept
+# Predictions are better conditioned than coefficients, so float32 gives them another digit.
+_PREDICTION_TOLERANCES = {**DEFAULT_TOLERANCES, "float32": 1e-4}
 _CONSTANT_SPREAD = 1e-4  # of the value, for an output that is the same in every row
 
 
@@ -85,6 +87,10 @@ class Tolerance:
     def rtol(self) -> float:
         return self.explicit_rtol or DEFAULT_TOLERANCES[self.dtype]
 
+    @property
+    def prediction_rtol(self) -> float:
+        return self.explicit_rtol or _PREDICTION_TOLERANCES[self.dtype]
+
     def compute_limit(self, output: Output, with_sensitivity: bool = True) -> Array:
         """Return atol + rtol × spread + the rounding error of a dot product in `dtype`."""
         magnitude = np.nan_to_num(np.abs(output.values), posinf=0)
@@ -92,9 +98,10 @@ class Tolerance:
         constant_spread = magnitude * (1 if self.explicit_rtol else _CONSTANT_SPREAD)
         magnitude += min(magnitude.max(), 1)  # a probability may be computed as 1 - p
         magnitude += output.sensitivity if with_sensitivity else 0
-        factor = (_ROUNDINGS_PER_TERM + output.design.shape[1] ** 0.5) * np.finfo(self.dtype).eps
-        limit = self.rtol * np.where(spread > 0, spread, constant_spread) + factor / 2 * magnitude
-        return np.asarray(limit + self.atol)
+        precision = np.finfo(self.dtype)
+        factor = (_ROUNDINGS_PER_TERM + output.design.shape[1] ** 0.5) * precision.eps / 2
+        limit = self.prediction_rtol * np.where(spread > 0, spread, constant_spread)
+        return np.asarray(self.atol + limit + factor * magnitude + precision.tiny)
 
     def select_limit(self, output: Output, other_values: Array) -> Array:
         """Return the limit, with the costly sensitivity only if `other_values` need it."""

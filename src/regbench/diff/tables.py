@@ -46,12 +46,7 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
     for path, table in zip(paths, tables, strict=True):
         with _prefix_errors(path):
             sides.append(_convert_table(str(path), table, request, rows))
-    try:
-        result, _ = compare_sides(sides[0], sides[1], rows, Tolerance(request.dtype, request.rtol))
-    except UnmatchedTermsError as error:
-        raise InputError(
-            f"{error}. Rename them, or name the DATA to convert other baselines."
-        ) from None
+    result, _ = compare_sides(sides[0], sides[1], rows, Tolerance(request.dtype, request.rtol))
     notes = [
         f"{path}: {note}" for path, table in zip(paths, tables, strict=True) for note in table.notes
     ]
