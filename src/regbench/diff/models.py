@@ -17,7 +17,7 @@ from regbench.diff.sides import INVERSE_LINKS, Side, read_side
 from regbench.errors import InputError, spell_options_as_keywords
 from regbench.fitted.declarations import read_declaration
 from regbench.fitted.prediction_methods import unwrap_predict_method
-from regbench.porting.models import _get_model_name, _wrap_tensor_function, verify_model
+from regbench.porting.models import get_model_name, verify_model, wrap_tensor_function
 from regbench.reports.formats.difference import render_diff_notebook
 from regbench.reports.registry import DIFF_RENDERERS
 from regbench.results.difference import DiffResult
@@ -86,9 +86,9 @@ def compare_models(
 
 
 def _read_side(position: str, model: Any, X: Any, rows: Rows, link: str | None) -> Side:
-    name = _get_model_name(unwrap_predict_method(model))
+    name = get_model_name(unwrap_predict_method(model))
     if inspect.isfunction(model) and hasattr(X, "detach"):
-        model = _wrap_tensor_function(model, X)
+        model = wrap_tensor_function(model, X)
     try:
         side = read_side(model, name, rows)
     except InputError as error:

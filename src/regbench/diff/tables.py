@@ -18,8 +18,8 @@ from regbench.fitted.term_mapping import UnmatchedTermsError, map_by_name
 from regbench.inputs.request import Request
 from regbench.porting.coefficient_tables import CoefficientTable, read_coefficient_table
 from regbench.porting.coefficients import (
-    _DOUBLE_ROUNDING_FACTOR,
-    _R_GLM_CONVERGENCE_ERROR,
+    DOUBLE_ROUNDING_FACTOR,
+    R_GLM_CONVERGENCE_ERROR,
     verify_coefficients,
 )
 from regbench.porting.printed_numbers import detect_decimal_separator, parse_printed_column
@@ -83,8 +83,8 @@ def _convert_table(name: str, table: CoefficientTable, request: Request, rows: R
         for array in parse_printed_column(cells, separator, digit_count)
     )
     if table.is_r_summary:
-        rounding = _DOUBLE_ROUNDING_FACTOR * rounding + is_glm * _R_GLM_CONVERGENCE_ERROR * stderr
-        stderr_rounding *= _DOUBLE_ROUNDING_FACTOR
+        rounding = DOUBLE_ROUNDING_FACTOR * rounding + is_glm * R_GLM_CONVERGENCE_ERROR * stderr
+        stderr_rounding *= DOUBLE_ROUNDING_FACTOR
     estimates = Estimates(
         table.names,
         values,

@@ -30,9 +30,9 @@ from regbench.results.output import expand_home
 from regbench.results.schema import RunResults
 from regbench.runner.verification import judge_answer
 
-_DOUBLE_ROUNDING_FACTOR = 1.1  # R rounds to d + 1 digits and then to d: up to 0.55 units
+DOUBLE_ROUNDING_FACTOR = 1.1  # R rounds to d + 1 digits and then to d: up to 0.55 units
 # In standard errors. R's glm stops at a deviance change of 1e-8, and summary can print more digits.
-_R_GLM_CONVERGENCE_ERROR = 1e-6
+R_GLM_CONVERGENCE_ERROR = 1e-6
 _FRACTION_KINDS = (StatisticKind.P, StatisticKind.F_P, StatisticKind.R2, StatisticKind.ADJUSTED_R2)
 _COVARIANCE_KINDS = (StatisticKind.T, StatisticKind.P, StatisticKind.F, StatisticKind.F_P)
 
@@ -85,7 +85,7 @@ def _convert_table(
         if not request.selection.decimal:
             raise
         separator = request.selection.decimal
-    scale = _DOUBLE_ROUNDING_FACTOR if table.is_r_summary else 1.0
+    scale = DOUBLE_ROUNDING_FACTOR if table.is_r_summary else 1.0
     estimates, half_units = parse_printed_column(
         table.estimates, separator, table.exponent_digits[0]
     )
@@ -118,7 +118,7 @@ def _convert_table(
     if not problem.model.family.is_least_squares:
         error_half_units += GLM_STDERR_RTOL * np.nan_to_num(errors)
         if table.is_r_summary and request.rtol is None:
-            half_units += _R_GLM_CONVERGENCE_ERROR * np.nan_to_num(errors)
+            half_units += R_GLM_CONVERGENCE_ERROR * np.nan_to_num(errors)
 
     statistics, r2_half_unit = [], 0.0
     has_intercept = _has_intercept_term(mapping.matrix[:, is_estimated])

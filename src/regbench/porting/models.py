@@ -69,13 +69,13 @@ def verify_model(
         try:
             return Results.from_run(_judge_model(model, X, options))
         except NoReferenceError as error:
-            name = _get_model_name(unwrap_predict_method(model))
+            name = get_model_name(unwrap_predict_method(model))
             raise NoReferenceError(f"Cannot judge {name}: {error}. {_COMPARE_ADVICE}") from None
 
 
 def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResults:
     model = unwrap_predict_method(argument)
-    name, owner = _get_model_name(model), model.__self__ if inspect.ismethod(model) else model
+    name, owner = get_model_name(model), model.__self__ if inspect.ismethod(model) else model
     with _explain_errors(name):
         declaration = read_declaration(model)
         defaults = select_default_options(declaration, options)
@@ -91,7 +91,7 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
 
     # `source` has the coefficients for the terms, and `argument` makes the user's predictions.
     if inspect.isfunction(model) and hasattr(X, "detach"):
-        argument = _wrap_tensor_function(model, X)
+        argument = wrap_tensor_function(model, X)
     source = declaration.estimator if transformed else argument
     context = _build_context(unwrap_predict_method(source), problem, request.cov_type, X)
     prediction_context = _bind_raw_rows(context, X, problem) if transformed else context
@@ -139,7 +139,7 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
     return replace(run, problems=(replace(problem_result, results=results),))
 
 
-def _get_model_name(model: Any) -> str:
+def get_model_name(model: Any) -> str:
     if frameworks.is_statsmodels_result(model):
         return type(model.model).__name__
     if isinstance(model, tuple | list) or hasattr(model, "items"):
@@ -147,7 +147,7 @@ def _get_model_name(model: Any) -> str:
     return str(getattr(model, "__name__", type(model).__name__)).replace("<lambda>", "predict")
 
 
-def _wrap_tensor_function(predict: Callable[[Any], Any], tensor: Any) -> Callable[[Array], Any]:
+def wrap_tensor_function(predict: Callable[[Any], Any], tensor: Any) -> Callable[[Array], Any]:
     """Call `predict` with PyTorch tensors of the dtype and device that the caller's X has."""
     return lambda rows: predict(tensor.new_tensor(rows))
 
