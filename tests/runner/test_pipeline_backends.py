@@ -64,8 +64,7 @@ def test_classifier_takes_a_table_with_no_complete_row_in_another_interpreter(tm
     (tmp_path / "mine.py").write_text(
         "from sklearn.impute import SimpleImputer\n"
         "from sklearn.linear_model import LogisticRegression\n"
-        "from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline\n"
+        "from sklearn.pipeline import make_pipeline\n"
         "model = LogisticRegression(solver='newton-cholesky', tol=1e-12)\n"
         "pipeline = make_pipeline(SimpleImputer(), model)\n"
     )
