@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
@@ -15,6 +15,7 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
+import regbench
 from regbench.errors import InputError
 from regbench.fitted.pipelines import split_pipeline
 from tests.support.pipelines import build_pipeline, make_table
@@ -87,3 +88,12 @@ def test_model_without_a_transformer_is_not_split(model):
 def test_pipeline_without_a_reference_is_refused(model, message):
     with pytest.raises(InputError, match=message):
         split_pipeline(model.fit(NUMBERS / 10, TARGET), NUMBERS / 10)
+
+
+@pytest.mark.parametrize("dtype", [str, object])
+def test_labels_of_a_pipeline_on_a_text_array_are_judged(dtype):
+    rows, labels = TABLE[["region"]].to_numpy().astype(dtype), (TARGET > 100).to_numpy()
+    classifier = LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    model = make_pipeline(OneHotEncoder(), classifier).fit(rows, labels)
+    ((_, result),) = regbench.verify_model(model, rows, labels, alpha=1)
+    assert (result.verdict, result.unjudged) == ("agree", ())

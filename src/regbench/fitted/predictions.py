@@ -142,7 +142,7 @@ def _iter_column_predictions(template: Prediction, columns: Array) -> Iterator[P
 def _may_round_inputs(predictor: Predictor, columns: Array) -> bool:
     """Return False if single-precision `columns` change when X is rounded to float32."""
     X = predictor.X
-    if predictor.frame is not None or X.itemsize < 8:
+    if predictor.frame is not None or X.dtype != np.float64:
         return True
     if not np.array_equal(columns.astype("float32"), columns):
         return False
