@@ -142,6 +142,17 @@ def list_faults(generator):
         "offset as weight": fault(
             "offset-ignored", ("poisson",), {"offset": "weight"}, "offset", "offset"
         ),
+        "class weights": fault(
+            "weights-added", ("logistic",), {"positive_weight": draw_log_uniform(1.5, 10)}, None
+        ),
+        "target clipped": fault("target-transformed", LEAST_SQUARES, {"rows": "clipped"}, None),
+        "large targets dropped": fault("rows-missing", smooth, {"rows": "without large y"}, None),
+        "features rounded": fault(
+            "features-transformed", ALL_MODELS, {"round_features": True}, None, "unit scale"
+        ),
+        "odds or rate ratios": fault(
+            "coefficients-transformed", GLMS, {"output": "ratios"}, None, "unit scale"
+        ),
         "probit link": fault("other-model", ("logistic",), {"family": "probit"}, "family"),
         "least squares for a GLM": fault("other-model", GLMS, {"family": "squared"}, "family"),
     }

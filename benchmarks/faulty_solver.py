@@ -22,6 +22,8 @@ class Settings:
 
     rows: str = "all"
     weight_power: float = 1.0
+    positive_weight: float = 1.0  # multiplies the weights of the rows with y > 0
+    round_features: bool = False
     offset: str = "added"
     flip_labels: bool = False
     family: str | None = None
@@ -77,6 +79,9 @@ def prepare_data(problem, settings):
     if settings.offset == "weight":
         weights = weights * np.exp(offset)
     offset = offset * (settings.offset == "added")
+    weights = weights * np.where(y > 0, settings.positive_weight, 1)
+    if settings.round_features:
+        X = np.round(X, 1)
     if settings.input_bits:
         X, y = (round_to_bits(values, settings.input_bits) for values in (X, y))
     order = np.random.default_rng(7).permutation(row_count)
@@ -84,6 +89,7 @@ def prepare_data(problem, settings):
         "shuffled": y[order],
         "shifted": np.roll(y, 1),
         "sorted": np.sort(y),
+        "clipped": np.minimum(y, np.quantile(y, 0.9)),
         "broadcast": np.full(row_count, y.mean()),
     }
     y = targets.get(settings.rows, 1 - y if settings.flip_labels else y)
@@ -92,6 +98,7 @@ def prepare_data(problem, settings):
     rows = {
         "full batches": slice(row_count // 16 * 16),
         "first 80%": slice(int(0.8 * row_count)),
+        "without large y": y < np.quantile(y, 0.9),
         "without header": slice(1, None),
         "sample": order[: int(0.75 * row_count)],
     }.get(settings.rows, slice(None))
@@ -195,6 +202,8 @@ def train_iteratively(design, y, shares, offset, l2, family, has_intercept, sett
 def convert_output(intercept, coef, X, output):
     if output == "intercept last":
         return coef[0], np.append(coef[1:], intercept)
+    if output == "ratios":
+        return np.exp(intercept), np.exp(coef)
     if output == "float32":
         return float(np.float32(intercept)), coef.astype("float32").astype(float)
     centered_intercept = intercept + X.mean(axis=0) @ coef

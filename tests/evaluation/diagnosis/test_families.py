@@ -30,7 +30,7 @@ def test_probe_target_is_in_the_range_of_a_new_family(unknown_model, monkeypatch
     build_probe_problem(replace(make_problem(), model=unknown_model), 8).check_target_range()
 
 
-@pytest.mark.parametrize(("y", "expected_count"), [(LABELS, 7), (3 * LABELS, 4), (-LABELS, 1)])
+@pytest.mark.parametrize(("y", "expected_count"), [(LABELS, 9), (3 * LABELS, 5), (-LABELS, 1)])
 def test_alternative_models_accept_the_target(y, expected_count):
     labels = [label for label, _ in losses.iter_alternative_models(POISSON, y)]
     assert len(labels) == expected_count

@@ -152,7 +152,11 @@ def test_edits_of_the_exact_solution():
     for fit, kind, text in [
         (replace(exact, coef=exact.coef[[2, 1, 0, 3]]), "swapped", "'x0' and 'x2'"),
         (replace(exact, intercept=exact.intercept / 2), "units", "coefficients are correct"),
-        (fit_through_means(exact.coef * 200 / 199), "units", "too large by n / (n - 1)"),
+        (
+            fit_through_means(exact.coef * 200 / 199),
+            "coefficients-transformed",
+            "multiplied by 1.005",
+        ),
         (fit_through_means(exact.coef * 0.7), "shrunk", "all by 0.3"),
         (fit_through_means(np.maximum(exact.coef, 0)), "constrained", "set to zero after the fit"),
     ]:

@@ -88,7 +88,7 @@ def test_statsmodels_poisson_failure_recommends_glm():
     ("estimator", "model", "expected_remedy"),
     [
         (LinearRegression(positive=True), Model(), "Pass positive=False."),
-        (Lasso(alpha=0.01, tol=0.1), Model("lasso", 0.01, 1.0), "larger max_iter to Lasso."),
+        (Lasso(alpha=0.01, tol=0.1), Model("lasso", 0.01, 1.0), "tol=1e-12 and max_iter"),
     ],
 )
 def test_remedy_depends_on_the_estimator_and_not_on_display_text(estimator, model, expected_remedy):
@@ -102,5 +102,7 @@ def test_remedy_depends_on_the_estimator_and_not_on_display_text(estimator, mode
 def test_explicit_tolerance_is_not_called_the_default():
     problem = make_glm_problem("logistic")
     fit = convert_estimator(LogisticRegression(alpha=0).fit(problem.X, problem.y))
-    assert "default tol" in judge_fit(problem, fit).cause
-    assert "default tol" not in judge_fit(problem, replace(fit, parameters={"tol": 1e-9})).cause
+    assert "default tolerance" in judge_fit(problem, fit).cause
+    assert (
+        "default tolerance" not in judge_fit(problem, replace(fit, parameters={"tol": 1e-9})).cause
+    )

@@ -17,18 +17,20 @@ from regbench.evaluation.diagnosis.context import (
 )
 from regbench.evaluation.diagnosis.evidence import EXACT_RESIDUAL, TIE_FACTOR
 from regbench.evaluation.diagnosis.explanation import FaultAnalysis
-from regbench.evaluation.diagnosis.glm_stopping import diagnose_default_tolerance
 from regbench.evaluation.diagnosis.precision import ROUNDING_MARGIN, compute_backward_error
+from regbench.evaluation.diagnosis.probe import MAX_UNCONFIRMED_RESIDUAL
 from regbench.evaluation.diagnosis.remedies import (
     FROZEN_ZERO_REMEDY,
-    get_glm_convergence_remedy,
+    find_iterative_solver,
+    get_convergence_remedy,
     get_library_remedy,
 )
+from regbench.evaluation.diagnosis.stopping import diagnose_stopping_rule
 from regbench.evaluation.diagnosis.truncation import describe_truncation, detect_svd_truncation
 from regbench.evaluation.stability import StabilityBound
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
-from regbench.protocol import Fit
+from regbench.protocol import Array, Fit
 from regbench.reference.least_squares import LeastSquaresReference
 from regbench.results.cause_kinds import CauseKind
 
@@ -41,6 +43,7 @@ FROZEN_VIOLATION_RATIO = 100  # of a frozen zero's KKT violation to any other co
 MAX_INEXACT_ZERO = 0.01  # a larger standardised coefficient is not nearly zero
 MAX_LIBRARY_CUTOFF = 1e-5  # of σ_max: ten times the largest default among the libraries
 MAX_UNCONFIRMED_CUTOFF = 1e-3  # of σ_max, for an inexact match without an experiment
+_REPORTED_FAILURE = "The solver reported that it did not converge."
 _NOT_FINITE = "The answer contains NaN or infinity."
 
 
@@ -92,6 +95,7 @@ def diagnose_fit(
         return (
             _diagnose_truncation(analysis, errors, bound)
             or analysis.describe_matches()
+            or diagnose_stopping_rule(analysis.context)
             or _diagnose_inexact_zeros(fit, errors, reference, rtol)
             or _diagnose_rounding(analysis, errors, bound)
             or analysis.diagnose_without_match(errors.fitted_error < CLOSE_FITTED_ERROR)
@@ -107,16 +111,17 @@ def diagnose_glm_fit(
         if fit.converged:
             return Cause(CauseKind.NOT_FINITE, _NOT_FINITE)
         return Cause(CauseKind.DIVERGED, f"The solver diverged. {_NOT_FINITE}")
-    if not fit.converged:
-        text = f"The solver reported that it did not converge. {get_glm_convergence_remedy(fit)}"
-        return Cause(CauseKind.NOT_CONVERGED, text)
     with np.errstate(all="ignore"):
+        if not fit.converged:
+            cause = _find_other_fault(problem, fit, get_raw_parameters(exact), dtype)
+            text = f"{_REPORTED_FAILURE} {get_convergence_remedy(fit)}"
+            return cause or Cause(CauseKind.NOT_CONVERGED, text)
         context = SearchContext(problem, fit, get_raw_parameters(exact), dtype, experiment)
         analysis = FaultAnalysis(context)
         is_close = np.abs(context.answer - context.exact).max() < CLOSE_FITTED_ERROR
         return (
             analysis.describe_matches()
-            or diagnose_default_tolerance(context)
+            or diagnose_stopping_rule(context)
             or analysis.diagnose_without_match(bool(is_close))
             or analysis.describe_unexplained()
         )
@@ -124,22 +129,41 @@ def diagnose_glm_fit(
 
 def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBound) -> Cause:
     has_rising_loss = len(fit.steps) > 1 and fit.steps[-1].loss > 2 * fit.steps[0].loss
-    if errors.error > DIVERGED_ERROR or has_rising_loss:
+    is_diverged = errors.error > DIVERGED_ERROR or has_rising_loss
+    if is_diverged and not find_iterative_solver(fit):  # the known solvers only descend
         return Cause(CauseKind.DIVERGED, "Training diverged. Lower the learning rate.")
-    if cause := _diagnose_frozen_zeros(fit, bound.reference):
+    reference = bound.reference
+    exact = np.append(reference.intercept, reference.coef)
+    cause = _diagnose_frozen_zeros(fit, reference)
+    if cause := cause or _find_other_fault(reference.problem, fit, exact, bound.dtype):
         return cause
     issue = conditioning.find_worst_issue(bound.reference, offsets=False)
     if _is_gradient_rounding_noise(fit, bound):
         remedy = "Use a direct solver" + (", or float64." if bound.dtype == "float32" else ".")
         text = (
-            f"The solver reported that it did not converge. Its gradient is below {bound.dtype} "
+            f"{_REPORTED_FAILURE} Its gradient is below {bound.dtype} "
             f"rounding, so more steps will not help: {issue.finding}. {remedy}"
         )
         return Cause(CauseKind.NOT_CONVERGED, text)
-    text = "The solver reported that it did not converge. Run more steps"
+    remedy = "Run more steps"
     if issue.amplification > SLOW_CONDITION:
-        text += f", or use a direct solver: {issue.finding}"
-    return Cause(CauseKind.NOT_CONVERGED, f"{text}.")
+        remedy += f", or use a direct solver: {issue.finding}"
+    remedy = get_convergence_remedy(fit, f"{remedy}.")
+    return Cause(CauseKind.NOT_CONVERGED, f"{_REPORTED_FAILURE} {remedy}")
+
+
+def _find_other_fault(problem: Problem, fit: Fit, exact: Array, dtype: str) -> Cause | None:
+    """Return a fault that reproduces an unconverged fit. Stopping early resembles many loosely."""
+    if not np.isfinite(get_raw_parameters(fit)).all():
+        return None
+    analysis = FaultAnalysis(SearchContext(problem, fit, exact, dtype))
+    is_reproduced = all(
+        match.residual <= MAX_UNCONFIRMED_RESIDUAL and match.hypothesis.free_parameter_count < 2
+        for match in analysis.matches
+    )
+    cause = analysis.describe_matches()
+    is_stopping = cause and {CauseKind.NOT_CONVERGED, CauseKind.WRONG_ZEROS} & set(cause.kinds)
+    return cause if is_reproduced and not is_stopping else None
 
 
 def _diagnose_frozen_zeros(fit: Fit, reference: LeastSquaresReference) -> Cause | None:
@@ -239,10 +263,12 @@ def _diagnose_inexact_zeros(
     fit: Fit, errors: ErrorMetrics, reference: LeastSquaresReference, rtol: float
 ) -> Cause | None:
     """Detect a nearly correct L1 fit whose error is in coefficients that should be zero."""
-    effects = np.abs(fit.coef) * reference.std[:-1] / compute_solution_scale(reference)
+    effects = np.abs(fit.coef - reference.coef) * reference.std[:-1]
+    effects /= compute_solution_scale(reference)
     is_wrong = (reference.coef == 0) & (effects > rtol)
     is_wrong[reference.dependent] = False
-    is_main_error = 0.3 * errors.error < effects[is_wrong].max(initial=0) < MAX_INEXACT_ZERO
+    threshold = max(0.3 * errors.error, 3 * effects[reference.coef != 0].max(initial=0))
+    is_main_error = threshold < effects[is_wrong].max(initial=0) < MAX_INEXACT_ZERO
     if not (reference.l1 and reference.coef.any() and is_main_error):
         return None
     names = join_quoted_names(reference.problem.terms[index] for index in np.flatnonzero(is_wrong))

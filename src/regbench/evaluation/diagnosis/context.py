@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from regbench.evaluation.diagnosis.cause import Experiment
-from regbench.evaluation.diagnosis.hypothesis import Hypothesis, PenaltyTerm, TrainingData
+from regbench.evaluation.diagnosis.hypothesis import Hypothesis, TrainingData, build_penalty_terms
 from regbench.evaluation.diagnosis.losses import Loss, differentiate_squared, get_family_loss
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
@@ -15,6 +15,7 @@ from regbench.protocol import Array, Fit
 # Work is counted in array-element operations, so that a diagnosis does not depend on the clock.
 BASE_WORK_BUDGET = 1_000_000_000
 HESSIANS_IN_BUDGET = 4  # added to the base, so that a large problem is searched too
+MAX_SORTED_CELLS = 500_000  # a larger X is not sorted by column
 RANK_TOLERANCE = 1e-11  # Hessian eigenvalues below this fraction of the largest are ignored
 
 
@@ -46,6 +47,11 @@ class SearchContext:
         )
         self.data = TrainingData(design, problem.y, weights, problem.row_offsets)
         self.raw_answer, self.raw_exact = get_raw_parameters(fit), raw_exact
+        # A constant column of X is zero in `design`, and can hold the model's intercept.
+        is_constant = ~design[:, 1:].any(axis=0) & (self.mean != 0)
+        self._holds_intercept = is_constant & (not fit.intercept)
+        self.raw_answer[0] += self.raw_answer[1:] @ (self.mean * self._holds_intercept)
+        self.raw_answer[1:][self._holds_intercept] = 0
         self.answer, self.exact = self.from_raw(self.raw_answer), self.from_raw(raw_exact)
 
         self._hessian_work = design.size * (5 + self.parameter_count / 12)
@@ -88,22 +94,34 @@ class SearchContext:
         return self.problem.design.standardize(np.ones(self.row_count), centered=True)[1:]
 
     @cached_property
-    def column_ranges(self) -> tuple[Array, Array]:
-        """The minimum, and the range or 1 if that is zero, as `MinMaxScaler` computes them."""
-        X = self.problem.design.to_dense()
-        return X.min(axis=0), np.where((width := np.ptp(X, axis=0)) > 0, width, 1.0)
+    def column_scalings(self) -> dict[str, tuple[Array, Array]]:
+        """Each usual scaler's (center, scale), by the name of the scale. A zero scale is 1."""
+        X, (mean, std) = self.problem.design.to_dense(), self.column_moments
+        low, high, zero = X.min(axis=0), X.max(axis=0), 0 * mean
+        correction = math.sqrt(self.row_count / max(self.row_count - 1, 1))
+        scalings = {
+            "standard deviation": (mean, std),
+            "standard deviation with ddof=1": (mean, std * correction),
+            "variance": (mean, std**2),
+            "range": (low, high - low),
+            "largest absolute value": (zero, np.maximum(high, -low)),
+            "root mean square": (zero, np.hypot(mean, std)),
+            "Euclidean norm": (zero, np.hypot(mean, std) * math.sqrt(self.row_count)),
+            "mean": (zero, np.abs(mean)),
+        }
+        if self.problem.weights is not None:
+            scalings["weighted standard deviation"] = self.mean, self.scale
+        if X.size <= MAX_SORTED_CELLS:
+            first, median, third = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
+            scalings["interquartile range"] = median, third - first
+        return {name: (c, np.where(s > 0, s, 1.0)) for name, (c, s) in scalings.items()}
 
     @cached_property
     def correct_hypothesis(self) -> Hypothesis:
         """The requested objective, to which faults are applied."""
-        penalty, factors = self.problem.model.penalty, np.append(0.0, 1 / self.scale)
-        terms = tuple(
-            PenaltyTerm(power, factors, size, penalty.is_summed)
-            for power, size in ((1, penalty.l1), (2, penalty.l2))
-            if size
-        )
+        terms = build_penalty_terms(self.problem.model.penalty, np.append(0.0, 1 / self.scale))
         empty_mask = np.zeros(self.parameter_count, bool)
-        fixed_mask = np.append(not self.problem.intercept, empty_mask[1:])
+        fixed_mask = np.append(not self.problem.intercept, self._holds_intercept)
         loss = get_family_loss(self.family)
         return Hypothesis(self.data, loss, terms, self.answer, fixed_mask, empty_mask)
 

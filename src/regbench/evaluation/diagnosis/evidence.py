@@ -10,6 +10,7 @@ from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.hypothesis import Hypothesis
 from regbench.evaluation.diagnosis.prediction import predict_answer
 from regbench.protocol import Array
+from regbench.results.cause_kinds import CauseKind
 
 MAX_RESIDUAL = 0.05  # the fraction of the error that a stated cause may leave
 MAX_CONFIRMED_RESIDUAL = 0.2  # the same, if an experiment finds the same faults
@@ -20,6 +21,19 @@ MIN_RESIDUAL = 1e-9  # the accuracy of a prediction
 EXACT_RESIDUAL = 1e-6  # a match this close is exact, however small the rounding noise
 EXACT_NOISE_MULTIPLE = 30  # so is one within this multiple of the rounding noise
 MAX_EXACT_RESIDUAL = 1e-3  # no other is, however large the noise
+# Each of these kinds has many similar variants, of which only some are simulated. A loose match
+# would name the wrong variant, so the residual must be smaller by `VARIANT_RESIDUAL_FACTOR`, and
+# again for each free parameter after the first.
+KINDS_WITH_SIMILAR_VARIANTS = (
+    CauseKind.OTHER_MODEL,
+    CauseKind.WEIGHTS_ADDED,
+    CauseKind.TARGET_TRANSFORMED,
+    CauseKind.FEATURES_TRANSFORMED,
+    CauseKind.COEFFICIENTS_TRANSFORMED,
+    CauseKind.WRONG_EQUATIONS,
+    CauseKind.ROWS_MISSING,
+)
+VARIANT_RESIDUAL_FACTOR = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +65,9 @@ def measure_match(context: SearchContext, hypothesis: Hypothesis) -> Match | Non
     slope_residual = compute_norm(remainder[1:]) / (slope_norm or np.inf)
     if not min(max(residual, slope_residual), loss_residual) <= MAX_CONFIRMED_RESIDUAL:
         return None
+    if _has_similar_variants(hypothesis):
+        # Another link or a smaller target gives a large error, which any small prediction explains.
+        residual = max(residual, compute_norm(remainder) / compute_norm(context.answer[1:]))
     noise_ratio = min(max(context.rounding_noise / error_norm, MIN_RESIDUAL), MAX_EXACT_RESIDUAL)
     digits = _count_predicted_digits(context, hypothesis, remainder, noise_ratio * error_norm)
     exact_residual = max(EXACT_RESIDUAL, EXACT_NOISE_MULTIPLE * noise_ratio)
@@ -103,7 +120,7 @@ def _count_predicted_digits(
 
 def select_matches(matches: Sequence[Match], max_residual: float = MAX_RESIDUAL) -> list[Match]:
     """Return the matches to state, best first. Several are alternatives that fit equally well."""
-    informative = [match for match in matches if match.evidence_digits >= MIN_EVIDENCE_DIGITS / 2]
+    informative = [match for match in matches if _is_informative(match, max_residual)]
     minimal = [match for match in informative if _needs_every_fault(match, informative)]
     accepted = [
         match
@@ -127,6 +144,17 @@ def select_matches(matches: Sequence[Match], max_residual: float = MAX_RESIDUAL)
     return keep_best_per_fault_set(
         match for match in tied if match.hypothesis.free_parameter_count <= least_count
     )
+
+
+def _has_similar_variants(hypothesis: Hypothesis) -> bool:
+    is_fitted_loss = hypothesis.has_fault(CauseKind.OTHER_LOSS) and hypothesis.free_parameter_count
+    return bool(is_fitted_loss) or any(map(hypothesis.has_fault, KINDS_WITH_SIMILAR_VARIANTS))
+
+
+def _is_informative(match: Match, max_residual: float) -> bool:
+    limit = max_residual * VARIANT_RESIDUAL_FACTOR ** max(match.hypothesis.free_parameter_count, 1)
+    is_loose = _has_similar_variants(match.hypothesis) and match.residual > limit
+    return match.evidence_digits >= MIN_EVIDENCE_DIGITS / 2 and (match.is_exact or not is_loose)
 
 
 def keep_best_per_fault_set(matches: Iterable[Match]) -> list[Match]:

@@ -18,7 +18,7 @@ from regbench.evaluation.diagnosis.probe import (
     drop_contradicted_matches,
     run_probe,
 )
-from regbench.evaluation.diagnosis.remedies import get_glm_convergence_remedy
+from regbench.evaluation.diagnosis.remedies import get_convergence_remedy
 from regbench.evaluation.diagnosis.search import search_hypotheses
 from regbench.results.cause_kinds import CauseKind
 
@@ -34,7 +34,7 @@ class FaultAnalysis:
     def __init__(self, context: SearchContext) -> None:
         self.context = context
         self.is_confirmed = False  # True if the probe has the faults of `matches` too
-        candidates = search_hypotheses(context)
+        candidates, self.searched_subjects = search_hypotheses(context)
         self.is_search_complete = context.remaining_work >= 0
         context.reset_budget()
         self.matches = select_matches(candidates)
@@ -107,9 +107,7 @@ class FaultAnalysis:
         context = self.context
         if any("converge" in warning.lower() for warning in context.fit.warnings):
             text = "The solver warned that it did not converge, and no other fault was found."
-            if not context.family.is_least_squares:
-                text += f" {get_glm_convergence_remedy(context.fit)}"
-            return Cause(CauseKind.NOT_CONVERGED, text)
+            return Cause(CauseKind.NOT_CONVERGED, f"{text} {get_convergence_remedy(context.fit)}")
         sentences = ["No known fault reproduces this answer.", _describe_worst_term(context)]
         if not self.is_search_complete:
             sentences[0] = "No fault was found within the work limit for a problem of this size."
@@ -117,6 +115,9 @@ class FaultAnalysis:
             fitted_error = context.compute_fitted_norm(context.error)
             sentences[1] = f"The root mean square error of the fitted values is {fitted_error:.2g}."
         sentences += observations
+        if self.searched_subjects:
+            subjects = ", ".join(self.searched_subjects)
+            sentences.append(f"Ruled out, each alone: the known faults in {subjects}.")
         if number_format := precision.find_output_format(context):
             sentences.append(f"The coefficients are {number_format.name} values.")
         if self.probe:

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from regbench.evaluation.diagnosis.losses import Loss
+from regbench.penalties import Penalty
 from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
@@ -48,6 +49,13 @@ class PenaltyTerm:
     def get_mean_size(self, total_weight: Any) -> Any:
         """Return the size relative to the mean loss, or 0 if it has not been estimated."""
         return (self.size or 0.0) / (total_weight if self.is_summed else 1.0)
+
+
+def build_penalty_terms(penalty: Penalty, factors: Array) -> tuple[PenaltyTerm, ...]:
+    sizes = (1, penalty.l1), (2, penalty.l2)
+    return tuple(
+        PenaltyTerm(power, factors, size, penalty.is_summed) for power, size in sizes if size
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,12 @@ def get_family_loss(family: Family) -> Loss:
     if family.is_least_squares:
         return differentiate_squared
     likelihood = get_likelihood(family)
-    return lambda eta, y: (-likelihood.compute_score(y, eta), likelihood.compute_curvature(eta))
+
+    def differentiate_loss(eta: Array, y: Array) -> tuple[Array, Array]:
+        score, curvature = likelihood.compute_derivatives(y, eta)
+        return np.negative(score, out=score), curvature
+
+    return differentiate_loss
 
 
 def differentiate_probit(eta: Array, y: Array) -> tuple[Array, Array]:
@@ -45,6 +50,12 @@ def differentiate_cloglog(eta: Array, y: Array) -> tuple[Array, Array]:
     probability = -np.expm1(-hazard)
     ratio = hazard / (probability + _TINY)
     return (probability - y) * ratio, hazard * np.exp(-hazard) * ratio
+
+
+def differentiate_log_binomial(eta: Array, y: Array) -> tuple[Array, Array]:
+    """The Bernoulli negative log-likelihood with mean exp η, for η < 0."""
+    complement = np.where(eta < 0, -np.expm1(eta), np.nan)
+    return (np.exp(eta) - y) / complement, np.exp(eta) / complement
 
 
 def differentiate_squared_sigmoid(eta: Array, y: Array) -> tuple[Array, Array]:
@@ -102,6 +113,7 @@ def make_quantile_loss(quantile: float, smoothing: float) -> Loss:
 _LOG_LINK_MODELS = {
     "gaussian": ("a Gaussian model with a log link", make_log_link_loss(0)),
     "gamma": ("gamma regression with a log link", make_log_link_loss(2)),
+    "tweedie": ("Tweedie regression with power 1.5", make_log_link_loss(1.5)),
     "negative binomial": (
         "negative binomial regression with dispersion 1",
         make_log_link_loss(1, 1),
@@ -109,6 +121,7 @@ _LOG_LINK_MODELS = {
 }
 _BINOMIAL_MODELS = {
     "probit": ("probit regression", differentiate_probit),
+    "log": ("a binomial model with a log link", differentiate_log_binomial),
     "cloglog": ("a binomial model with a complementary log-log link", differentiate_cloglog),
 }
 

@@ -145,7 +145,7 @@ def _is_saturated(context: SearchContext, hypothesis: Hypothesis, parameters: Ar
 
     Any answer is stationary there, so a match would mean nothing.
     """
-    if hypothesis.penalty:
+    if hypothesis.penalty or hypothesis.data.design is not context.data.design:
         return False
     whitening = context.compute_whitening_matrix(~hypothesis.fixed_mask)
     hessian = context.compute_hessian(hypothesis.data, hypothesis.loss, parameters)

@@ -95,7 +95,7 @@ def run_probe(problem: Problem, dtype: str, experiment: Experiment) -> Probe | N
     relative_error = error_norm / (compute_norm(optimum) or 1.0)
     if relative_error < MAX_OPTIMUM_ERROR or error_norm < ROUNDING_MARGIN * context.rounding_noise:
         return Probe(context, relative_error, True, [])
-    matches = select_matches(search_hypotheses(context), MAX_CONFIRMED_RESIDUAL)
+    matches = select_matches(search_hypotheses(context)[0], MAX_CONFIRMED_RESIDUAL)
     return Probe(context, relative_error, False, matches)
 
 

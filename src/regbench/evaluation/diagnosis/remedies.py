@@ -1,14 +1,11 @@
-"""One-argument fixes in the libraries, selected by `Fit.estimator` and `Fit.parameters`."""
+"""Fixes and stopping rules in the libraries, selected by `Fit.estimator` and `Fit.parameters`."""
+
+from typing import NamedTuple
 
 from regbench.protocol import Fit
 from regbench.results.cause_kinds import CauseKind
 
 FROZEN_ZERO_REMEDY = "Let the solver revisit zero coefficients until the KKT conditions hold."
-SKLEARN_GLM_ESTIMATORS = (
-    "sklearn.LogisticRegression",
-    "sklearn.LogisticRegressionCV",
-    "sklearn.PoissonRegressor",
-)
 LIBRARY_REMEDIES = {
     (CauseKind.SHRUNK, "sklearn.SGDRegressor"): "Pass penalty=None to SGDRegressor.",
     **{
@@ -17,13 +14,35 @@ LIBRARY_REMEDIES = {
         )
         for name in ("OLS", "WLS", "GLM")
     },
-    **{
-        (CauseKind.NOT_CONVERGED, f"sklearn.{name}"): (
-            f"Pass a smaller tol and a larger max_iter to {name}."
-        )
-        for name in ("Lasso", "LassoCV", "ElasticNet", "ElasticNetCV")
-    },
 }
+
+
+class IterativeSolver(NamedTuple):
+    remedy: str  # for stopping before the optimum
+    default_tolerance: float = 0.0  # of its `tol` parameter; 0 if the rule is not known
+    bounds_gradient: bool = False  # if False, `tol` is taken to bound the relative excess loss
+
+
+_TIGHT_STOPPING = IterativeSolver("Pass tol=1e-12 and max_iter=100000.", 1e-4)
+_SKLEARN_NEWTON = IterativeSolver('Pass solver="newton-cholesky" and tol=1e-12.', 1e-4, True)
+_STOCHASTIC_REMEDY = "Its stochastic gradients limit its accuracy. Use {}, which has none."
+_SOLVERS = {  # by estimator, without "CV", or by library
+    "sklearn.Lasso": _TIGHT_STOPPING,
+    "sklearn.ElasticNet": _TIGHT_STOPPING,
+    "sklearn.LogisticRegression": _SKLEARN_NEWTON,
+    "sklearn.PoissonRegressor": _SKLEARN_NEWTON,
+    "sklearn.TweedieRegressor": _SKLEARN_NEWTON,
+    "sklearn.SGDRegressor": IterativeSolver(_STOCHASTIC_REMEDY.format("Ridge or Lasso"), 1e-3),
+    "sklearn.SGDClassifier": IterativeSolver(_STOCHASTIC_REMEDY.format("LogisticRegression"), 1e-3),
+    "statsmodels.Poisson": IterativeSolver(
+        "Use GLM with the Poisson family, which has better starting values."
+    ),
+    "statsmodels.Logit": IterativeSolver('Pass method="newton" and maxiter=100 to fit.'),
+    "statsmodels.GLM": IterativeSolver('Pass method="IRLS" and maxiter=1000 to fit.'),
+    "glum": IterativeSolver("Pass gradient_tol=1e-12 and max_iter=1000.", 1e-4),
+    "skglm": _TIGHT_STOPPING,
+}
+_ITERATIVE_RIDGE_SOLVERS = ("lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
 def get_library_remedy(fit: Fit, kind: CauseKind, default: str) -> str:
@@ -31,13 +50,26 @@ def get_library_remedy(fit: Fit, kind: CauseKind, default: str) -> str:
     return LIBRARY_REMEDIES.get((kind, fit.estimator), default)
 
 
-def get_glm_convergence_remedy(fit: Fit) -> str:
-    """Return the fix for a GLM solver that stopped before the optimum."""
-    is_newton = fit.parameters.get("solver") == "newton-cholesky"
-    if fit.estimator in SKLEARN_GLM_ESTIMATORS and not is_newton:
-        return 'Pass solver="newton-cholesky" and tol=1e-12.'
-    if fit.estimator == "statsmodels.Poisson":
-        return "Use GLM with the Poisson family, which has better starting values."
+def find_iterative_solver(fit: Fit) -> IterativeSolver | None:
+    """Return the solver that produced `fit`, or None if it is direct or unknown."""
+    name, algorithm = fit.estimator.removesuffix("CV"), fit.parameters.get("solver")
+    if name == "sklearn.Ridge" and algorithm in _ITERATIVE_RIDGE_SOLVERS:
+        return IterativeSolver('Pass solver="cholesky".', 1e-4)
+    if name.endswith(".fit_regularized"):
+        return IterativeSolver("Pass cnvrg_tol=1e-12 and maxiter=10000 to fit_regularized.")
+    solver = _SOLVERS.get(name) or _SOLVERS.get(name.partition(".")[0])
+    if solver is _SKLEARN_NEWTON and algorithm == "newton-cholesky":
+        return _TIGHT_STOPPING._replace(bounds_gradient=True)
+    if solver is _SKLEARN_NEWTON:
+        remedy = solver.remedy + " Pass max_iter=1000 too." * ("max_iter" in fit.parameters)
+        return solver._replace(remedy=remedy, bounds_gradient=algorithm not in ("sag", "saga"))
+    return solver
+
+
+def get_convergence_remedy(fit: Fit, default: str = "") -> str:
+    """Return the fix for a solver that stopped before the optimum."""
+    if solver := find_iterative_solver(fit):
+        return solver.remedy
     if fit.standardized:
-        return "Allow more steps, or use Newton's method."
-    return "Standardise the columns, or allow more steps."
+        return default or "Allow more steps, or use Newton's method."
+    return default or "Standardise the columns, or allow more steps."

@@ -11,11 +11,15 @@ from regbench.evaluation.diagnosis.evidence import Match, measure_match, select_
 from regbench.evaluation.diagnosis.faults import (
     constraints,
     data,
+    edits,
+    equations,
+    features,
     iteration,
     loss,
     output,
     penalty,
     rows,
+    target,
 )
 from regbench.evaluation.diagnosis.hypothesis import Hypothesis
 from regbench.evaluation.diagnosis.prediction import estimate_and_screen
@@ -41,9 +45,17 @@ COMBINABLE_GENERATORS: tuple[FaultGenerator, ...] = (
     iteration.stop_gradient_descent,
 )
 # These can be combined with another penalty only.
-ROW_GENERATORS: tuple[FaultGenerator, ...] = (rows.iter_train_split_hypotheses, rows.misalign_rows)
+ROW_GENERATORS: tuple[FaultGenerator, ...] = (
+    rows.iter_train_split_hypotheses,
+    rows.misalign_rows,
+    target.transform_target,
+    target.fit_target_transform,
+    rows.select_rows_by_value,
+    features.transform_features,
+)
 STANDALONE_GENERATORS: tuple[FaultGenerator, ...] = (
-    output.edit_exact_solution,
+    edits.edit_exact_solution,
+    equations.vary_normal_equations,
     data.broadcast_target,
     data.transpose_regression,
     penalty.restrict_to_row_space,
@@ -56,17 +68,36 @@ FALLBACK_GENERATORS: tuple[FaultGenerator, ...] = (
     iteration.stop_coordinate_descent,
     iteration.stop_glm_solver,
 )
+# What an `unknown` cause lists as ruled out, if the generator had hypotheses for the problem.
+SUBJECTS: dict[FaultGenerator, str] = {
+    data.vary_weights: "the weights",
+    data.vary_offset: "the offset",
+    loss.vary_family: "the family and link",
+    loss.vary_robust_loss: "the loss",
+    penalty.vary_penalty: "the penalty",
+    rows.omit_row_range: "the selection of rows",
+    rows.misalign_rows: "their alignment",
+    target.transform_target: "the target",
+    features.transform_features: "the features",
+    edits.edit_exact_solution: "the order and units of the coefficients",
+    equations.vary_normal_equations: "the normal equations",
+    iteration.stop_gradient_descent: "gradient descent from zero",
+}
 
 
-def search_hypotheses(context: SearchContext) -> list[Match]:
-    """Return every hypothesis that comes near the answer, as far as the work budget allows."""
+def search_hypotheses(context: SearchContext) -> tuple[list[Match], list[str]]:
+    """Return every hypothesis that comes near the answer, as far as the work budget allows.
+
+    Also return the `SUBJECTS` whose single faults were all tested.
+    """
     matches: list[Match] = []
-    correct = context.correct_hypothesis
+    correct, single_faults, tested = context.correct_hypothesis, {}, set()
     with suppress(BudgetExhaustedError):
-        single_faults = {}
         for generator in (*STANDALONE_GENERATORS, *COMBINABLE_GENERATORS, *ROW_GENERATORS):
             single_faults[generator] = _apply_generator(context, generator, correct)
             matches.extend(_iter_matches(context, single_faults[generator]))
+            if single_faults[generator]:
+                tested.add(generator)
         for first, second in _list_later_stages():
             exact_matches = select_matches([match for match in matches if match.is_exact])
             # An L1 penalty can make the intercept zero, which ties with a fit through the origin.
@@ -79,7 +110,7 @@ def search_hypotheses(context: SearchContext) -> list[Match]:
                 digits = hypothesis.prior_digits - (PAIR_SEARCH_DIGITS if first else 0)
                 base = replace(hypothesis, prior_digits=digits)
                 matches.extend(_iter_matches(context, _apply_generator(context, second, base)))
-    return matches
+    return matches, [subject for generator, subject in SUBJECTS.items() if generator in tested]
 
 
 def _list_later_stages() -> list[tuple[FaultGenerator | None, FaultGenerator]]:

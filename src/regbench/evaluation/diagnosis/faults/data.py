@@ -12,6 +12,8 @@ from regbench.evaluation.diagnosis.precision import list_narrower_formats, round
 from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
+OFFSET_NEWTON_STEPS = 8
+MIN_OFFSET_CHANGE = 1e-4
 BROADCAST_DIGITS = 7.0  # the evidence in a constant fit, whose parameters predict no digits
 BROADCAST_FAULT = Fault(
     CauseKind.BROADCAST,
@@ -23,9 +25,36 @@ BROADCAST_FAULT = Fault(
 
 
 def vary_weights(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
-    """Raise the weights to a wrong power."""
+    """Weight the rows by their target, or transform the weights."""
+    data, y, weights = hypothesis.data, hypothesis.data.y, hypothesis.data.weights
+    factors = {f"y^{power}": y**power for power in (1, -1, -2) if y.min() > 0}
+    if context.family.is_binary:
+        share = np.average(y, weights=weights)
+        factors = {
+            'class, as with class_weight="balanced"': (y / share + (1 - y) / (1 - share)) / 2
+        }
+    for name, factor in factors.items():
+        finding = f"The rows were weighted by {name}."
+        fault = Fault(CauseKind.WEIGHTS_ADDED, "reweighted", finding, "Remove those weights.")
+        yield hypothesis.add_fault(fault, data=replace(data, weights=weights * factor))
     if context.problem.weights is None:
         return
+    for verb, variant in (
+        ("truncated to integers", np.floor(weights)),
+        ("rounded to integers", np.round(weights)),
+        ("sorted, unlike the rows", np.sort(weights)),
+        ("reversed", weights[::-1]),
+    ):
+        fault = Fault(
+            CauseKind.WEIGHTS_IGNORED, verb, f"The weights were {verb}.", "Pass them as is."
+        )
+        if variant.any() and (variant != weights).any():
+            yield hypothesis.add_fault(fault, data=replace(data, weights=variant))
+    if context.family.is_least_squares and context.problem.intercept:
+        finding = "X and y were multiplied by sqrt(w), but the intercept's column of ones was not."
+        fault = Fault(CauseKind.WEIGHTS_IGNORED, "ones", finding, "Multiply that column too.")
+        design = data.design + np.outer(weights**-0.5 - 1, context.uncentering_matrix[0])
+        yield hypothesis.add_fault(fault, data=replace(data, design=design))
     for power, verb, remedy in (
         (0.0, "ignored", "Multiply each row's loss by its weight."),
         (2.0, "squared", "Multiply each row's loss by w, or the rows of X and y by sqrt(w)."),
@@ -34,8 +63,7 @@ def vary_weights(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
         (-2.0, "inverted and squared", "Multiply each row's loss by w; it is not a sigma."),
     ):
         fault = Fault(CauseKind.WEIGHTS_IGNORED, verb, f"The weights were {verb}.", remedy)
-        data = replace(hypothesis.data, weights=hypothesis.data.weights**power)
-        yield hypothesis.add_fault(fault, data=data)
+        yield hypothesis.add_fault(fault, data=replace(data, weights=weights**power))
 
 
 def vary_offset(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
@@ -49,6 +77,10 @@ def vary_offset(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypo
         "used as a weight, exp(offset)": replace(data, offset=0.0, weights=weights * exposure),
         "subtracted": replace(data, offset=-offset),
         "exponentiated": replace(data, offset=exposure),
+        "a logarithm to base 10": replace(data, offset=offset / np.log(10)),
+        "log(1 + exposure)": replace(data, offset=np.log1p(exposure)),
+        "doubled": replace(data, offset=2 * offset),
+        "used as a weight as well": replace(data, weights=weights * exposure),
     }
     if (offset > 0).all():
         variants["used as a weight"] = replace(data, offset=0.0, weights=weights * offset)
@@ -56,6 +88,16 @@ def vary_offset(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypo
     if context.family.link == "log":
         rates = replace(data, offset=0.0, y=data.y / exposure)
         variants["divided out of the target, without exp(offset) as the weight"] = rates
+    # As a feature, the offset gets the coefficient at which its own score is zero.
+    eta, factor = data.design @ hypothesis.observed, 1.0
+    for _ in range(OFFSET_NEWTON_STEPS):
+        context.spend_work(30 * context.row_count)
+        derivative, curvature = hypothesis.loss(eta + factor * offset, data.y)
+        factor -= (weights * derivative) @ offset / ((weights * curvature) @ offset**2)
+    if abs(factor - 1) > MIN_OFFSET_CHANGE:
+        variants["fitted as a feature, with a coefficient other than 1"] = replace(
+            data, offset=factor * offset
+        )
     for verb, variant in variants.items():
         finding, remedy = f"The offset was {verb}.", "Add it, unchanged, to the linear predictor."
         fault = Fault(CauseKind.OFFSET_IGNORED, f"offset {verb}", finding, remedy)

@@ -8,14 +8,14 @@ import numpy as np
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
 from regbench.evaluation.diagnosis.prediction import compute_newton_step, minimize_objective
-from regbench.evaluation.diagnosis.remedies import get_glm_convergence_remedy, get_library_remedy
+from regbench.evaluation.diagnosis.remedies import find_iterative_solver, get_convergence_remedy
 from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
 GRADIENT_FLOW_STEPS = 10**8  # so many steps approximate the limit of a small learning rate
 STEP_COUNTS = np.array([*range(1, 101), *range(110, 501, 10), *range(600, 2001, 100), 5000, 10_000])
 MAX_SWEEPS = 1000
-GLM_LEARNING_RATES = np.array([1.0, 0.5, 0.1, 0.05, 0.01])
+GLM_LEARNING_RATES = np.array([1.0, 0.5, 0.1, 0.05, 0.01, 1e-3, 1e-4])
 MAX_GLM_STEPS = 1000
 MAX_EARLY_NEWTON_STEPS = 6  # by then, Newton's method has usually converged
 NULL_MODEL_DIGITS = 6.5  # ranks it above a zeroing L1 penalty, and below a broadcast loss
@@ -33,6 +33,8 @@ def stop_gradient_descent(context: SearchContext, hypothesis: Hypothesis) -> Ite
     the initial error. For a GLM this uses the quadratic approximation at the optimum.
     """
     is_unconstrained = not (hypothesis.nonnegative_mask.any() or hypothesis.fixed_mask[1:].any())
+    if (solver := find_iterative_solver(context.fit)) and solver.default_tolerance:
+        return  # no such estimator runs full-batch gradient descent
     is_smooth = all(term.power == 2 and term.size is not None for term in hypothesis.penalty)
     if not (is_unconstrained and is_smooth and hypothesis.loss is context.correct_hypothesis.loss):
         return
@@ -130,7 +132,7 @@ def _describe_descent(
 
 def stop_coordinate_descent(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Run cyclic coordinate descent on centred columns, and keep the sweep nearest the answer."""
-    if not (context.family.is_least_squares and context.problem.model.penalty.l1_ratio):
+    if not context.family.is_least_squares:
         return
     hessian, l1 = context.hessian, context.compute_penalty_diagonal(hypothesis, 1)
     parameters = np.append(context.exact[0], np.zeros(context.parameter_count - 1))
@@ -150,7 +152,7 @@ def stop_coordinate_descent(context: SearchContext, hypothesis: Hypothesis) -> I
             break
     finding = f"Coordinate descent stopped after {best[1]} sweep(s), before it converged."
     remedy = "Lower its tolerance, and allow more sweeps."
-    remedy = get_library_remedy(context.fit, CauseKind.NOT_CONVERGED, remedy)
+    remedy = get_convergence_remedy(context.fit, remedy)
     fault = _make_stopped_fault(finding, remedy)
     yield hypothesis.add_fault(fault, digits=-math.log10(best[1] + 1), prediction=best[2])
 
@@ -160,7 +162,7 @@ def stop_at_null_model(context: SearchContext, hypothesis: Hypothesis) -> Iterat
     if context.family.is_least_squares or context.raw_answer[1:].any():
         return
     finding = "Every coefficient is zero: the solver never left its starting point."
-    fault = _make_stopped_fault(finding, get_glm_convergence_remedy(context.fit))
+    fault = _make_stopped_fault(finding, get_convergence_remedy(context.fit))
     fixed_mask = hypothesis.fixed_mask | (np.arange(context.parameter_count) > 0)
     yield hypothesis.add_fault(fault, digits=NULL_MODEL_DIGITS, fixed_mask=fixed_mask)
 

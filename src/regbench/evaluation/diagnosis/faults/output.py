@@ -1,9 +1,11 @@
 """Faults between the optimum and the returned values."""
 
+import heapq
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import permutations
 from operator import itemgetter
 
 import numpy as np
@@ -17,12 +19,8 @@ from regbench.results.cause_kinds import CauseKind
 
 type RawTransform = Callable[[Array], Array]  # acts on (intercept, *coef)
 
-NEGLIGIBLE_FRACTION = 1e-4  # of the error: what an edit of the exact solution may leave
-MIN_UNIFORM_RATIO = 0.02  # smaller coefficients are nearly zero, which other faults predict
+CONVERSION_COUNT = 2  # only those that bring the answer nearest the exact solution are tested
 _ORDER_REMEDY = "Return the intercept, then the coefficients in the order of the columns of X."
-_INTERCEPT_REMEDY = (
-    "Set intercept = mean(y) - mean(X) @ coef, with weighted means if there are weights."
-)
 _UNSCALE_REMEDY = "Convert the coefficients and the intercept back to the original units."
 
 
@@ -56,11 +54,17 @@ def _iter_output_faults(context: SearchContext, hypothesis: Hypothesis) -> Itera
 
     answer = context.raw_answer
     for order in _list_common_orders(context):
-        fault = _make_order_fault(context, order)
+        fault = make_order_fault(context, order)
         yield add_transform(fault, itemgetter(order), answer[np.argsort(order)])
     for fault, rescaling in _iter_rescalings(context):
         restored = rescaling.restore_parameters(answer)
         yield add_transform(fault, rescaling.transform_parameters, restored)
+    for name, transform, invert in _iter_coefficient_functions(context):
+        finding, remedy = f"The values returned are {name}.", "Return the coefficients themselves."
+        fault = Fault(CauseKind.COEFFICIENTS_TRANSFORMED, name, finding, remedy)
+        yield add_transform(fault, transform, invert(answer))
+        transform_slopes = partial(_apply_to_slopes, transform)
+        yield add_transform(fault, transform_slopes, _apply_to_slopes(invert, answer))
     if context.problem.intercept and not answer[0] and not hypothesis.fixed_mask[0]:
         fault = Fault(
             CauseKind.INTERCEPT_MISSING,
@@ -72,9 +76,30 @@ def _iter_output_faults(context: SearchContext, hypothesis: Hypothesis) -> Itera
         start = np.append(context.exact[0], context.answer[1:])
         optimum = minimize_objective(context, fixed_slopes, start, 1e-6)
         if optimum is not None:
-            digits = ZERO_DIGITS + _count_correct_slope_digits(context)
+            digits = ZERO_DIGITS + count_correct_slope_digits(context)
             raw = context.to_raw(optimum)
             yield add_transform(fault, lambda values: np.append(0.0, values[1:]), raw, digits)
+
+
+def _apply_to_slopes(function: RawTransform, raw: Array) -> Array:
+    return np.append(raw[0], function(raw[1:]))
+
+
+def _iter_coefficient_functions(
+    context: SearchContext,
+) -> Iterator[tuple[str, RawTransform, RawTransform]]:
+    """Yield (description, function, inverse) for the forms in which a GLM is reported."""
+    if context.family.is_least_squares:
+        return
+    ratios = "odds ratios" if context.family.is_binary else "rate ratios"
+    yield f"{ratios}, exp(coef)", np.exp, np.log
+    yield f"{ratios} less 1, exp(coef) - 1", np.expm1, np.log1p
+    for row, factor in (("positive", 0.5), ("negative", -0.5)) if context.family.is_binary else ():
+        name = (
+            f"the {row} class's row of a two-class softmax. The logistic coefficients are the "
+            f"difference of its two rows, which is {1 / factor:g} times these"
+        )
+        yield name, partial(np.multiply, factor), partial(np.multiply, 1 / factor)
 
 
 @dataclass(frozen=True)
@@ -98,26 +123,43 @@ class _Rescaling:
 def _iter_rescalings(context: SearchContext) -> Iterator[tuple[Fault, _Rescaling]]:
     y, (mean, std) = context.problem.y, context.column_moments
     mean = mean * context.problem.intercept
-    correction = math.sqrt(context.row_count / max(context.row_count - 1, 1))
-    make_fault = partial(Fault, CauseKind.UNITS, remedy=_UNSCALE_REMEDY)
-    columns = make_fault("standardised", "These are the coefficients of the standardised columns.")
-    both = make_fault("standardised", "These are the coefficients for standardised X and y.")
-    for factor in (1.0, correction):
-        yield columns, _Rescaling(mean, std * factor)
-        if context.family.is_least_squares and y.std():
-            yield both, _Rescaling(mean, std * factor, y.mean(), y.std() * factor)
-    yield columns, _Rescaling(0 * mean, std)
-    if context.problem.weights is not None:
-        yield columns, _Rescaling(context.mean, context.scale)
+
+    def measure_distance(candidate: tuple[Fault, _Rescaling]) -> float:
+        restored = context.from_raw(candidate[1].restore_parameters(context.raw_answer))
+        return np.nan_to_num(compute_norm(restored - context.exact), nan=math.inf)
+
+    finding = "These are the coefficients of the standardised columns."
+    columns = Fault(CauseKind.UNITS, "standardised", finding, _UNSCALE_REMEDY)
+    both = replace(columns, finding="These are the coefficients for standardised X and y.")
+    yield columns, _Rescaling(mean, std)
+    if context.family.is_least_squares and y.std() and len(y) > 1:
+        yield both, _Rescaling(mean, std, y.mean(), y.std())
+        yield both, _Rescaling(mean, std * y.std(ddof=1) / y.std(), y.mean(), y.std(ddof=1))
+    yield from heapq.nsmallest(CONVERSION_COUNT, _iter_conversions(context), key=measure_distance)
     if not context.problem.intercept:
         return
-    fault = make_fault("min-max", "These are the coefficients of the columns scaled to [0, 1].")
-    yield fault, _Rescaling(*context.column_ranges)
     finding = "The intercept is that of the centred columns: the prediction at their means."
     fault = Fault(CauseKind.UNITS, "centred", finding, "Subtract mean(X) @ coef from it.")
     yield fault, _Rescaling(mean, 1.0)
     if context.problem.weights is not None:
         yield fault, _Rescaling(context.mean, 1.0)
+
+
+def _iter_conversions(context: SearchContext) -> Iterator[tuple[Fault, _Rescaling]]:
+    """Scale the columns by one statistic or by none, and convert back with another or with none."""
+    zero = np.zeros(context.parameter_count - 1)
+    scalings = {"": (zero, zero + 1), **context.column_scalings}
+    for (first, (center, scale)), (second, (other_center, other_scale)) in permutations(
+        scalings.items(), 2
+    ):
+        context.spend_work(40_000)
+        finding = f"The columns were divided by their {first}" if first else "X was not scaled"
+        finding += ", but the coefficients were "
+        finding += f"divided by the columns' {second}." if second else "not converted back."
+        fault = Fault(CauseKind.UNITS, "standardised", finding, _UNSCALE_REMEDY)
+        ratio, mean = scale / other_scale, context.column_moments[0]
+        for shift in (zero, center - other_center * ratio, mean * (1 - ratio * bool(second))):
+            yield fault, _Rescaling(shift * context.problem.intercept, ratio)
 
 
 def _list_common_orders(context: SearchContext) -> list[Array]:
@@ -130,76 +172,14 @@ def _list_common_orders(context: SearchContext) -> list[Array]:
     return [np.array(order) for order in sorted(distinct)]
 
 
-def _make_order_fault(context: SearchContext, order: Array) -> Fault:
+def make_order_fault(context: SearchContext, order: Array) -> Fault:
     names = context.format_terms(order != np.arange(len(order)))
     finding = f"The values of {names} are in the wrong order."
     return Fault(CauseKind.SWAPPED, "order", finding, _ORDER_REMEDY)
 
 
-def _count_correct_slope_digits(context: SearchContext) -> float:
+def count_correct_slope_digits(context: SearchContext) -> float:
     """Return the total number of correct digits in the slopes, up to 6."""
     relative_error = compute_norm(context.error[1:]) / (compute_norm(context.exact[1:]) or 1.0)
     digits = -(context.parameter_count - 1) * math.log10(max(relative_error, 1e-16))
     return min(max(digits, 0.0), 6.0)
-
-
-def edit_exact_solution(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
-    """Permute, scale or clip the exact solution, or change only its intercept."""
-    answer, exact, raw_exact = context.answer, context.exact, context.raw_exact
-    order = np.empty(context.parameter_count, int)
-    order[np.argsort(context.raw_answer, kind="stable")] = np.argsort(raw_exact, kind="stable")
-    order = np.where(raw_exact[order] == raw_exact, np.arange(len(order)), order)
-    if moved_count := int((order != np.arange(len(order))).sum()):
-        log_choices = math.lgamma(len(order) + 1) - math.lgamma(len(order) - moved_count + 1)
-        yield hypothesis.add_fault(
-            _make_order_fault(context, order),
-            digits=-log_choices / math.log(10),
-            prediction=context.from_raw(raw_exact[order]),
-        )
-
-    yield from _scale_exact_solution(context, hypothesis)
-
-    is_negative = np.append(False, exact[1:] < 0)
-    if is_negative.any() and not answer[is_negative].any():
-        names = context.format_terms(is_negative)
-        finding = f"Negative coefficients were set to zero after the fit: {names}."
-        fault = Fault(CauseKind.CONSTRAINED, "clipped", finding, "Remove the clipping.")
-        digits = ZERO_DIGITS + 3.0 * bool(answer[1:].any())
-        for prediction in (exact * ~is_negative, context.from_raw(raw_exact * ~is_negative)):
-            if compute_norm(answer - prediction) <= NEGLIGIBLE_FRACTION * compute_norm(
-                context.error
-            ):
-                yield hypothesis.add_fault(fault, digits=digits, prediction=prediction)
-
-    max_slope_error = NEGLIGIBLE_FRACTION * min(abs(context.error[0]), compute_norm(exact[1:]))
-    if context.problem.intercept and compute_norm(context.error[1:]) <= max_slope_error:
-        finding = (
-            f"The coefficients are correct, but the intercept is {context.raw_answer[0]:.6g}; "
-            f"expected {raw_exact[0]:.6g}."
-        )
-        remedy = _INTERCEPT_REMEDY if context.family.is_least_squares else "Refit it."
-        yield hypothesis.add_fault(
-            Fault(CauseKind.UNITS, "intercept", finding, remedy),
-            free_parameters=1,
-            digits=1 + _count_correct_slope_digits(context),
-            prediction=np.append(answer[0], exact[1:]),
-        )
-
-
-def _scale_exact_solution(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
-    answer, exact = map(context.project_identifiable, (context.answer, context.exact))
-    ratio = float(answer[1:] @ exact[1:] / (exact[1:] @ exact[1:]))
-    if MIN_UNIFORM_RATIO < ratio < 1:
-        finding = f"The coefficients are shrunk, all by {1 - ratio:.3g} of their size."
-        fault = Fault(CauseKind.SHRUNK, "uniform", finding, "Remove that factor.")
-        raw_scaled = context.from_raw(context.raw_exact * np.append(1, [ratio] * (len(exact) - 1)))
-        for prediction in (np.append(exact[0], ratio * exact[1:]), ratio * exact, raw_scaled):
-            yield hypothesis.add_fault(fault, free_parameters=1, prediction=prediction)
-    correction = context.row_count / max(context.row_count - 1, 1)
-    for kind, factor, text in (
-        (CauseKind.UNITS, correction, "too large by n / (n - 1)"),
-        (CauseKind.SHRUNK, 1 / correction, "too small by (n - 1) / n"),
-    ):
-        remedy = "Use the same divisor in every variance and covariance."
-        fault = Fault(kind, "divisor", f"The coefficients are {text}.", remedy)
-        yield hypothesis.add_fault(fault, prediction=np.append(exact[0], factor * exact[1:]))

@@ -4,12 +4,22 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from regbench.errors import format_option
 from regbench.evaluation.diagnosis.context import SearchContext
-from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis, PenaltyTerm, TrainingData
+from regbench.evaluation.diagnosis.hypothesis import (
+    Fault,
+    Hypothesis,
+    PenaltyTerm,
+    TrainingData,
+    build_penalty_terms,
+)
 from regbench.evaluation.diagnosis.remedies import get_library_remedy
+from regbench.penalties import DEFAULT_PENALTIES, Penalty
+from regbench.protocol import MODEL_PRESETS, Array
 from regbench.results.cause_kinds import CauseKind
 
 _INTERCEPT_FAULT = Fault(
@@ -18,37 +28,29 @@ _INTERCEPT_FAULT = Fault(
     "The intercept was penalised too.",
     "Exclude it from the penalty or the weight decay.",
 )
-_STANDARDIZED_FAULT = Fault(
-    CauseKind.UNITS,
-    "standardised penalty",
-    "The penalty was put on the coefficients of standardised columns, which is another objective.",
-    "Remove the scaling, or standardise the data before giving it to regbench.",
-)
 SNAP_TOLERANCE = 0.1  # an estimate this near a conventional size is also tested at that size
 ROUND_ALPHA_RTOL = 1e-5  # an estimate is this near a one-digit value by chance about once in 10,000
+ALPHA_POWERS = {2: "alpha²", 0.5: "sqrt(alpha)", -1: "1 / alpha", 0: "the usual default, 1,"}
 ZEROING_DIGITS = 6.0  # the evidence in coefficients that are all zero; less than for a broadcast
 REQUESTED_ZEROING_DIGITS = 8.0  # more than for a broadcast, if an L1 penalty was requested
 
 
 def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Yield each form of penalty, with sizes that are estimated later."""
-    requested, (_, std) = hypothesis.penalty, context.column_moments
-    raw_factors = np.append(0.0, 1 / context.scale)
-    scopes = [(raw_factors, ()), (raw_factors * np.append(0.0, std), (_STANDARDIZED_FAULT,))]
-    if context.problem.weights is not None:
-        scopes.append((raw_factors * np.append(0.0, context.scale), (_STANDARDIZED_FAULT,)))
-    if not hypothesis.fixed_mask[0]:
-        scopes.append((np.append(1.0, raw_factors[1:]), (_INTERCEPT_FAULT,)))
+    requested, raw_factors = hypothesis.penalty, np.append(0.0, 1 / context.scale)
     requested_powers = tuple(term.power for term in requested)
-    default_penalties = _list_glm_penalties(context, hypothesis.data)
-    for factors, scope_faults in scopes:
+    default_penalties = _list_default_penalties(context, hypothesis.data)
+    for factors, scope_faults, is_common in _iter_scopes(context, hypothesis, raw_factors):
         if requested and scope_faults:
             penalty = tuple(replace(term, factors=factors) for term in requested)
-            yield hypothesis.add_fault(*scope_faults, penalty=penalty)
-        if _STANDARDIZED_FAULT not in scope_faults or not hypothesis.faults:
-            for size, fault in default_penalties:
-                term = PenaltyTerm(2, factors, size, is_summed=True)
-                yield hypothesis.add_fault(fault, *scope_faults, penalty=(term,))
+            yield hypothesis.add_fault(*scope_faults, digits=is_common - 1.0, penalty=penalty)
+        is_scaled = any(fault.kind == CauseKind.UNITS for fault in scope_faults)
+        if not (is_scaled and hypothesis.faults):
+            for default, fault in default_penalties:
+                penalty = build_penalty_terms(default, factors)
+                yield hypothesis.add_fault(fault, *scope_faults, penalty=penalty)
+        if not is_common:
+            continue
         for powers in ((2,), (1,), (1, 2)):
             is_requested = powers == requested_powers
             is_third_fault = hypothesis.faults and scope_faults and 1 in powers
@@ -63,6 +65,15 @@ def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
         finding = "The penalty was not applied: this is the unpenalised fit."
         fault = Fault(CauseKind.ALPHA_SCALED, "no penalty", finding, "Pass alpha to the solver.")
         yield hypothesis.add_fault(fault, penalty=())
+        is_zero = np.append(False, context.raw_answer[1:] == 0)
+        if 1 in requested_powers and is_zero.any() and not (hypothesis.faults or is_zero[1:].all()):
+            finding = "The columns with non-zero coefficients were refitted without the penalty."
+            fault = Fault(CauseKind.ALPHA_SCALED, "refit", finding, "Remove the refit.")
+            yield hypothesis.add_fault(
+                fault, penalty=(), fixed_mask=hypothesis.fixed_mask | is_zero
+            )
+        if len(requested) == 2 and context.family.is_least_squares:
+            yield from _scale_l2_like_glmnet(context, hypothesis, raw_factors)
     if context.raw_answer[0] and not context.raw_answer[1:].any() and not hypothesis.faults:
         yield _make_zeroing_penalty(context, hypothesis)
     if context.family.is_least_squares:
@@ -70,6 +81,71 @@ def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
         factors = np.append(0.0, np.hypot(1, context.mean / context.scale))
         penalty = (*requested, PenaltyTerm(2, factors, None))
         yield replace(hypothesis, penalty=penalty, iter_penalty_hypotheses=_iter_dropout_hypotheses)
+
+
+def _make_scale_fault(name: str) -> Fault:
+    subject = f"columns divided by their {name}"
+    if "standard deviation" in name:
+        subject = f"standardised columns (by the {name})"
+    finding = f"The penalty was put on the coefficients of {subject}, which is another objective."
+    remedy = "Remove the scaling, or scale the data in that way before giving it to regbench."
+    return Fault(CauseKind.UNITS, "standardised penalty", finding, remedy)
+
+
+def _iter_scopes(
+    context: SearchContext, hypothesis: Hypothesis, raw_factors: Array
+) -> Iterator[tuple[Array, tuple[Fault, ...], bool]]:
+    """Yield (the penalty's factors, their faults, whether to try them with any size and fault)."""
+    yield raw_factors, (), True
+    for name, (_, scale) in context.column_scalings.items():
+        is_common = name.endswith("standard deviation")
+        if is_common or not hypothesis.faults or hypothesis.output_transform:
+            yield raw_factors * np.append(0.0, scale), (_make_scale_fault(name),), is_common
+    intercept_scopes = [(0.0, ()), (1.0, (_INTERCEPT_FAULT,))][: 2 - hypothesis.fixed_mask[0]]
+    for intercept_factor, faults in intercept_scopes:
+        factors = np.append(intercept_factor, raw_factors[1:])
+        if faults:
+            yield factors, faults, True
+        for index in (1, len(factors) - 1) if len(factors) > 2 and not hypothesis.faults else ():
+            is_exempt = np.arange(len(factors)) == index
+            finding = f"{context.format_terms(is_exempt)} was left out of the penalty."
+            remedy = "Exempt only the intercept; check its index."
+            fault = Fault(CauseKind.ALPHA_SCALED, "exempt column", finding, remedy)
+            yield factors * ~is_exempt, (fault, *faults), False
+
+
+def _scale_l2_like_glmnet(
+    context: SearchContext, hypothesis: Hypothesis, raw_factors: Array
+) -> Iterator[Hypothesis]:
+    """glmnet standardises a Gaussian y, which divides only the L2 term by std(y)."""
+    y, weights = context.data.y, context.data.weights
+    std = math.sqrt(np.cov(y, aweights=weights, ddof=0))
+    requested = context.problem.model.penalty
+    alpha = requested.l1 + requested.l2 / std
+    penalty = replace(requested, alpha=alpha, l1_ratio=requested.l1 / alpha)
+    finding = f"The L2 term was divided by std(y), {std:.4g}, as glmnet does for a Gaussian model."
+    fault = Fault(CauseKind.ALPHA_SCALED, "glmnet", finding, _format_acceptance(context, penalty))
+    yield hypothesis.add_fault(fault, penalty=build_penalty_terms(penalty, raw_factors))
+    terms = build_penalty_terms(penalty, np.minimum(np.arange(len(raw_factors)), 1.0))
+    yield hypothesis.add_fault(fault, _make_scale_fault("standard deviation"), penalty=terms)
+
+
+def _format_acceptance(context: SearchContext, penalty: Penalty) -> str:
+    """Return a sentence with the options that request `penalty`, or "" if no model has it."""
+    norms = bool(penalty.l1), bool(penalty.l2)
+    for kind, (family, default) in reversed(MODEL_PRESETS.items()):  # ridge precedes ols
+        if family == context.family and (default.l1_ratio > 0, default.l1_ratio < 1) == norms:
+            converted = (penalty.to_sum if default.is_summed else penalty.to_mean)(
+                context.total_weight
+            )
+            values = {"alpha": converted.alpha, "l1_ratio": penalty.l1_ratio}
+            options = [format_option("model", kind)] + [
+                format_option(name, float(f"{value:.10g}"))
+                for name, value in list(values.items())[: 1 + all(norms)]
+            ]
+            separator = " " if options[0].startswith("--") else ", "
+            return f"If this penalty is intended, pass {separator.join(options)} to regbench."
+    return ""
 
 
 def _make_zeroing_penalty(context: SearchContext, hypothesis: Hypothesis) -> Hypothesis:
@@ -105,23 +181,34 @@ def _iter_alpha_hypotheses(
     ratios = [
         term.get_mean_size(1.0) / size for term, size in zip(hypothesis.penalty, sizes, strict=True)
     ]
-    if max(ratios) > (1 + SNAP_TOLERANCE) * min(ratios):
+    if len(ratios) > 1:  # no single factor corrects two terms whose ratios differ
         yield from _iter_norm_hypotheses(context, scope_faults, hypothesis)
-        return
-    ratio = ratios[0]
-    if _STANDARDIZED_FAULT in scope_faults and 0 < (ratio - 1) * context.row_count < 1.5:
-        yield hypothesis.add_fault(*scope_faults)  # the standard deviations used n - 1
-        return
+    ratio, requested = ratios[0], context.problem.model.penalty
 
-    def make_fault(factor: float, name: str) -> Fault:
+    def scale_penalty(factor: float, name: str, **evidence: Any) -> Hypothesis:
         adjective, verb = ("strong", "Divide") if factor > 1 else ("weak", "Multiply")
-        magnitude = f"{max(factor, 1 / factor):.4g}"
+        exact_magnitude = max(factor, 1 / factor)
+        magnitude = f"{exact_magnitude:.{4 if exact_magnitude > 1.01 else 10}g}"
         label = magnitude if name in ("", magnitude) else f"{name} ({magnitude})"
         finding = f"The penalty is too {adjective} by a factor of {label}."
-        remedy = f"{verb} alpha by {name or magnitude} before passing it to the solver."
-        return Fault(CauseKind.ALPHA_SCALED, "alpha", finding, remedy)
+        remedy = (
+            f"{verb} alpha by {name or f'{exact_magnitude:.10g}'} before passing it to the solver."
+        )
+        alpha = requested.alpha * factor
+        for exponent, expression in ALPHA_POWERS.items():
+            if abs(math.log(alpha) - exponent * math.log(requested.alpha)) < ROUND_ALPHA_RTOL:
+                finding += f" The solver used {expression} in place of alpha."
+        if not hypothesis.faults:
+            remedy += f" {_format_acceptance(context, replace(requested, alpha=alpha))}"
+        penalty = tuple(
+            replace(term, size=size * factor)
+            for term, size in zip(hypothesis.penalty, sizes, strict=True)
+        )
+        fault = Fault(CauseKind.ALPHA_SCALED, "alpha", finding, remedy)
+        return hypothesis.add_fault(fault, *scope_faults, penalty=penalty, **evidence)
 
-    yield hypothesis.add_fault(make_fault(ratio, ""), *scope_faults, free_parameters=len(sizes))
+    if ratio != 1:
+        yield scale_penalty(ratio, "", free_parameters=1)
     conventions = [
         (factor**exponent, name)
         for name, factor in _list_conventional_factors(context, total_weight).items()
@@ -129,12 +216,7 @@ def _iter_alpha_hypotheses(
     ]
     factor, name = min(conventions, key=lambda pair: abs(math.log(ratio / pair[0])))
     if abs(ratio / factor - 1) < SNAP_TOLERANCE and factor != 1:
-        penalty = tuple(
-            replace(term, size=size * factor)
-            for term, size in zip(hypothesis.penalty, sizes, strict=True)
-        )
-        fault = make_fault(factor, name)
-        yield hypothesis.add_fault(fault, *scope_faults, digits=-1.0, penalty=penalty)
+        yield scale_penalty(factor, name, digits=-1.0)
 
 
 def _list_conventional_factors(context: SearchContext, total_weight: float) -> dict[str, float]:
@@ -150,8 +232,10 @@ def _list_conventional_factors(context: SearchContext, total_weight: float) -> d
     return factors
 
 
-def _list_glm_penalties(context: SearchContext, data: TrainingData) -> list[tuple[float, Fault]]:
-    """Return scikit-learn's default penalty, and C = alpha, as sizes added to the summed loss."""
+def _list_default_penalties(
+    context: SearchContext, data: TrainingData
+) -> list[tuple[Penalty, Fault]]:
+    """Return scikit-learn's default penalties, and C = alpha."""
     model = context.problem.model
 
     def make_default_fault(default: str, argument: str) -> Fault:
@@ -162,15 +246,22 @@ def _list_glm_penalties(context: SearchContext, data: TrainingData) -> list[tupl
     if context.family.link == "log":  # its regressors add the penalty to the mean loss
         total = data.total_exposure
         alpha = model.penalty.to_mean(total).alpha
-        penalties = [(total, make_default_fault("alpha=1", f"alpha={alpha:.6g}"))]
+        penalties = [(Penalty(total), make_default_fault("alpha=1", f"alpha={alpha:.6g}"))]
     elif context.family.link == "logit" and model.alpha != 1:
         inverse = f"1 / {model.alpha:.6g}" if model.alpha else "np.inf"
         argument = f"alpha={model.alpha:.6g}, or C={inverse} before scikit-learn 1.10"
-        penalties = [(1.0, make_default_fault("alpha=1 (C=1)", argument))]
+        penalties = [(Penalty(1.0), make_default_fault("alpha=1 (C=1)", argument))]
         if model.alpha:
             finding = "alpha was used as C, which is its inverse."
             fault = Fault(CauseKind.ALPHA_SCALED, "alpha", finding, f"Pass {argument}.")
-            penalties.append((1 / model.alpha, fault))
+            penalties.append((Penalty(1 / model.alpha), fault))
+    elif context.family.is_least_squares and not model.penalty:
+        for name in ("Lasso", "ElasticNet"):
+            default = DEFAULT_PENALTIES[f"sklearn.{name}"]
+            finding = f"The coefficients are shrunk, as by scikit-learn's {name} with alpha = 1."
+            remedy = f"Remove the penalty. {_format_acceptance(context, default)}"
+            label = "lasso" if default.l1_ratio == 1 else "elastic-net"
+            penalties.append((default, Fault(CauseKind.SHRUNK, label, finding, remedy)))
     return penalties
 
 
@@ -180,6 +271,10 @@ def _iter_norm_hypotheses(
     """Yield norms that were not requested, with alpha as `Model` defines it."""
     sizes = {term.power: term.get_mean_size(1.0) for term in hypothesis.penalty}
     l1, l2, total_weight = sizes.get(1, 0.0), sizes.get(2, 0.0), hypothesis.data.weights.sum()
+    for default, _ in _list_default_penalties(context, hypothesis.data):
+        is_default = math.isclose(default.to_mean(total_weight).l2, l2, rel_tol=ROUND_ALPHA_RTOL)
+        if is_default and not (l1 or default.l1):  # `vary_penalty` names it as the default
+            return
     name = ("elastic-net" if l2 else "lasso") if l1 else "ridge"
     requested = context.problem.model.penalty
     is_summed = not l1 or (requested.l1 and requested.is_summed)
@@ -187,9 +282,11 @@ def _iter_norm_hypotheses(
     description = f"{name} with alpha = {alpha:.3g}"
     if l1 and l2:
         description += f" and l1_ratio = {l1 / (l1 + l2):.2g}"
+    acceptance = _format_acceptance(context, Penalty(l1 + l2, l1 / (l1 + l2), is_summed=False))
+    acceptance *= not hypothesis.faults
     if context.correct_hypothesis.penalty:
         finding = f"This is the optimum for another penalty: {description}."
-        remedy = "Check the solver's penalty type, alpha and l1_ratio."
+        remedy = f"Check the solver's penalty type, alpha and l1_ratio. {acceptance}".strip()
         faults = (Fault(CauseKind.ALPHA_SCALED, name, finding, remedy), *scope_faults)
     else:
         if _INTERCEPT_FAULT in scope_faults:
@@ -199,6 +296,7 @@ def _iter_norm_hypotheses(
         elif scope_faults:
             description += ", on standardised columns"
         remedy = get_library_remedy(context.fit, CauseKind.SHRUNK, "Remove the penalty.")
+        remedy = f"{remedy} {acceptance * (not scope_faults)}".strip()
         label = " ".join([name, *(fault.name for fault in scope_faults)])
         finding = f"The coefficients are shrunk, as by {description}."
         faults = (Fault(CauseKind.SHRUNK, label, finding, remedy),)

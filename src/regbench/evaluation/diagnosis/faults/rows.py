@@ -1,12 +1,14 @@
-"""Rows that were left out of the fit, or paired with another row's target."""
+"""Rows that were left out of the fit, reweighted, or paired with another row's target."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 
-from regbench.evaluation.diagnosis.context import SearchContext
+from regbench.evaluation.diagnosis.context import MAX_SORTED_CELLS, SearchContext
 from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
 from regbench.evaluation.diagnosis.prediction import build_scan_equations, compute_penalty_gradient
 from regbench.protocol import Array
@@ -15,59 +17,149 @@ from regbench.results.cause_kinds import CauseKind
 COMMON_SEEDS = (0, 1, 42)
 COMMON_TEST_SIZES = (0.2, 0.25, 0.3, 0.33)
 COMMON_BATCH_SIZES = (1024, 1000, 512, 256, 128, 100, 64, 50, 32, 16, 10, 8, 4)
+MAX_FILTER_COLUMNS = 20
 MOST_ROWS_DIGITS = 2.0  # the further evidence needed to state that most rows were omitted
 ALIGNMENT_REMEDY = "Apply every shuffle, sort or slice to X and y together."
 
 
-def omit_row_range(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
-    """Omit the last rows, the first rows, or one row.
+class _RowScan:
+    """Tests every cut of an ordering of the rows with one cumulative sum.
 
-    The rows' gradients sum to zero over the rows that were used, so one cumulative sum tests
-    every prefix and suffix.
+    If the rows after a cut were left out, the gradients of the others sum to zero. If their
+    weights were multiplied by m, the sum is linear in m.
     """
-    data, row_count = hypothesis.data, context.row_count
-    equations = build_scan_equations(context, hypothesis)
-    min_rows = context.parameter_count if not hypothesis.penalty else 2
-    if not len(equations) or row_count <= min_rows:
-        return
-    context.spend_work(row_count * (2 * context.parameter_count + 200) + 300_000)
-    derivative = context.compute_row_derivatives(data, hypothesis.loss, hypothesis.observed)[0]
-    gradients = equations @ data.design.T * derivative
 
-    def find_best_index(sums: Array, total_weights: Array) -> int:
-        residuals = sums / total_weights
-        residuals += compute_penalty_gradient(context, hypothesis, total_weights, equations)
-        norms = np.einsum("ij,ij->j", residuals, residuals)
-        return int(np.where(np.isfinite(norms), norms, np.inf).argmin())
+    def __init__(self, context: SearchContext, hypothesis: Hypothesis) -> None:
+        self.context, self.hypothesis, data = context, hypothesis, hypothesis.data
+        self.equations = build_scan_equations(context, hypothesis)
+        self.min_rows = context.parameter_count if not hypothesis.penalty else 2
+        self.is_possible = len(self.equations) > 0 and context.row_count > self.min_rows
+        context.spend_work(2 * data.design.size)
+        derivative = context.compute_row_derivatives(data, hypothesis.loss, hypothesis.observed)[0]
+        self.gradients = self.equations @ data.design.T * derivative
 
-    def omit_rows(omitted: slice, finding: str, remedy: str = "Fit all rows.") -> Hypothesis:
-        weights = data.weights.copy()
-        weights[omitted] = 0
-        omits_most = 2 * np.count_nonzero(weights) < row_count
-        digits = -math.log10(row_count) - MOST_ROWS_DIGITS * omits_most
-        fault = Fault(CauseKind.ROWS_MISSING, "rows", finding, remedy)
-        return hypothesis.add_fault(fault, digits=digits, data=replace(data, weights=weights))
+    def add_penalty(self, sums: Array, totals: Array) -> Array:
+        """Return the summed objective's gradient, for rows with these gradients and weights."""
+        penalty = compute_penalty_gradient(self.context, self.hypothesis, totals, self.equations)
+        return np.asarray(sums + totals * penalty)
 
-    sums, totals = gradients.cumsum(axis=1), data.weights.cumsum()
-    used_count = min_rows + find_best_index(sums[:, min_rows - 1 : -1], totals[min_rows - 1 : -1])
-    finding = f"The last {row_count - used_count:,} of {row_count:,} rows were not used."
-    remedy = "Fit all rows."
-    for batch_size in COMMON_BATCH_SIZES:
-        if row_count // batch_size * batch_size == used_count:
-            remedy = f"With a batch size of {batch_size}, keep the last batch (drop_last=False)."
-            break
-    yield omit_rows(slice(used_count, None), finding, remedy)
+    def find_cut(self, key: Array, fits_factor: bool = False) -> tuple[float, Array, float]:
+        """Return (gradient norm, mask of the rows with the largest `key`, their factor m)."""
+        self.context.spend_work(100 * len(key) + 100_000)
+        order = np.argsort(key, kind="stable")
+        sums = self.gradients[:, order].cumsum(axis=1)
+        totals = self.hypothesis.data.weights[order].cumsum()
+        kept, factors = self.add_penalty(sums, totals), np.zeros(len(key))
+        if fits_factor:
+            rest = kept[:, -1:] - kept
+            factors = -np.einsum("ij,ij->j", kept, rest) / np.einsum("ij,ij->j", rest, rest)
+            kept, totals = kept + factors * rest, totals + factors * (totals[-1] - totals)
+        norms = np.linalg.norm(kept, axis=0) / totals
+        is_valid = np.append(key[order][1:] > key[order][:-1], False) & (factors >= 0)
+        is_valid[: self.min_rows - 1] = False
+        norms = np.where(is_valid & np.isfinite(norms), norms, np.inf)
+        index = int(norms.argmin())
+        return float(norms[index]), key > key[order[index]], float(factors[index])
 
-    skipped_count = 1 + find_best_index(
-        sums[:, -1:] - sums[:, :-min_rows], totals[-1] - totals[:-min_rows]
+    def omit_rows(self, mask: Array, subject: str, remedy: str = "Fit all rows.") -> Hypothesis:
+        data, omits_most = self.hypothesis.data, 2 * mask.sum() > len(mask)
+        digits = -math.log10(len(mask)) - MOST_ROWS_DIGITS * omits_most
+        fault = Fault(CauseKind.ROWS_MISSING, "rows", f"{subject} not used.", remedy)
+        data = replace(data, weights=data.weights * ~mask)
+        return self.hypothesis.add_fault(fault, digits=digits, data=data)
+
+
+def omit_row_range(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
+    """Omit the last rows, the first rows, or one row."""
+    scan, row_count, weights = (
+        _RowScan(context, hypothesis),
+        context.row_count,
+        hypothesis.data.weights,
     )
-    finding = f"The first {skipped_count:,} of {row_count:,} rows were not used."
-    yield omit_rows(slice(skipped_count), finding)
-
-    index = find_best_index(sums[:, -1:] - gradients, totals[-1] - data.weights)
+    if not scan.is_possible:
+        return
+    indices = np.arange(row_count)
+    for end, key in (("last", indices), ("first", -indices)):
+        mask, remedy = scan.find_cut(key)[1], "Fit all rows."
+        sizes = [size for size in COMMON_BATCH_SIZES if row_count % size == mask.sum()]
+        if end == "last" and sizes:
+            remedy = f"With a batch size of {sizes[0]}, keep the last batch (drop_last=False)."
+        yield scan.omit_rows(mask, f"The {end} {mask.sum():,} of {row_count:,} rows were", remedy)
+    totals = weights.sum() - weights
+    sums = scan.add_penalty(scan.gradients.sum(axis=1, keepdims=True) - scan.gradients, totals)
+    index = int(np.nan_to_num(np.linalg.norm(sums, axis=0) / totals, nan=np.inf).argmin())
     if 0 < index < row_count - 1:
-        finding = f"Row {context.problem.source_row_numbers[index]} was not used."
-        yield omit_rows(slice(index, index + 1), finding)
+        number = context.problem.source_row_numbers[index]
+        yield scan.omit_rows(indices == index, f"Row {number} was")
+
+
+def select_rows_by_value(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
+    """Omit the rows beyond a threshold on a statistic, or reweight them by their target or index.
+
+    A threshold is not printed, as it can be a private value.
+    """
+    scan, data, row_count = _RowScan(context, hypothesis), hypothesis.data, context.row_count
+    if not scan.is_possible:
+        return
+    keys = dict(_iter_row_keys(context))
+    cuts = {description: scan.find_cut(key) for description, key in keys.items()}
+    least_norm, mask, _ = min(cuts.values(), key=itemgetter(0))
+    if least_norm < math.inf:
+        description = next(name for name, cut in cuts.items() if (cut[1] == mask).all())
+        yield scan.omit_rows(mask, f"The {mask.sum():,} of {row_count:,} rows {description} were")
+    indices, zero_class = np.arange(row_count), (data.y == 0) * 1
+    keys = {"at the end": indices, "at the start": -indices}
+    keys |= {"with y = 0": zero_class, "with a non-zero y": -zero_class}
+    if not context.family.is_binary:
+        keys |= {"with the largest y": data.y, "with the smallest y": -data.y}
+    for description, key in keys.items():
+        norm, mask, factor = scan.find_cut(key, fits_factor=True)
+        if norm < math.inf and (factor > 1 or hypothesis.penalty):  # else the complement has it
+            finding = (
+                f"The {mask.sum():,} rows {description} had {factor:.4g} times their weight, as "
+                "with class weights or repeated rows."
+            )
+            remedy = "Remove those weights, and use each row once."
+            yield hypothesis.add_fault(
+                Fault(CauseKind.WEIGHTS_ADDED, "reweighted", finding, remedy),
+                free_parameters=1,
+                digits=-math.log10(len(keys) * (1 + np.count_nonzero(np.diff(np.sort(key))))),
+                data=replace(data, weights=data.weights * np.where(mask, factor, 1.0)),
+            )
+
+
+def _iter_row_keys(context: SearchContext) -> Iterator[tuple[str, Array]]:
+    """Yield (description, key) for the filters that drop the rows with the largest key."""
+    data, X, y = context.data, context.problem.design.to_dense(), context.data.y
+    yield "with y = 0", y == 0
+    yield "with the largest y", y
+    yield "with the smallest y", -y
+    yield "with y farthest from its mean", np.abs(y - y.mean())
+    if X.size > MAX_SORTED_CELLS:
+        return
+    ordered = np.sort(y)
+    ranks = np.searchsorted(ordered, y) + np.searchsorted(ordered, y, "right")
+    yield "in both tails of y", np.abs(ranks - len(y))
+    for name, quantiles in (("median", [0.5]), ("interquartile range", [0.25, 0.75])):
+        yield f"with y farthest from its {name}", np.abs(y - np.quantile(y, quantiles).mean())
+    loss = context.correct_hypothesis.loss
+    yield (
+        "with the largest residuals",
+        np.abs(loss(data.design @ context.exact + data.offset, y)[0]),
+    )
+    yield "with an outlier in X", np.abs(data.design[:, 1:]).max(axis=1)
+    yield "with a zero in X", (X == 0).any(axis=1)
+    yield "with a negative value in X", (X < 0).any(axis=1)
+    yield "with the smallest weights", -data.weights
+    yield "with the smallest offsets", np.zeros(len(y)) - data.offset
+    for step in (2, 3, 4, 5, 10):
+        yield f"with an index not divisible by {step}", np.arange(len(y)) % step > 0
+    for name, values in (("X", X), ("X and y", np.column_stack([X, y]))):
+        first_indices = np.unique(values, axis=0, return_index=True)[1]
+        yield f"that repeat an earlier row of {name}", ~np.isin(np.arange(len(y)), first_indices)
+    for name, column in islice(zip(context.problem.terms, X.T, strict=True), MAX_FILTER_COLUMNS):
+        yield f"with the largest {name!r}", column
+        yield f"with the smallest {name!r}", -column
 
 
 def iter_train_split_hypotheses(

@@ -1,0 +1,60 @@
+"""A known estimator that stopped at its own tolerance, on a path that is not simulated."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from regbench.evaluation.diagnosis.cause import Cause, Experiment
+from regbench.evaluation.diagnosis.context import SearchContext, compute_norm, get_raw_parameters
+from regbench.evaluation.diagnosis.precision import compute_raw_gradient
+from regbench.evaluation.diagnosis.remedies import find_iterative_solver
+from regbench.results.cause_kinds import CauseKind
+
+MIN_ERROR_REDUCTION = 100  # on standardised columns, if their scales caused the error
+
+
+def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
+    """Detect an iterative estimator whose error its `tol` allows, or that stalled on scales."""
+    fit, solver = context.fit, find_iterative_solver(context.fit)
+    if solver is None or not solver.default_tolerance:
+        return None
+    context.reset_budget()
+    tolerance = fit.parameters.get("tol", solver.default_tolerance) or 0.0
+    mean_weight = context.data.total_exposure / context.total_weight
+    gradient_norm = np.abs(compute_raw_gradient(context)[0]).max() / mean_weight
+    name, value = "gradient", gradient_norm
+    if not solver.bounds_gradient:  # coordinate descent's duality gap is at least this
+        name, value = "relative excess loss", context.error @ context.hessian @ context.error / 2
+        if context.family.is_least_squares:
+            y, weights = context.data.y, context.data.weights
+            deviations = y - np.average(y, weights=weights) * context.problem.intercept
+            value /= np.average(deviations**2, weights=weights)
+    if value <= tolerance:
+        owner = "its" if "tol" in fit.parameters else "the default"
+        text = (
+            f"The solver stopped before the optimum: its {name}, {value:.2g}, is within {owner} "
+            f"tolerance of {tolerance:g}."
+        )
+    elif (
+        solver.bounds_gradient
+        and context.experiment
+        and _is_accurate_when_standardized(context, context.experiment)
+    ):
+        text = (
+            f"The solver stopped with a gradient of {gradient_norm:.2g}. In an experiment on the "
+            f"standardised columns, it came over {MIN_ERROR_REDUCTION} times closer to the optimum."
+        )
+    else:
+        return None
+    return Cause(CauseKind.NOT_CONVERGED, f"{text} {solver.remedy}")
+
+
+def _is_accurate_when_standardized(context: SearchContext, experiment: Experiment) -> bool:
+    problem = context.problem
+    if problem.model.penalty or not problem.intercept:  # standardising would change the objective
+        return False
+    fit = experiment(replace(problem, X=np.ascontiguousarray(context.data.design[:, 1:])))
+    if fit is None:
+        return False
+    error_norm = compute_norm(get_raw_parameters(fit) - context.exact)
+    return MIN_ERROR_REDUCTION * error_norm < compute_norm(context.answer - context.exact)
