@@ -231,3 +231,11 @@ def test_half_units_follow_the_printed_digits(cells, min_digits, expected_half_u
 )
 def test_decimal_separator_is_detected(cells, expected):
     assert detect_decimal_separator(cells) == expected
+
+
+@pytest.mark.parametrize("method", ["summary", "summary2"])
+@pytest.mark.parametrize("name", ["QuantReg", "RLM"])
+def test_the_summary_of_a_model_with_no_reference_is_refused(houses, verify_text, name, method):
+    summary = getattr(getattr(smf, name.lower())("price ~ area", houses).fit(), method)()
+    with pytest.raises(InputError, match=f"the objective of {name} has no reference"):
+        verify_text(str(summary), formula="price ~ area")

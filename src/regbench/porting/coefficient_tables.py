@@ -160,7 +160,8 @@ def _parse_statsmodels_summary(text: str, header: re.Match[str]) -> CoefficientT
     # patsy codes a categorical target as two columns, and GLM takes the first as the successes.
     positive_class = _search_group(r"""Dep\S* Variable:[ ,]+\[['"][^[]+\[(.*?)\]['"], """, text)
     cov_type = _parse_statsmodels_cov_type(text, model_name, find_family(family, link))
-    declaration = ModelDeclaration(family, link, cov_type, positive_class)
+    unsupported = None if model_name in (*STATSMODELS_FAMILIES, "GLM", "") else model_name
+    declaration = ModelDeclaration(family, link, cov_type, positive_class, unsupported=unsupported)
     names, estimates, errors, t, p = ([row[group] for row in rows] for group in range(1, 6))
     statistics, unjudged = read_summary_statistics(text, declaration.family)
     return CoefficientTable(
