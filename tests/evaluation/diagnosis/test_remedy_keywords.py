@@ -7,7 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.linear_model import (
+    ElasticNet,
+    Lasso,
+    LogisticRegression,
+    PoissonRegressor,
+    Ridge,
+    SGDRegressor,
+)
 
 from regbench.errors import spell_options_as_keywords
 from regbench.protocol import Model
@@ -82,6 +89,13 @@ def test_stopping_keywords_make_the_estimator_agree(estimator, model, converged)
         assert "learning rate" not in result.cause
         estimator.set_params(**parse_keywords(result.cause)).fit(problem.X, problem.y)
     assert judge_fit(problem, convert_estimator(estimator)).verdict == "agree"
+
+
+@pytest.mark.parametrize(("scale", "kind"), [(1, "not-converged"), (1000, "diverged")])
+def test_sgd_regressor_failure_is_named(scale, kind):
+    problem = replace(OLS, X=X * scale)
+    estimator = SGDRegressor(penalty=None, random_state=0).fit(problem.X, problem.y)
+    assert judge_fit(problem, convert_estimator(estimator)).cause_kinds == (kind,)
 
 
 def test_fault_that_reproduces_an_unconverged_fit_is_stated():

@@ -81,6 +81,10 @@ def diagnose_fit(
     """Return the cause of a least-squares fit's disagreement, or `unknown`."""
     reference = bound.reference
     with np.errstate(all="ignore"):
+        solver = find_iterative_solver(fit)
+        if solver and solver.is_stochastic and errors.error > DIVERGED_ERROR:
+            text = "Stochastic gradient descent diverged. Standardise the columns, or lower eta0."
+            return Cause(CauseKind.DIVERGED, text)
         if not fit.converged:
             return _explain_reported_failure(fit, errors, bound)
         if not np.isfinite(get_raw_parameters(fit)).all():
@@ -130,7 +134,7 @@ def diagnose_glm_fit(
 def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBound) -> Cause:
     has_rising_loss = len(fit.steps) > 1 and fit.steps[-1].loss > 2 * fit.steps[0].loss
     is_diverged = errors.error > DIVERGED_ERROR or has_rising_loss
-    if is_diverged and not find_iterative_solver(fit):  # the known solvers only descend
+    if is_diverged and not find_iterative_solver(fit):  # the other known solvers only descend
         return Cause(CauseKind.DIVERGED, "Training diverged. Lower the learning rate.")
     reference = bound.reference
     exact = np.append(reference.intercept, reference.coef)

@@ -21,19 +21,22 @@ class IterativeSolver(NamedTuple):
     remedy: str  # for stopping before the optimum
     default_tolerance: float = 0.0  # of its `tol` parameter; 0 if the rule is not known
     bounds_gradient: bool = False  # if False, `tol` is taken to bound the relative excess loss
+    is_stochastic: bool = False  # if True, it can diverge, and its `tol` bounds no error
 
 
 _TIGHT_STOPPING = IterativeSolver("Pass tol=1e-12 and max_iter=100000.", 1e-4)
 _SKLEARN_NEWTON = IterativeSolver('Pass solver="newton-cholesky" and tol=1e-12.', 1e-4, True)
-_STOCHASTIC_REMEDY = "Its stochastic gradients limit its accuracy. Use {}, which has none."
+_SGD = IterativeSolver(
+    "Use Ridge, Lasso or LogisticRegression, whose gradients have no noise.", 1e-3, False, True
+)
 _SOLVERS = {  # by estimator, without "CV", or by library
     "sklearn.Lasso": _TIGHT_STOPPING,
     "sklearn.ElasticNet": _TIGHT_STOPPING,
     "sklearn.LogisticRegression": _SKLEARN_NEWTON,
     "sklearn.PoissonRegressor": _SKLEARN_NEWTON,
     "sklearn.TweedieRegressor": _SKLEARN_NEWTON,
-    "sklearn.SGDRegressor": IterativeSolver(_STOCHASTIC_REMEDY.format("Ridge or Lasso"), 1e-3),
-    "sklearn.SGDClassifier": IterativeSolver(_STOCHASTIC_REMEDY.format("LogisticRegression"), 1e-3),
+    "sklearn.SGDRegressor": _SGD,
+    "sklearn.SGDClassifier": _SGD,
     "statsmodels.Poisson": IterativeSolver(
         "Use GLM with the Poisson family, which has better starting values."
     ),

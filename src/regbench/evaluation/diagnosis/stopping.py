@@ -10,6 +10,7 @@ from regbench.evaluation.diagnosis.precision import compute_raw_gradient
 from regbench.evaluation.diagnosis.remedies import find_iterative_solver
 from regbench.results.cause_kinds import CauseKind
 
+MAX_STOCHASTIC_EXCESS_LOSS = 0.1  # a larger loss suggests another fault
 MIN_ERROR_REDUCTION = 100  # on standardised columns, if their scales caused the error
 
 
@@ -29,7 +30,9 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
             y, weights = context.data.y, context.data.weights
             deviations = y - np.average(y, weights=weights) * context.problem.intercept
             value /= np.average(deviations**2, weights=weights)
-    if value <= tolerance:
+    if solver.is_stochastic and value <= MAX_STOCHASTIC_EXCESS_LOSS:
+        text = f"Stochastic gradient descent stopped before the optimum: its {name} is {value:.2g}."
+    elif value <= tolerance:
         owner = "its" if "tol" in fit.parameters else "the default"
         text = (
             f"The solver stopped before the optimum: its {name}, {value:.2g}, is within {owner} "

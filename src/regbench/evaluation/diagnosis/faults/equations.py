@@ -15,7 +15,8 @@ def vary_normal_equations(context: SearchContext, hypothesis: Hypothesis) -> Ite
     G and c are the weighted covariances of X with itself and with y.
     """
     problem, data, slopes = context.problem, hypothesis.data, context.raw_answer[1:]
-    if not (context.family.is_least_squares and slopes.any()):
+    is_active = (slopes != 0) | (not problem.model.penalty.l1)
+    if not context.family.is_least_squares or (problem.model.penalty.l1 and is_active.sum() < 2):
         return
     shares, scale, mean = data.weights / context.total_weight, context.scale, context.mean
     target_mean = float(shares @ data.y) * problem.intercept
@@ -44,7 +45,6 @@ def vary_normal_equations(context: SearchContext, hypothesis: Hypothesis) -> Ite
         shift, target_shift = mean - centers[1][0], target_mean - centers[1][1]
         finding = "X and y were centred by their unweighted means, in a weighted fit."
         variants[finding] = gram + np.outer(shift, shift), cross + shift * target_shift
-    is_active = slopes != 0
     for finding, (matrix, right_side) in variants.items():
         context.spend_work(len(slopes) ** 3 / 20 + 100_000)
         matrix = (matrix + penalty.l2 * identity)[is_active][:, is_active]

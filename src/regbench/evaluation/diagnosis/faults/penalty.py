@@ -99,7 +99,8 @@ def _iter_scopes(
     yield raw_factors, (), True
     for name, (_, scale) in context.column_scalings.items():
         is_common = name.endswith("standard deviation")
-        if is_common or not hypothesis.faults or hypothesis.output_transform:
+        is_tried = is_common or not hypothesis.faults or hypothesis.output_transform
+        if is_tried and not np.allclose(scale, 1):
             yield raw_factors * np.append(0.0, scale), (_make_scale_fault(name),), is_common
     intercept_scopes = [(0.0, ()), (1.0, (_INTERCEPT_FAULT,))][: 2 - hypothesis.fixed_mask[0]]
     for intercept_factor, faults in intercept_scopes:
@@ -207,7 +208,8 @@ def _iter_alpha_hypotheses(
         fault = Fault(CauseKind.ALPHA_SCALED, "alpha", finding, remedy)
         return hypothesis.add_fault(fault, *scope_faults, penalty=penalty, **evidence)
 
-    if ratio != 1:
+    # Scales from a subset of the rows differ slightly, which is no fault in alpha.
+    if abs(ratio - 1) > (SNAP_TOLERANCE if scope_faults and hypothesis.faults else 0):
         yield scale_penalty(ratio, "", free_parameters=1)
     conventions = [
         (factor**exponent, name)
