@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import subprocess
@@ -46,7 +47,9 @@ def assert_agreement(first, second, rows=X, **options):
 
 
 @pytest.mark.parametrize(
-    "rows", [X, X[:1], FRAME, X.tolist()], ids=["array", "row", "frame", "list"]
+    "rows",
+    [X, X[:1], FRAME, X.tolist(), dict(FRAME)],
+    ids=["array", "row", "frame", "list", "dict"],
 )
 def test_every_form_of_one_linear_model_agrees(rows):
     others = [
@@ -175,7 +178,6 @@ def test_predictions_count_where_they_contradict_the_coefficients():
     [
         (lambda rows: 1 - expit(rows @ COEF), "swapped-classes"),
         (lambda rows: expit(rows[:, [1, 0, 2]] @ COEF), "swapped-terms"),
-        (lambda rows: expit(rows[:, [1, 2, 0]] @ COEF), "swapped-terms"),
         (lambda rows: rows @ COEF, "logits"),
         (lambda rows: (rows @ COEF).astype("float32"), "logits"),
         (lambda rows: np.log(expit(rows @ COEF)), "logarithm"),
@@ -217,6 +219,51 @@ def test_swapped_classes():
     assert_agreement(model, Reversed())
 
 
+def test_a_cycle_of_terms_is_named_by_the_coefficients():
+    result = compare_models((0, COEF), lambda rows: rows[:, [1, 2, 0]] @ COEF, X)
+    assert get_quantity(result, "coefficients").relation == "swapped-terms"
+
+
+def test_log_probabilities_are_not_called_logits():
+    result = compare_models(LOGISTIC, LOGISTIC.predict_log_proba, X)
+    assert result.quantities[0].relation == "logarithm"
+
+
+def test_a_multiclass_model_with_a_baseline_class_agrees():
+    model = LogisticRegression().fit(X, CLASSES)
+    port = copy.deepcopy(model)
+    port.coef_, port.intercept_ = model.coef_ - model.coef_[0], model.intercept_ - 1
+    assert_agreement(model, port)
+    assert_agreement(model, (port.intercept_, port.coef_))
+    port.coef_[1, 2] += 0.01  # the rows do not show it
+    result = compare_models(model, port, X * [1, 1, 0])
+    assert get_quantity(result, "coefficients").differing_count == 1
+
+
+def test_a_classifier_may_return_only_the_positive_class():
+    class Port:
+        predict = staticmethod(LOGISTIC.predict)
+
+        def predict_proba(self, rows):
+            return LOGISTIC.predict_proba(rows)[:, 1]
+
+    assert_agreement(LOGISTIC, Port())
+
+
+def test_a_comparison_of_labels_alone_says_so():
+    assert (
+        "probabilities were not compared" in compare_models(LOGISTIC, LOGISTIC.predict, X).notes[0]
+    )
+
+
+def test_reports_omit_the_levels_of_a_column_that_neither_model_uses():
+    model = LinearRegression().fit(FRAME, Y)
+    for second in (model, lambda rows: model.predict(rows[FRAME.columns]) + 1):
+        result = compare_models(model, second, MIXED)
+        assert len(result.terms) == 4
+        assert "south" not in result.render("json")
+
+
 def test_a_jump_does_not_widen_the_tolerance():
     rows = np.repeat(np.arange(10.0), 3)[:, None]
     tree = DecisionTreeRegressor().fit(rows, rows[:, 0] > 4)
@@ -252,6 +299,8 @@ def test_options_set_the_tolerance():
     rounded = LINEAR.coef_.astype("float32").astype(float)
     port = lambda rows: rows @ (rounded + 1e-7) + LINEAR.intercept_  # noqa: E731
     assert "dtype='float32'" in " ".join(compare_models(LINEAR, port, X).quantities[0].sentences)
+    with pytest.raises(InputError, match="`atol` is '1'"):
+        compare_models(LINEAR, port, X, atol="1")
     for options in ({"dtype": "float32"}, {"rtol": 1e-4}, {"atol": 1e-4}):
         assert_agreement(LINEAR, port, **options)
 
@@ -313,7 +362,13 @@ def test_reports_hold_no_private_value(tmp_path):
         ((LINEAR, {"z": 1}, X), "'z'"),
         ((LINEAR, lambda rows: None, X), "expected 120 rows"),
         ((LINEAR, LINEAR, X[:0]), "at least one row"),
-        ((LINEAR, LINEAR, X, Y[1:]), "y has 119"),
+        ((LINEAR, LINEAR, X, Y[1:]), r"y has shape \(119,\)"),
+        ((LINEAR, LINEAR, X, 3), "y has shape"),
+        ((LINEAR, LINEAR, FRAME, "price"), "no such column"),
+        ((LINEAR, LINEAR, [[1, 2], [3]]), "Cannot use X"),
+        ((LINEAR, ("a", "b"), X), "second model"),
+        ((LINEAR, ([1, 2], COEF), X), "second model"),
+        ((LINEAR, {"a:b": 1}, FRAME), "`formula`"),
     ],
 )
 def test_invalid_input(arguments, message):

@@ -93,6 +93,18 @@ def test_differences(diff_texts, values, relation):
     assert (result.exit_status, result.quantities[0].relation) == (1, relation)
 
 
+def test_equal_estimates_with_different_links_differ(diff_texts, data):
+    text = str(smf.logit("z ~ b", data.assign(z=1 * (data.y > 1))).fit(disp=0).summary())
+    assert diff_texts(text, text).exit_status == 0
+    result = diff_texts(text, text.replace(" Logit", "Probit"))
+    assert (result.exit_status, result.quantities[-1].quantity) == (1, "links")
+
+
+def test_a_table_without_estimates_is_refused(diff_texts):
+    with pytest.raises(InputError, match="every estimate is missing"):
+        diff_texts("a,NA\nb,NA\n", "a,NA\nb,NA\n")
+
+
 def test_an_absent_term_is_zero(diff_texts):
     assert diff_texts("a,1.5\n", "a,1.5\nb,0.25\n").quantities[0].worst_term == "b"
     assert diff_texts("a,1.5\nb,NA\n", "a,1.5\n").exit_status == 0

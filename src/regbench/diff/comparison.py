@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from regbench.diff import judgement, pairing, relations
+from regbench.diff import judgement, pairing
 from regbench.diff.estimates import align_estimates
 from regbench.diff.outputs import Tolerance, measure_distances
 from regbench.diff.rows import Rows
-from regbench.diff.sides import LABELS, Side
+from regbench.diff.sides import LABELS, PROBABILITIES, Side
 from regbench.errors import InputError
 from regbench.protocol import Array
 from regbench.reports.content.findings import explain_result
@@ -33,11 +33,15 @@ def compare_sides(
     terms = []
     if left and right and left.values.shape[1] == right.values.shape[1]:
         with suppress(InputError) if rows else nullcontext():  # the predictions decide
-            aligned = align_estimates(left, right, rows)
-            for result, values in judgement.iter_estimate_differences(*aligned, tolerance, rows):
+            left, right = align_estimates(left, right, rows)
+            if left.values.shape[1] > 2 and results[0].quantity == PROBABILITIES:
+                # Softmax is invariant to a coefficient vector that is added to every class.
+                offset = np.median(left.values - right.values, axis=1, keepdims=True)
+                right = right if is_different else replace(right, values=right.values + offset)
+            for result, values in judgement.iter_estimate_differences(left, right, tolerance, rows):
                 results.append(result)
                 terms += values
-    if not terms:
+    if len(results) == len(differences):
         notes.append("Coefficients were not compared.")
     rtols = dict.fromkeys([tolerance.prediction_rtol, tolerance.rtol][rows is None :])
     rtol_text = " for predictions and otherwise ".join(f"{rtol:g}" for rtol in rtols)
@@ -53,10 +57,10 @@ def _compare_predictions(
     """Return each quantity's result and largest difference, and notes."""
     if rows is None:
         return [], [], []
-    results, differences, notes = [], [], list[str]()
+    results, differences = [], []
+    pairs, notes = pairing.pair_outputs(first, second)
     is_tie = np.zeros(len(rows.design), bool)  # rounding alone changes the most probable class
-    for quantity, left, right, note in pairing.iter_output_pairs(first, second):
-        notes += filter(None, [note])
+    for quantity, (left, right) in pairs.items():
         if left.values.shape != right.values.shape:
             counts = f"{left.values.shape[1]}, and the second has {right.values.shape[1]}"
             sentence = f"The numbers of output columns differ: the first has {counts}."
@@ -66,9 +70,7 @@ def _compare_predictions(
             result = judgement.compare_labels(quantity, left.values, right.values, is_tie, rows)
             difference = float(result.differing_count > 0)
         else:
-            result = judgement.compare_outputs(
-                quantity, (left, right), tolerance, rows, lambda: _find_term_order(first, second)
-            )
+            result = judgement.compare_outputs(quantity, (left, right), tolerance, rows)
             difference = float(measure_distances(left.values, right.values).max())
             if result.verdict == Verdict.AGREE:
                 is_tie |= _select_classes(left.values) != _select_classes(right.values)
@@ -79,19 +81,6 @@ def _compare_predictions(
 
 def _select_classes(scores: Array) -> Array:
     return np.asarray(scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0)
-
-
-def _find_term_order(*sides: Side) -> Array | None:
-    slopes = []
-    for side in sides:
-        if (
-            not (estimates := side.estimates or side.recover_estimates())
-            or estimates.matrix is None
-        ):
-            return None
-        slopes.append(estimates.matrix[1:] @ estimates.values[:, 0])
-    first, second = slopes
-    return relations.match_terms(first, second, ~np.isclose(first, second, rtol=1e-3, atol=0))
 
 
 def add_verdicts(result: DiffResult, runs: Sequence[RunResults | None], command: str) -> DiffResult:

@@ -1,7 +1,8 @@
 """Compare the outputs and the estimates of two models."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -71,13 +72,8 @@ def compare_labels(
 
 
 def compare_outputs(
-    quantity: str,
-    outputs: tuple[Output, Output],
-    tolerance: Tolerance,
-    rows: Rows,
-    find_order: Callable[[], Array | None],
+    quantity: str, outputs: tuple[Output, Output], tolerance: Tolerance, rows: Rows
 ) -> QuantityDifference:
-    """`find_order` returns a permutation of the terms that may explain a difference."""
     first, second = outputs
     values, rounding = (first.values, second.values), first.rounding + second.rounding
     index = tolerance.precise_index
@@ -87,7 +83,7 @@ def compare_outputs(
     if is_different.any():
         limits = [tolerance.compute_limit(output) + output.rounding for output in outputs]
         finding = relations.find_relation(values, limits) or relations.find_swapped_terms(
-            first, second, limits[0] + second.rounding, rows.structure.terms, find_order()
+            first, second, limits[0] + second.rounding, rows.structure.terms
         )
     distances = measure_distances(*values)
     result = _summarize(quantity, distances, is_different, finding)
@@ -180,4 +176,6 @@ def _compare_terms(
         result = replace(result, worst_term=worst.term, sentences=(*result.sentences, sentence))
     elif is_printed and not (first.any() and second.any()):
         result = replace(result, verdict=Verdict.SKIPPED, sentences=("Every value rounds to 0.",))
-    return result, terms
+    # A term that neither model uses may be named after a private value of a text column.
+    is_listed = is_different | ~(np.maximum(np.abs(first), np.abs(second)) <= limit)
+    return result, list(compress(terms, is_listed.flat))

@@ -2,8 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,8 @@ from regbench.diff.sides import INVERSE_LINKS, Side, read_side
 from regbench.errors import InputError, spell_options_as_keywords
 from regbench.fitted.declarations import read_declaration
 from regbench.fitted.prediction_methods import unwrap_predict_method
-from regbench.porting.models import get_model_name, verify_model, wrap_tensor_function
+from regbench.fitted.term_mapping import UnmatchedTermsError
+from regbench.porting.models import TERMS_ADVICE, get_model_name, verify_model, wrap_tensor_function
 from regbench.reports.formats.difference import render_diff_notebook
 from regbench.reports.registry import DIFF_RENDERERS
 from regbench.results.difference import DiffResult
@@ -66,11 +67,13 @@ def compare_models(
     ):
         scalars = {k: v for k, v in options.items() if k not in ("weights", "offset", "cluster")}
         request = build_problem(None, None, None, scalars)[0]
-        rows = convert_rows(
-            X, {**options, "target": y if isinstance(y, str) else options.get("target")}
-        )
-        if y is not None and not isinstance(y, str) and len(y) != len(rows.design):
-            raise InputError(f"X has {len(rows.design):,} rows, but y has {len(y):,}.")
+        with _explain_errors("X"):
+            rows = convert_rows(X, {**options, "target": y} if isinstance(y, str) else options)
+        y = options.pop("target", None) if y is None else y
+        if isinstance(y, str) and y not in getattr(X, "columns", ()):
+            raise InputError(f"y is {y!r}, but X has no such column.")
+        if not isinstance(y, str | None) and np.shape(y)[:1] != (len(rows.design),):
+            raise InputError(f"X has {len(rows.design):,} rows, but y has shape {np.shape(y)}.")
         link = request.preset.family.link if options.get("model") else None
         sides = [
             _read_side(*pair, X, rows, link) for pair in (("first", first), ("second", second))
@@ -78,21 +81,29 @@ def compare_models(
         dtype = request.dtype if options.get("dtype") else min(side.dtype for side in sides)
         tolerance = Tolerance(dtype, request.rtol, atol, int(sides[0].dtype < sides[1].dtype))
         result, difference = compare_sides(sides[0], sides[1], rows, tolerance)
-        if y is not None or options.get("target"):
+        if y is not None:
             result = _add_verdicts(result, (first, second), X, y, options)
     comparison = ModelComparison(**vars(result))
     comparison.max_prediction_difference = difference
     return comparison
 
 
+@contextmanager
+def _explain_errors(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, InputError) as error:
+        advice = f" {TERMS_ADVICE}" if isinstance(error, UnmatchedTermsError) else ""
+        message = f"Cannot use {subject}: {str(error).rstrip('.')}.{advice}"
+        raise InputError(message) from error.__cause__
+
+
 def _read_side(position: str, model: Any, X: Any, rows: Rows, link: str | None) -> Side:
     name = get_model_name(unwrap_predict_method(model))
     if inspect.isfunction(model) and hasattr(X, "detach"):
         model = wrap_tensor_function(model, X)
-    try:
+    with _explain_errors(f"the {position} model, {name}"):
         side = read_side(model, name, rows)
-    except InputError as error:
-        raise InputError(f"Cannot use the {position} model, {name}: {error}.") from error.__cause__
     return replace(side, inverse_link=INVERSE_LINKS[link]) if link and link != "identity" else side
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -80,8 +81,8 @@ class Tolerance:
     def __post_init__(self) -> None:
         if self.dtype not in DEFAULT_TOLERANCES:
             raise InputError(f"{format_option('dtype')} must be float64 or float32.")
-        if not 0 <= self.atol < np.inf:
-            raise InputError(f"`atol` is {self.atol}; it must be finite and not negative.")
+        if not (isinstance(self.atol, Real) and 0 <= float(self.atol) < np.inf):
+            raise InputError(f"`atol` is {self.atol!r}; expected a finite number of at least 0.")
 
     @property
     def rtol(self) -> float:

@@ -1,13 +1,21 @@
 """Decide which output of one model is compared with which of the other."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from regbench.diff.outputs import Output, measure_distances
-from regbench.diff.sides import LABELS, LINEAR, PROBABILITIES, SCORES, Side, convert_to_labels
+from regbench.diff.sides import (
+    LABELS,
+    LINEAR,
+    PREDICTIONS,
+    PROBABILITIES,
+    SCORES,
+    Side,
+    convert_to_labels,
+)
 from regbench.fitted.linearization import are_class_probabilities
+from regbench.protocol import Array
 
 
 def align_classes(side: Side, other: Side) -> Side:
@@ -29,52 +37,54 @@ def _select_positive_class(output: Output, other: Output) -> Output:
     return output.transform(lambda values: values[:, 1:]) if is_reducible else output
 
 
-def _convert_output(side: Side, other: Side, target: Output) -> tuple[Output, str]:
-    """Return the main output of `side` on the scale of `target`, and a note if it is converted."""
-    quantity, output = next(iter(side.outputs.items()))
-    if target.values.dtype.kind == "U" or output.values.dtype.kind == "U":
-        return output.transform(convert_to_labels), ""
-    may_be_linear = quantity == LINEAR or (side.is_module and not other.is_module)
+def _apply_link(output: Output, side: Side, other: Side, target: Output) -> Output:
+    """Apply the inverse link of `other` if `output`, from `side`, is a linear predictor."""
+    may_be_linear = LINEAR in side.outputs or (side.is_module and not other.is_module)
     if not may_be_linear or other.inverse_link in (None, np.asarray) or LINEAR in other.outputs:
-        return output, ""
+        return output
     mean = output.transform(other.inverse_link)
     errors = [
         np.median(measure_distances(candidate.values[:, -1], target.values[:, -1]))
         for candidate in (output, mean)
     ]
-    if quantity != LINEAR and errors[0] <= errors[1]:
-        return output, ""
-    return mean, f"The link was applied to the logits or linear predictor from {side.name}."
+    return output if side.is_module and errors[0] <= errors[1] else mean
 
 
 def _predicts_labels(side: Side, other: Side) -> bool:
-    """Whether `side`, which is not known as a classifier, returns only the classes of `other`."""
-    labels = convert_to_labels(next(iter(side.outputs.values())).values)
-    return LABELS in other.outputs and labels.shape[1] == 1 and set(labels.flat) <= {*other.classes}
+    """Whether `side` returns only labels: as a classifier, or as the classes of `other`."""
+    labels = convert_to_labels(side.main_output.values)
+    is_subset = labels.shape[1] == 1 and set(labels.flat) <= {*other.classes}
+    return list(side.outputs) == [LABELS] or (LABELS in other.outputs and is_subset)
 
 
-def iter_output_pairs(first: Side, second: Side) -> Iterator[tuple[str, Output, Output, str]]:
-    """Yield each quantity's name, the two outputs, and a note on their conversion."""
-    sides = first, second
-    common = [
-        name for name in (PROBABILITIES, SCORES, LABELS) if all(name in s.outputs for s in sides)
-    ]
-    for quantity in common:
-        yield quantity, first.outputs[quantity], second.outputs[quantity], ""
-    if common:
-        return
-    names = [next(iter(side.outputs)) for side in sides]
-    if _predicts_labels(first, second) or _predicts_labels(second, first):
-        names = [LABELS if LABELS in side.outputs else next(iter(side.outputs)) for side in sides]
-    targets = [side.outputs[name] for side, name in zip(sides, names, strict=True)]
-    if LABELS in names:
-        first_labels, second_labels = (output.transform(convert_to_labels) for output in targets)
-        yield LABELS, first_labels, second_labels, ""
-        return
-    left, left_note = _convert_output(first, second, targets[1])
-    right, right_note = _convert_output(second, first, targets[0])
-    quantity = next(
-        (n for n in (PROBABILITIES, SCORES, *names) if n in names and n != LINEAR), LINEAR
-    )
-    left, right = _select_positive_class(left, right), _select_positive_class(right, left)
-    yield quantity, left, right, left_note or right_note
+def _center_scores(scores: Array) -> Array:
+    """Softmax probabilities determine the scores only up to a constant in each row."""
+    return scores - scores.mean(axis=1, keepdims=True) if scores.shape[1] > 1 else scores
+
+
+def pair_outputs(first: Side, second: Side) -> tuple[dict[str, list[Output]], list[str]]:
+    """Return the two outputs for each quantity, and notes on their conversion."""
+    sides, notes = (first, second), []
+    pairs = {
+        quantity: [side.outputs[quantity] for side in sides]
+        for quantity in (PROBABILITIES, SCORES, LABELS)
+        if quantity in first.outputs and quantity in second.outputs
+    }
+    if not pairs and (_predicts_labels(first, second) or _predicts_labels(second, first)):
+        outputs = [side.outputs.get(LABELS, side.main_output) for side in sides]
+        pairs[LABELS] = [output.transform(convert_to_labels) for output in outputs]
+    elif not pairs:
+        left, right = first.main_output, second.main_output
+        outputs = [_apply_link(left, first, second, right), _apply_link(right, second, first, left)]
+        if outputs != [left, right]:
+            notes.append("One model's link was applied to the other's logits or linear predictor.")
+        quantities = (PROBABILITIES, SCORES, PREDICTIONS, LINEAR)
+        pairs[next(q for q in quantities if q in first.outputs | second.outputs)] = outputs
+    if list(pairs) == [LABELS]:
+        notes.append("One model returns only class labels, so probabilities were not compared.")
+    if pairs.keys() >= {PROBABILITIES, SCORES}:
+        pairs[SCORES] = [output.transform(_center_scores) for output in pairs[SCORES]]
+    for quantity in pairs.keys() - {LABELS}:
+        left, right = pairs[quantity]
+        pairs[quantity] = [_select_positive_class(left, right), _select_positive_class(right, left)]
+    return pairs, notes

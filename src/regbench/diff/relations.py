@@ -39,9 +39,9 @@ def find_relation(values: Sequence[Array], limits: Sequence[Array]) -> Finding |
 
 
 def _iter_links(source: str, target: str) -> Iterator[_Candidate]:
+    yield Relation.LOGARITHM, f"The {source} gives the logarithm of the {target}.", np.exp
     sentence = f"The {source} gives logits, and the {target} gives their probabilities."
     yield Relation.LOGITS, sentence, convert_logits
-    yield Relation.LOGARITHM, f"The {source} gives the logarithm of the {target}.", np.exp
 
 
 def _iter_linear_maps(first: Array, second: Array, limit: Array) -> Iterator[_Candidate]:
@@ -94,14 +94,14 @@ def describe_permutation(terms: Sequence[str], order: Array) -> Finding:
 
 
 def find_swapped_terms(
-    first: Output, second: Output, limit: Array, terms: Sequence[str], order: Array | None
+    first: Output, second: Output, limit: Array, terms: Sequence[str]
 ) -> Finding | None:
-    """Call `second` with permuted columns: in the `order` of the coefficients, or by pairs."""
-    orders = [] if order is None else [order]
-    for pair in combinations(range(len(terms) * (len(terms) <= _MAX_SWAPPED_TERMS)), 2):
-        orders.append(swap := np.arange(len(terms)))
-        swap[list(pair)] = pair[::-1]
-    for candidate in orders if len(np.unique(first.values)) >= _MIN_DISTINCT_COUNT else ():
+    """Call `second` with each pair of columns swapped."""
+    if len(terms) > _MAX_SWAPPED_TERMS or len(np.unique(first.values)) < _MIN_DISTINCT_COUNT:
+        return None
+    for pair in combinations(range(len(terms)), 2):
+        candidate = np.arange(len(terms))
+        candidate[list(pair)] = pair[::-1]
         with suppress(Exception):  # the model may reject another column's values
             values = second.predict(second.design[:, candidate])
             if not find_differences(first.values, values, limit).any():

@@ -66,6 +66,7 @@ def convert_rows(X: Any, options: Mapping[str, Any]) -> Rows:
     if hasattr(X, "toarray"):
         raise InputError("X is sparse, which compare_models does not support. Pass X.toarray().")
     X = X.to_pandas() if hasattr(X, "to_pandas") else X
+    X = pd.DataFrame(X) if isinstance(X, Mapping) else X
     data: Any
     if isinstance(X, pd.DataFrame):
         roles = (options.get(name) for name in ("target", "weights", "offset"))

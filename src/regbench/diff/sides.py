@@ -50,6 +50,10 @@ class Side:
     is_module: bool = False
     recover_estimates: Callable[[], Estimates | None] = lambda: None  # from its predictions
 
+    @property
+    def main_output(self) -> Output:
+        return next(iter(self.outputs.values()))
+
 
 def convert_to_labels(values: Array) -> Array:
     """Return text in which 1, 1.0 and True are equal."""
@@ -260,7 +264,7 @@ def _add_estimates(side: Side, model: Any, rows: Rows) -> Side:
             ).matrix
     (intercept,) = bias or [0.0]
     estimates = _build_estimates(intercept, coef, matrix, rows)
-    linear, actual = estimates.compute_output(rows), next(iter(side.outputs.values())).values
+    linear, actual = estimates.compute_output(rows), side.main_output.values
     for inverse_link in INVERSE_LINKS.values():
         expected = linear.transform(inverse_link)
         values = actual[:, -expected.values.shape[1] :]

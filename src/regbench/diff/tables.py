@@ -14,8 +14,10 @@ from regbench.diff.outputs import Tolerance
 from regbench.diff.rows import Rows, convert_problem
 from regbench.diff.sides import LINEAR, Side
 from regbench.errors import InputError
+from regbench.fitted.declarations import ModelDeclaration
 from regbench.fitted.term_mapping import UnmatchedTermsError, map_by_name
 from regbench.inputs.request import Request
+from regbench.links import LINKS
 from regbench.porting.coefficient_tables import CoefficientTable, read_coefficient_table
 from regbench.porting.coefficients import (
     DOUBLE_ROUNDING_FACTOR,
@@ -24,8 +26,11 @@ from regbench.porting.coefficients import (
 )
 from regbench.porting.printed_numbers import detect_decimal_separator, parse_printed_column
 from regbench.porting.problems import load_single_problem, resolve_model_kind
-from regbench.results.difference import DiffResult
-from regbench.results.schema import RunResults
+from regbench.results.difference import DiffResult, QuantityDifference
+from regbench.results.schema import RunResults, Verdict
+
+# Every program has the same name for these, so different names are different functions.
+_COMPARABLE_LINKS = {*LINKS, "probit", "cloglog"}
 
 
 @np.errstate(all="ignore")
@@ -51,11 +56,24 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
         f"{path}: {note}" for path, table in zip(paths, tables, strict=True) for note in table.notes
     ]
     notes.append("Printed digits widen it. Other printed statistics are not compared.")
+    links = [_get_link_name(table.declaration) for table in tables]
+    if links[0] != links[1] and set(links) <= _COMPARABLE_LINKS:
+        sentence = f"The first has the {links[0]} link, and the second has the {links[1]} link."
+        difference = QuantityDifference("links", Verdict.DISAGREE, sentences=(sentence,))
+        result = replace(result, quantities=(*result.quantities, difference))
     result = replace(result, notes=(*result.notes, *notes))
     if rows:
         runs = [_verify_table(path, request) for path in paths]
         result = add_verdicts(result, runs, "regbench run --coefficients")
     return result
+
+
+def _get_link_name(declaration: ModelDeclaration) -> str | None:
+    return (
+        declaration.family.link
+        if declaration.family_name and declaration.family
+        else declaration.link
+    )
 
 
 @contextmanager
@@ -82,6 +100,8 @@ def _convert_table(name: str, table: CoefficientTable, request: Request, rows: R
         for cells, digit_count in zip(columns, table.exponent_digits, strict=True)
         for array in parse_printed_column(cells, separator, digit_count)
     )
+    if np.isnan(parse_printed_column(table.estimates, separator)[0]).all():
+        raise InputError("every estimate is missing")
     if table.is_r_summary:
         rounding = DOUBLE_ROUNDING_FACTOR * rounding + is_glm * R_GLM_CONVERGENCE_ERROR * stderr
         stderr_rounding *= DOUBLE_ROUNDING_FACTOR

@@ -38,7 +38,7 @@ from regbench.runner.verification import judge_answer
 from regbench.views import Results
 from regbench.worker import answers
 
-_TERMS_ADVICE = (
+TERMS_ADVICE = (
     "Pass as X the columns that it was fitted to, or describe its terms with `formula`, "
     "`features` or `categorical`."
 )
@@ -199,7 +199,7 @@ def _explain_errors(name: str, problem: Problem | None = None) -> Iterator[None]
     except NoReferenceError:
         raise
     except (NonlinearModelError, UnmatchedTermsError) as error:
-        advice = _TERMS_ADVICE
+        advice = TERMS_ADVICE
         if isinstance(error, NonlinearModelError):
             if problem and problem.model.family.is_least_squares:
                 kinds = [
