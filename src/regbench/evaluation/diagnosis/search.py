@@ -6,7 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from regbench.evaluation.diagnosis.context import BudgetExhaustedError, SearchContext
+from regbench.evaluation.diagnosis.context import (
+    MAX_SORTED_CELLS,
+    BudgetExhaustedError,
+    SearchContext,
+)
 from regbench.evaluation.diagnosis.evidence import Match, measure_match, select_matches
 from regbench.evaluation.diagnosis.faults import (
     constraints,
@@ -48,6 +52,9 @@ COMBINABLE_GENERATORS: tuple[FaultGenerator, ...] = (
 ROW_GENERATORS: tuple[FaultGenerator, ...] = (
     rows.iter_train_split_hypotheses,
     rows.misalign_rows,
+)
+# So can these. On a large problem they are fallbacks, as they would use much of the work budget.
+PREPROCESSING_GENERATORS: tuple[FaultGenerator, ...] = (
     target.transform_target,
     target.fit_target_transform,
     rows.select_rows_by_value,
@@ -92,13 +99,16 @@ def search_hypotheses(context: SearchContext) -> tuple[list[Match], list[str]]:
     """
     matches: list[Match] = []
     correct, single_faults, tested = context.correct_hypothesis, {}, set()
+    is_large = context.data.design.size > MAX_SORTED_CELLS
+    row_generators = ROW_GENERATORS + PREPROCESSING_GENERATORS * (not is_large)
+    fallbacks = FALLBACK_GENERATORS + PREPROCESSING_GENERATORS * is_large
     with suppress(BudgetExhaustedError):
-        for generator in (*STANDALONE_GENERATORS, *COMBINABLE_GENERATORS, *ROW_GENERATORS):
+        for generator in (*STANDALONE_GENERATORS, *COMBINABLE_GENERATORS, *row_generators):
             single_faults[generator] = _apply_generator(context, generator, correct)
             matches.extend(_iter_matches(context, single_faults[generator]))
             if single_faults[generator]:
                 tested.add(generator)
-        for first, second in _list_later_stages():
+        for first, second in _list_later_stages(row_generators, fallbacks):
             exact_matches = select_matches([match for match in matches if match.is_exact])
             # An L1 penalty can make the intercept zero, which ties with a fit through the origin.
             can_tie = constraints.vary_intercept in (first, second) and any(
@@ -113,17 +123,19 @@ def search_hypotheses(context: SearchContext) -> tuple[list[Match], list[str]]:
     return matches, [subject for generator, subject in SUBJECTS.items() if generator in tested]
 
 
-def _list_later_stages() -> list[tuple[FaultGenerator | None, FaultGenerator]]:
+def _list_later_stages(
+    row_generators: Iterable[FaultGenerator], fallbacks: Iterable[FaultGenerator]
+) -> list[tuple[FaultGenerator | None, FaultGenerator]]:
     """Return the pairs of generators, and each fallback after None, in order of cost."""
     pairs = [
         (first, second)
         for index, second in enumerate(COMBINABLE_GENERATORS)
         for first in COMBINABLE_GENERATORS[:index]
     ]
-    pairs += [(first, penalty.vary_penalty) for first in ROW_GENERATORS]
+    pairs += [(first, penalty.vary_penalty) for first in row_generators]
     return [
         *(pair for pair in pairs if pair[1] is penalty.vary_penalty),  # no pass over the rows
-        *((None, generator) for generator in FALLBACK_GENERATORS),
+        *((None, generator) for generator in fallbacks),
         *(pair for pair in pairs if pair[1] is not penalty.vary_penalty),
     ]
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from regbench.evaluation.diagnosis.context import SearchContext
 from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
+from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
 
@@ -39,13 +40,15 @@ def vary_normal_equations(context: SearchContext, hypothesis: Hypothesis) -> Ite
         if context.raw_answer[0]:
             finding = "The slopes were fitted without centring, and the intercept was added later."
             variants[finding] = moments, cross + mean * target_mean
-    centers = [(mean, target_mean)] * problem.intercept
+    centers: list[tuple[Array, float]] = [(mean, target_mean)] * problem.intercept
     if problem.intercept and problem.weights is not None:
         centers.append((context.column_moments[0], float(data.y.mean())))
         shift, target_shift = mean - centers[1][0], target_mean - centers[1][1]
         finding = "X and y were centred by their unweighted means, in a weighted fit."
         variants[finding] = gram + np.outer(shift, shift), cross + shift * target_shift
     for finding, (matrix, right_side) in variants.items():
+        if (matrix == gram).all():  # as with one column
+            continue
         context.spend_work(len(slopes) ** 3 / 20 + 100_000)
         matrix = (matrix + penalty.l2 * identity)[is_active][:, is_active]
         right_side = (right_side - penalty.l1 * np.sign(slopes))[is_active]
@@ -55,7 +58,7 @@ def vary_normal_equations(context: SearchContext, hypothesis: Hypothesis) -> Ite
         coef[is_active] = np.linalg.lstsq(scaled, right_side / norms)[0] / norms
         remedy = "Solve the normal equations of all the columns together."
         fault = Fault(CauseKind.WRONG_EQUATIONS, finding, finding, remedy)
-        intercepts = [y_center - x_center @ coef for x_center, y_center in centers]
+        intercepts = [y_center - float(x_center @ coef) for x_center, y_center in centers]
         for intercept in (*intercepts, target_mean):
             prediction = context.from_raw(np.append(intercept, coef))
             yield hypothesis.add_fault(fault, digits=-0.5, prediction=prediction)
