@@ -24,7 +24,9 @@ def compare_sides(
 ) -> tuple[DiffResult, float]:
     """Return the result, and the largest difference of the main outputs."""
     second = pairing.align_classes(second, first)
-    results, differences, notes = _compare_predictions(first, second, rows, tolerance)
+    results, differences, notes = (
+        _compare_predictions(first, second, rows, tolerance) if rows else ([], [], [])
+    )
     is_different = bool(results) and results[0].verdict == Verdict.DISAGREE
     left, right = (
         side.estimates or (side.recover_estimates() if is_different else None)
@@ -52,11 +54,9 @@ def compare_sides(
 
 
 def _compare_predictions(
-    first: Side, second: Side, rows: Rows | None, tolerance: Tolerance
+    first: Side, second: Side, rows: Rows, tolerance: Tolerance
 ) -> tuple[list[QuantityDifference], list[float], list[str]]:
     """Return each quantity's result and largest difference, and notes."""
-    if rows is None:
-        return [], [], []
     results, differences = [], []
     pairs, notes = pairing.pair_outputs(first, second)
     is_tie = np.zeros(len(rows.design), bool)  # rounding alone changes the most probable class

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -30,35 +31,31 @@ class Estimates:
         self, names: Sequence[str], matrix: Array, term_matrix: Array | None = None
     ) -> "Estimates":
         """Return `matrix @ values`. The standard error of a sum of estimates is unknown: -1."""
-
-        def multiply(factors: Array, values: Array | float) -> Array:
-            columns = np.broadcast_to(values, self.values.shape)
-            return np.array([row[row != 0] @ columns[row != 0] for row in factors])
-
         is_single = np.count_nonzero(matrix, axis=1, keepdims=True) == 1
         scales, stderr = np.abs(matrix), self.stderr
-        return replace(
-            self,
-            names=names,
-            matrix=term_matrix,
-            values=multiply(matrix, self.values),
-            stderr=None if stderr is None else np.where(is_single, multiply(scales, stderr), -1),
-            # Rounding errors add up in a sum, so those of two tables no longer nest.
-            rounding=multiply(scales, self.rounding) * np.where(is_single, 1, 2),
-            stderr_rounding=multiply(scales, self.stderr_rounding),
+        rounding, stderr_rounding = (
+            scales @ np.broadcast_to(values, self.values.shape)
+            for values in (self.rounding, self.stderr_rounding)
         )
+        if stderr is not None:
+            stderr = np.where(is_single, multiply_nonzero(scales, stderr), -1)
+        # Rounding errors add up in a sum, so those of two tables no longer nest.
+        rounding = rounding * np.where(is_single, 1, 2)
+        values = multiply_nonzero(matrix, self.values)
+        return Estimates(names, values, term_matrix, stderr, rounding, stderr_rounding, self.is_glm)
 
     def compute_output(self, rows: Rows) -> Output:
         """Return the linear predictor."""
         assert self.matrix is not None
-        matrix, rounding = self.matrix, np.broadcast_to(self.rounding, self.values.shape)
-        parameters = self.change_basis(self.names, matrix).values
-
-        def predict(design: Array) -> Array:
-            return multiply_design(design, parameters)
-
-        error = np.abs(np.nan_to_num(multiply_design(rows.design, matrix))) @ rounding
+        predict = partial(multiply_design, matrix=multiply_nonzero(self.matrix, self.values))
+        design = np.nan_to_num(multiply_design(rows.design, self.matrix))
+        error = np.abs(design) @ np.broadcast_to(self.rounding, self.values.shape)
         return Output(predict, rows.design, predict(rows.design), error)
+
+
+def multiply_nonzero(matrix: Array, values: Array) -> Array:
+    """Return matrix @ values, with 0 × NaN = 0."""
+    return np.array([row[row != 0] @ values[row != 0] for row in matrix])
 
 
 def multiply_design(design: Array, matrix: Array) -> Array:

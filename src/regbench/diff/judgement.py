@@ -147,10 +147,8 @@ def iter_estimate_differences(
 def _compare_terms(
     quantity: str, names: Array, first: Array, second: Array, limit: Array, is_printed: bool = False
 ) -> tuple[QuantityDifference, list[TermDifference]]:
-    is_different, distances = (
-        find_differences(first, second, limit),
-        measure_distances(first, second),
-    )
+    is_different = find_differences(first, second, limit)
+    distances = measure_distances(first, second)
     finding = None
     if is_different.any():
         order = relations.match_terms(first[:, 0], second[:, 0], is_different.any(axis=1))

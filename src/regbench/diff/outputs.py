@@ -58,17 +58,15 @@ def measure_spread(values: Array) -> Array:
     return spread
 
 
-def find_differences(first: Array, second: Array, limit: Array | float) -> Array:
-    """Return the mask of |first - second| > limit. NaN equals only NaN, and inf only inf."""
-    is_same = (first == second) | (np.isnan(first) & np.isnan(second))
-    distance = np.abs(first - second)
-    return np.asarray(~(is_same | ((distance <= limit) & np.isfinite(distance))))
-
-
 def measure_distances(first: Array, second: Array) -> Array:
-    """Return |first - second|, which is infinite where only one of them is NaN."""
-    distances = np.nan_to_num(np.abs(first - second), nan=np.inf, posinf=np.inf)
-    return np.where(find_differences(first, second, 0), distances, 0)
+    """Return |first - second|. NaN equals only NaN, and inf only inf: the distance is 0 or inf."""
+    is_same = (first == second) | (np.isnan(first) & np.isnan(second))
+    return np.where(is_same, 0, np.nan_to_num(np.abs(first - second), nan=np.inf, posinf=np.inf))
+
+
+def find_differences(first: Array, second: Array, limit: Array | float) -> Array:
+    """Return the mask of distances above `limit`. A `limit` of NaN counts as 0."""
+    return np.asarray(measure_distances(first, second) > np.nan_to_num(limit))
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
 """Call a model on the rows, and read its coefficients."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
-from regbench.diff.estimates import INTERCEPT, Estimates, multiply_design
+from regbench.diff.estimates import INTERCEPT, Estimates, multiply_design, multiply_nonzero
 from regbench.diff.outputs import Output, Tolerance, convert_logits, find_differences
 from regbench.diff.rows import Rows
 from regbench.errors import InputError
@@ -19,6 +20,7 @@ from regbench.fitted.arrays import convert_to_array, convert_to_vector
 from regbench.fitted.declarations import read_declaration
 from regbench.fitted.extraction import extract_fit
 from regbench.fitted.term_mapping import UnmatchedTermsError
+from regbench.links import LINKS
 from regbench.protocol import Array
 
 type Function = Callable[[Array], Array]
@@ -30,11 +32,8 @@ _QUANTITY_BY_METHOD = {
     "decision_function": SCORES,
     "predict": PREDICTIONS,
 }
-INVERSE_LINKS: dict[str, Function] = {
-    "identity": np.asarray,
-    "logit": convert_logits,
-    "log": np.exp,
-}
+INVERSE_LINKS = {name: link.apply_inverse for name, link in LINKS.items()}
+INVERSE_LINKS["logit"] = convert_logits  # also for several classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,12 +107,16 @@ def read_side(model: Any, name: str, rows: Rows) -> Side:
         dtype=dtype,
         inverse_link=links.get(next(iter(outputs))),
         classes=convert_to_labels(classes).tolist(),
-        is_module=frameworks.is_torch_module(model) or frameworks.is_keras_model(model),
+        is_module=_is_module(model),
         recover_estimates=cache(lambda: _recover_estimates(argument, outputs, rows)),
     )
     with suppress(Exception):  # it has no coefficients, or they belong to other features
         return _add_estimates(side, model, rows)
     return side
+
+
+def _is_module(model: Any) -> bool:
+    return frameworks.is_torch_module(model) or frameworks.is_keras_model(model)
 
 
 def _are_whole(values: Array) -> bool:
@@ -154,9 +157,12 @@ def _iter_calls(model: Any, method: str, rows: Rows) -> Iterator[Callable[[Array
             yield function
         prediction_methods.map_statsmodels_parameters(model, context)  # raises the reason
         return
-    is_module = frameworks.is_torch_module(model) or frameworks.is_keras_model(model)
     takes_names = method == "__call__" or hasattr(model, "feature_names_in_")
-    if function is not None and not is_module and (takes_names or not rows.has_selected_terms):
+    if (
+        function is not None
+        and not _is_module(model)
+        and (takes_names or not rows.has_selected_terms)
+    ):
         yield lambda design: function(rows.replace_values(design))
     for predictor in prediction_methods.list_predictors(model, method, context).values():
 
@@ -186,28 +192,27 @@ def _convert_output(output: Any, row_count: int) -> Array:
 
 
 def _find_inverse_link(model: Any) -> Function | None:
-    if frameworks.is_statsmodels_result(model):
-        if hasattr(model.model, "family"):
-            return lambda eta: np.asarray(model.model.family.link.inverse(eta))
-        if read_declaration(model).link == "probit":
-            return lambda eta: np.asarray(model.model.cdf(eta))
     declaration = read_declaration(model)
-    family = declaration.family
-    return INVERSE_LINKS.get(family.link if family else declaration.link or "")
+    if frameworks.is_statsmodels_result(model) and hasattr(model.model, "family"):
+        return lambda eta: np.asarray(model.model.family.link.inverse(eta))
+    link = declaration.family.link if declaration.family else declaration.link
+    return ndtr if link == "probit" else INVERSE_LINKS.get(link or "")
 
 
-def _build_estimates(intercept: Any, coef: Any, matrix: Array, rows: Rows) -> Estimates:
-    """`coef` has a row for each output. `matrix` maps its columns to the terms of `rows`."""
-    slopes, column_count = convert_to_array(coef).astype(float), matrix.shape[1]
+def _build_estimates(intercept: Any, coef: Any, rows: Rows, names: Sequence[str] = ()) -> Estimates:
+    """`coef` has a row for each output, and a column for each of `names` or of the terms."""
+    terms = [INTERCEPT, *rows.structure.terms]
+    identity = matrix = np.eye(len(terms))
+    if len(names):
+        mapping = prediction_methods.map_fitted_names(names, None, rows.naming_context)
+        matrix = np.column_stack([identity[0], mapping.matrix])
+    slopes, column_count = convert_to_array(coef).astype(float), matrix.shape[1] - 1
     if slopes.ndim == 2 and slopes.shape[1] != column_count:
         slopes = slopes.T
     if (slopes := np.atleast_2d(slopes)).shape[1] != column_count:
         raise InputError(f"it has {slopes.shape[1]} coefficient(s), but X has {column_count} terms")
     intercepts = np.broadcast_to(convert_to_vector(intercept), len(slopes))
-    matrix = np.column_stack([np.eye(len(matrix), 1), matrix])
-    names = [INTERCEPT, *rows.structure.terms]
-    estimates = Estimates(names, np.vstack([intercepts, slopes.T]))
-    return estimates.change_basis(names, matrix, np.eye(len(names)))
+    return Estimates(terms, multiply_nonzero(matrix, np.vstack([intercepts, slopes.T])), identity)
 
 
 def _extract_estimates(model: Any, rows: Rows) -> tuple[Estimates, str]:
@@ -217,8 +222,7 @@ def _extract_estimates(model: Any, rows: Rows) -> tuple[Estimates, str]:
         )
     except UnmatchedTermsError:
         fit, dtype = extract_fit(model, rows.naming_context)
-    matrix = np.eye(1 + rows.design.shape[1])[:, 1:]
-    return _build_estimates(fit.intercept, fit.coef, matrix, rows), dtype
+    return _build_estimates(fit.intercept, fit.coef, rows), dtype
 
 
 def _recover_estimates(model: Any, outputs: dict[str, Output], rows: Rows) -> Estimates | None:
@@ -229,27 +233,28 @@ def _recover_estimates(model: Any, outputs: dict[str, Output], rows: Rows) -> Es
         row_count, term_count = context.X.shape  # on few rows, any function is linear
         rank = np.linalg.matrix_rank(np.corrcoef(context.X.T))
         if rank == term_count and row_count > 2 * (term_count + 1):
-            fit, matrix = extract_fit(model, context)[0], np.eye(1 + term_count)[:, 1:]
-            return _build_estimates(fit.intercept, fit.coef, matrix, rows)
+            fit = extract_fit(model, context)[0]
+            return _build_estimates(fit.intercept, fit.coef, rows)
     return None
+
+
+def _read_statsmodels_estimates(result: Any, rows: Rows) -> Estimates | None:
+    (values,) = np.atleast_2d(np.asarray(result.params, float).T)
+    names, matrix, stderr = frameworks.get_statsmodels_names(result), None, None
+    with suppress(AttributeError, TypeError, NotImplementedError):  # as after a penalised fit
+        stderr = np.asarray(result.bse, float)[:, None]
+    with suppress(InputError):
+        matrix = prediction_methods.map_statsmodels_parameters(result, rows.naming_context).matrix
+        names = names or [[INTERCEPT, *rows.structure.terms][i] for i in matrix.argmax(axis=0)]
+    family = read_declaration(result).family
+    is_glm = not (family and family.has_dispersion)
+    return Estimates(names, values[:, None], matrix, stderr, is_glm=is_glm) if names else None
 
 
 def _add_estimates(side: Side, model: Any, rows: Rows) -> Side:
     """Add the model's own coefficients, and the link with which they give its main output."""
-    context = rows.naming_context
-    matrix = np.eye(1 + rows.design.shape[1])[:, 1:]
     if frameworks.is_statsmodels_result(model):
-        (values,) = np.atleast_2d(np.asarray(model.params, float).T)
-        names = frameworks.get_statsmodels_names(model)
-        family = read_declaration(model).family
-        estimates = Estimates(names, values[:, None], is_glm=not (family and family.has_dispersion))
-        with suppress(AttributeError, TypeError, NotImplementedError):  # as after a penalised fit
-            estimates = replace(estimates, stderr=np.asarray(model.bse, float)[:, None])
-        with suppress(InputError):
-            matrix = prediction_methods.map_statsmodels_parameters(model, context).matrix
-            names = names or [[INTERCEPT, *rows.structure.terms][i] for i in matrix.argmax(axis=0)]
-            estimates = replace(estimates, names=names, matrix=matrix)
-        return replace(side, estimates=estimates if names else None)
+        return replace(side, estimates=_read_statsmodels_estimates(model, rows))
     if frameworks.is_keras_model(model):
         coef, *bias = (weight.T for weight in model.get_weights())
     elif side.is_module:
@@ -258,16 +263,11 @@ def _add_estimates(side: Side, model: Any, rows: Rows) -> Side:
         coef, bias = model.coef, [model.intercept]
     else:
         coef, bias = model.coef_, [getattr(model, "intercept_", 0.0)]
-        if hasattr(model, "feature_names_in_"):
-            matrix = prediction_methods.map_fitted_names(
-                model.feature_names_in_, None, context
-            ).matrix
     (intercept,) = bias or [0.0]
-    estimates = _build_estimates(intercept, coef, matrix, rows)
-    linear, actual = estimates.compute_output(rows), side.main_output.values
+    estimates = _build_estimates(intercept, coef, rows, getattr(model, "feature_names_in_", ()))
     for inverse_link in INVERSE_LINKS.values():
-        expected = linear.transform(inverse_link)
-        values = actual[:, -expected.values.shape[1] :]
+        expected = estimates.compute_output(rows).transform(inverse_link)
+        values = side.main_output.values[:, -expected.values.shape[1] :]
         limit = Tolerance(side.dtype).select_limit(expected, values)
         if not find_differences(expected.values, values, limit).any():
             return replace(side, estimates=estimates, inverse_link=inverse_link)
