@@ -240,6 +240,17 @@ def test_a_multiclass_model_with_a_baseline_class_agrees():
     assert get_quantity(result, "coefficients").differing_count == 1
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+def test_a_full_set_of_indicators_agrees_with_any_intercept():
+    frame = pd.get_dummies(MIXED, dtype=float)
+    first, second = LinearRegression().fit(frame, Y), sm.OLS(Y, sm.add_constant(frame)).fit()
+    assert "offsets" in " ".join(assert_agreement(first, second, frame).notes)
+    assert "offsets" not in " ".join(assert_agreement(first, first, frame).notes)
+    changed = {**second.params, "region_south": 9.0}
+    assert compare_models(first, changed, frame[frame.region_south == 0]).exit_status == 1
+    assert compare_models((0, [1, 2]), (1, [0, 1]), np.eye(2)).exit_status == 1
+
+
 def test_a_classifier_may_return_only_the_positive_class():
     class Port:
         predict = staticmethod(LOGISTIC.predict)
@@ -278,6 +289,14 @@ def test_probabilities_that_are_all_saturated_agree(intercept):
         lambda rows: expit(rows[:, 0] + intercept),
         lambda rows: expit(np.float32(rows[:, 0] + intercept)),
     )
+
+
+def test_exact_fractions_are_not_mistaken_for_float32():
+    def predict(rows):
+        return np.round(4 * rows @ COEF) / 4
+
+    result = compare_models(predict, lambda rows: predict(rows) * (1 + 1e-6), X)
+    assert (result.exit_status, result.first.dtype) == (1, "float64")
 
 
 def test_a_small_term_counts_in_float32():

@@ -74,7 +74,7 @@ def test_the_data_say_which_table_is_right(diff_texts, data):
     texts = [format_table(params.index, params.iloc[order]) for order in ([0, 2, 1], [0, 1, 2])]
     result = diff_texts(*texts, data=data, formula="y ~ a + b")
     assert (result.first.verdict, result.second.verdict) == ("disagree", "agree")
-    assert [quantity.relation for quantity in result.quantities] == ["swapped-terms"] * 2
+    assert [quantity.relation for quantity in result.quantities] == ["swapped-terms"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from regbench.diff import judgement, pairing
-from regbench.diff.estimates import align_estimates
+from regbench.diff.estimates import align_estimates, align_offsets
 from regbench.diff.outputs import Tolerance, measure_distances
 from regbench.diff.rows import Rows
 from regbench.diff.sides import LABELS, PROBABILITIES, Side
@@ -15,8 +15,15 @@ from regbench.errors import InputError
 from regbench.protocol import Array
 from regbench.reports.content.findings import explain_result
 from regbench.reports.content.text import format_problem_description
-from regbench.results.difference import DiffResult, ModelDescription, QuantityDifference
+from regbench.results.difference import (
+    DiffResult,
+    ModelDescription,
+    QuantityDifference,
+    TermDifference,
+)
 from regbench.results.schema import RunResults, Verdict
+
+_OFFSET_NOTE = "The second's coefficients were shifted by offsets that change no prediction."
 
 
 def compare_sides(
@@ -24,39 +31,41 @@ def compare_sides(
 ) -> tuple[DiffResult, float]:
     """Return the result, and the largest difference of the main outputs."""
     second = pairing.align_classes(second, first)
-    results, differences, notes = (
-        _compare_predictions(first, second, rows, tolerance) if rows else ([], [], [])
-    )
+    results, differences, notes = _compare_predictions(first, second, rows, tolerance)
     is_different = bool(results) and results[0].verdict == Verdict.DISAGREE
     left, right = (
         side.estimates or (side.recover_estimates() if is_different else None)
         for side in (first, second)
     )
-    terms = []
+    compared: list[QuantityDifference] = []
+    terms: list[TermDifference] = []
     if left and right and left.values.shape[1] == right.values.shape[1]:
-        with suppress(InputError) if rows else nullcontext():  # the predictions decide
+        with suppress(InputError) if results else nullcontext():  # the predictions decide
             left, right = align_estimates(left, right, rows)
-            if left.values.shape[1] > 2 and results[0].quantity == PROBABILITIES:
-                # Softmax is invariant to a coefficient vector that is added to every class.
-                offset = np.median(left.values - right.values, axis=1, keepdims=True)
-                right = right if is_different else replace(right, values=right.values + offset)
-            for result, values in judgement.iter_estimate_differences(left, right, tolerance, rows):
-                results.append(result)
-                terms += values
-    if len(results) == len(differences):
+            compared, terms = judgement.compare_estimates(left, right, tolerance, rows)
+    if left and right and rows and results and compared and not is_different:
+        is_softmax = results[0].quantity == PROBABILITIES and left.values.shape[1] > 1
+        right = align_offsets(left, right, rows, is_softmax)
+        shifted, shifted_terms = judgement.compare_estimates(left, right, tolerance, rows)
+        if shifted[0].differing_count < compared[0].differing_count:
+            compared, terms = shifted, shifted_terms
+            notes.append(_OFFSET_NOTE)
+    if not compared:
         notes.append("Coefficients were not compared.")
-    rtols = dict.fromkeys([tolerance.prediction_rtol, tolerance.rtol][rows is None :])
+    rtols = dict.fromkeys([tolerance.prediction_rtol, tolerance.rtol][not differences :])
     rtol_text = " for predictions and otherwise ".join(f"{rtol:g}" for rtol in rtols)
     notes.append(f"The relative tolerance is {rtol_text}, plus rounding in {tolerance.dtype}.")
     models = (ModelDescription(side.name, side.dtype) for side in (first, second))
-    diff = DiffResult(next(models), next(models), tuple(results), tuple(terms), tuple(notes))
+    diff = DiffResult(next(models), next(models), (*results, *compared), tuple(terms), tuple(notes))
     return diff, next(iter(differences), np.nan)
 
 
 def _compare_predictions(
-    first: Side, second: Side, rows: Rows, tolerance: Tolerance
+    first: Side, second: Side, rows: Rows | None, tolerance: Tolerance
 ) -> tuple[list[QuantityDifference], list[float], list[str]]:
     """Return each quantity's result and largest difference, and notes."""
+    if not (rows and first.outputs):
+        return [], [], []
     results, differences = [], []
     pairs, notes = pairing.pair_outputs(first, second)
     is_tie = np.zeros(len(rows.design), bool)  # rounding alone changes the most probable class
@@ -67,7 +76,7 @@ def _compare_predictions(
             result = QuantityDifference(quantity, Verdict.DISAGREE, sentences=(sentence,))
             difference = np.inf
         elif quantity == LABELS:
-            result = judgement.compare_labels(quantity, left.values, right.values, is_tie, rows)
+            result = judgement.compare_labels(quantity, left.values, right.values, is_tie)
             difference = float(result.differing_count > 0)
         else:
             result = judgement.compare_outputs(quantity, (left, right), tolerance, rows)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from regbench.formatting import join_quoted_names
 from regbench.protocol import Array
 
 INTERCEPT = "(intercept)"
+_MIN_ONE_HOT_ROWS = 20  # in fewer rows, unrelated binary columns may add up to 1 by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +49,7 @@ class Estimates:
         """Return the linear predictor."""
         assert self.matrix is not None
         predict = partial(multiply_design, matrix=multiply_nonzero(self.matrix, self.values))
-        design = np.nan_to_num(multiply_design(rows.design, self.matrix))
-        error = np.abs(design) @ np.broadcast_to(self.rounding, self.values.shape)
-        return Output(predict, rows.design, predict(rows.design), error)
+        return Output(predict, rows.design, predict(rows.design))
 
 
 def multiply_nonzero(matrix: Array, values: Array) -> Array:
@@ -62,6 +61,32 @@ def multiply_design(design: Array, matrix: Array) -> Array:
     """Return [1, design] @ matrix. A missing value in an unused column has no effect."""
     is_used = matrix[1:].any(axis=1)
     return np.asarray(matrix[0] + design[:, is_used] @ matrix[1:][is_used])
+
+
+def align_offsets(first: Estimates, second: Estimates, rows: Rows, is_softmax: bool) -> Estimates:
+    """Return `second`, shifted towards `first` in the directions that change no prediction.
+
+    These are a vector added to every softmax class, and a constant moved between two groups of
+    terms that each add up to 1, such as the intercept and a full set of indicators.
+    """
+    values = second.values.copy()
+    if is_softmax:
+        values += np.median(first.values - values, axis=1, keepdims=True)
+    if first.matrix is not None and len(X := rows.context.X) >= _MIN_ONE_HOT_ROWS:
+        design, groups = multiply_design(X, first.matrix), []
+        is_binary = np.isin(design, (0, 1)).all(axis=0)
+        for start in np.flatnonzero(is_binary & design.any(axis=0)):
+            is_complete = (design[:, start:].cumsum(axis=1) == 1).all(axis=0)
+            if (
+                is_complete.any()
+                and is_binary[group := start + np.arange(is_complete.argmax() + 1)].all()
+            ):
+                groups.append(group)
+        for group in groups[1:]:
+            offset = np.median((first.values - values)[group], axis=0)
+            values[group] += offset
+            values[groups[0]] -= offset
+    return replace(second, values=values)
 
 
 def _match_names(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:

@@ -1,6 +1,5 @@
 """Compare the outputs and the estimates of two models."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 
@@ -47,20 +46,17 @@ def _summarize(
     )
 
 
-def _add_worst_row(result: QuantityDifference, excess: Array, rows: Rows) -> QuantityDifference:
+def _add_worst_row(result: QuantityDifference, excess: Array) -> QuantityDifference:
     if not result.differing_count:
         return result
     index, column = map(int, np.unravel_index(excess.argmax(), excess.shape))
-    number = index if rows.numbers is None else int(rows.numbers[index])
-    location = f"row {number}{f', output column {column}' * (excess.shape[1] > 1)}"
-    sentence = f"The worst is {location}{' (counting from 0)' * (rows.numbers is None)}"
+    location = f"row {index}{f', output column {column}' * (excess.shape[1] > 1)}"
+    sentence = f"The worst is {location} (counting from 0)"
     sentence += ", where a value is not finite." if np.isinf(excess.max()) else "."
-    return replace(result, worst_row=number, sentences=(*result.sentences, sentence))
+    return replace(result, worst_row=index, sentences=(*result.sentences, sentence))
 
 
-def compare_labels(
-    quantity: str, first: Array, second: Array, is_tie: Array, rows: Rows
-) -> QuantityDifference:
+def compare_labels(quantity: str, first: Array, second: Array, is_tie: Array) -> QuantityDifference:
     is_different = (first != second) & ~is_tie[:, None]
     finding = None
     pair_count = len(set(zip(first.flat, second.flat, strict=True)))
@@ -68,22 +64,21 @@ def compare_labels(
         sentence = "The classes are swapped or renamed: each label has one counterpart."
         finding = (Relation.SWAPPED_CLASSES, sentence) if first.size > 2 * pair_count else None
     result = _summarize(quantity, is_different * 1.0, is_different, finding)
-    return _add_worst_row(replace(result, max_difference=None), is_different, rows)
+    return _add_worst_row(replace(result, max_difference=None), is_different)
 
 
 def compare_outputs(
     quantity: str, outputs: tuple[Output, Output], tolerance: Tolerance, rows: Rows
 ) -> QuantityDifference:
     first, second = outputs
-    values, rounding = (first.values, second.values), first.rounding + second.rounding
-    index = tolerance.precise_index
-    limit = tolerance.select_limit(outputs[index], values[1 - index]) + rounding
+    values, index = (first.values, second.values), tolerance.precise_index
+    limit = tolerance.select_limit(outputs[index], values[1 - index])
     is_different = find_differences(*values, limit)
     finding = None
     if is_different.any():
-        limits = [tolerance.compute_limit(output) + output.rounding for output in outputs]
+        limits = [tolerance.compute_limit(output) for output in outputs]
         finding = relations.find_relation(values, limits) or relations.find_swapped_terms(
-            first, second, limits[0] + second.rounding, rows.structure.terms
+            first, second, limits[0], rows.structure.terms
         )
     distances = measure_distances(*values)
     result = _summarize(quantity, distances, is_different, finding)
@@ -94,7 +89,7 @@ def compare_outputs(
                 f"If either model rounds to float32, give {format_option('dtype', 'float32')}."
             )
             result = replace(result, sentences=(sentence,))
-        return _add_worst_row(result, np.where(is_different, distances, 0), rows)
+        return _add_worst_row(result, np.where(is_different, distances, 0))
     if not (is_finite := np.isfinite(first.values)).any():
         return replace(result, verdict=Verdict.SKIPPED, sentences=("No value is finite.",))
     if count := (~is_finite).any(axis=1).sum():
@@ -123,9 +118,9 @@ def _compute_floors(estimates: Estimates, rows: Rows | None) -> Array | float:
     return np.asarray(np.nan_to_num(np.outer(floors, (design @ estimates.values).std(axis=0))))
 
 
-def iter_estimate_differences(
+def compare_estimates(
     first: Estimates, second: Estimates, tolerance: Tolerance, rows: Rows | None
-) -> Iterator[tuple[QuantityDifference, list[TermDifference]]]:
+) -> tuple[list[QuantityDifference], list[TermDifference]]:
     """Compare the aligned coefficients and, if both have them, the standard errors.
 
     Two roundings of one number differ by at most half a unit of the coarser one's last digit.
@@ -134,18 +129,22 @@ def iter_estimate_differences(
     limit = np.maximum(first.rounding, second.rounding) + rtol * np.minimum(*np.abs(values))
     limit += _NEGLIGIBLE_EFFECT * rtol * _compute_floors(first, rows)
     is_printed = bool(np.any(first.rounding))
-    yield _compare_terms("coefficients", np.array(first.names), *values, limit, is_printed)
+    names = np.array(first.names)
+    result, terms = _compare_terms("coefficients", names, *values, limit)
+    if is_printed and not result.differing_count and not (values[0].any() and values[1].any()):
+        result = replace(result, verdict=Verdict.SKIPPED, sentences=("Every value rounds to 0.",))
     if first.stderr is not None and second.stderr is not None:
         rtol = max(rtol, GLM_STDERR_RTOL * (first.is_glm or second.is_glm))
         limit = np.maximum(first.stderr_rounding, second.stderr_rounding) + rtol * first.stderr
         if (is_known := ~((first.stderr < 0) | (second.stderr < 0))[:, 0]).any():
-            arrays = np.array(first.names), first.stderr, second.stderr, limit
-            names, left, right, limit = (array[is_known] for array in arrays)
-            yield _compare_terms("standard errors", names, left, right, limit)
+            arrays = (array[is_known] for array in (names, first.stderr, second.stderr, limit))
+            stderr_result, stderr_terms = _compare_terms("standard errors", *arrays)
+            return [result, stderr_result], terms + stderr_terms
+    return [result], terms
 
 
 def _compare_terms(
-    quantity: str, names: Array, first: Array, second: Array, limit: Array, is_printed: bool = False
+    quantity: str, names: Array, first: Array, second: Array, limit: Array
 ) -> tuple[QuantityDifference, list[TermDifference]]:
     is_different = find_differences(first, second, limit)
     distances = measure_distances(first, second)
@@ -172,8 +171,6 @@ def _compare_terms(
         worst = terms[int(np.where(is_different, distances / scales, 0).argmax())]
         sentence = f"The worst is {worst.term!r}: {worst.first:.10g} against {worst.second:.10g}."
         result = replace(result, worst_term=worst.term, sentences=(*result.sentences, sentence))
-    elif is_printed and not (first.any() and second.any()):
-        result = replace(result, verdict=Verdict.SKIPPED, sentences=("Every value rounds to 0.",))
     # A term that neither model uses may be named after a private value of a text column.
     is_listed = is_different | ~(np.maximum(np.abs(first), np.abs(second)) <= limit)
     return result, list(compress(terms, is_listed.flat))

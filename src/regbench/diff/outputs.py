@@ -24,7 +24,6 @@ class Output:
     predict: Callable[[Array], Array]  # (row_count, term_count) -> (row_count, column_count)
     design: Array
     values: Array
-    rounding: Array | float = 0.0  # the error that printing the coefficients can cause
 
     def transform(self, function: Callable[[Array], Array]) -> "Output":
         return Output(lambda X: function(self.predict(X)), self.design, function(self.values))

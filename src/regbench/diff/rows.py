@@ -16,7 +16,6 @@ from regbench.fitted.arrays import convert_to_array
 from regbench.fitted.prediction_methods import ExtractionContext
 from regbench.fitted.term_mapping import TermStructure
 from regbench.fitted.term_names import Factor
-from regbench.inputs.problem import Problem
 from regbench.protocol import Array
 
 TERM_OPTIONS = ("formula", "features", "categorical")
@@ -27,7 +26,6 @@ class Rows:
     data: Any  # a pandas data frame or a NumPy array
     design: Array  # (row_count, term_count), with NaN for a missing value
     structure: TermStructure
-    numbers: Array | None = None  # what an editor shows beside each row of a file
     has_selected_terms: bool = False
 
     @cached_property
@@ -55,12 +53,6 @@ class Rows:
         return frame
 
 
-def convert_problem(problem: Problem) -> Rows:
-    numbers = np.array([problem.get_visible_row_number(i) for i in range(len(problem.y))])
-    frame, structure = problem.to_source_frame(all_columns=True), build_term_structure(problem)
-    return Rows(frame, problem.design.to_dense(), structure, numbers, has_selected_terms=True)
-
-
 def convert_rows(X: Any, options: Mapping[str, Any]) -> Rows:
     """Keep every row of `X`, including those with missing values."""
     if hasattr(X, "toarray"):
@@ -82,7 +74,7 @@ def convert_rows(X: Any, options: Mapping[str, Any]) -> Rows:
     selection = {name: options[name] for name in TERM_OPTIONS if options.get(name)}
     if selection or numeric.shape != frame.shape:
         try:
-            return Rows(data, *_encode_terms(frame, selection), None, bool(selection))
+            return Rows(data, *_encode_terms(frame, selection), bool(selection))
         except InputError:  # a pipeline can take columns that have no coding, such as free text
             if selection:
                 raise

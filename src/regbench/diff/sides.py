@@ -32,6 +32,7 @@ _QUANTITY_BY_METHOD = {
     "decision_function": SCORES,
     "predict": PREDICTIONS,
 }
+_SHORT_DENOMINATOR = 16  # exact outputs, such as ratings or vote shares, may be multiples of 1/16
 INVERSE_LINKS = {name: link.apply_inverse for name, link in LINKS.items()}
 INVERSE_LINKS["logit"] = convert_logits  # also for several classes
 
@@ -70,8 +71,9 @@ def _detect_dtype(values: Array, rows: Rows) -> str:
         return "float32"
     values, X = values[np.isfinite(values)], rows.context.X
     single = values.astype("float32")
-    has_long_inputs = not np.array_equal(X.astype("float32"), X) and not _are_whole(values)
-    is_rounded = has_long_inputs or (single.view("uint32") & 1).any()
+    has_long_inputs = not np.array_equal(X.astype("float32"), X)
+    is_short = _are_whole(values * _SHORT_DENOMINATOR)
+    is_rounded = (has_long_inputs and not is_short) or (single.view("uint32") & 1).any()
     return "float32" if is_rounded and np.array_equal(single, values) else "float64"
 
 

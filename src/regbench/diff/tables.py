@@ -11,9 +11,10 @@ import numpy as np
 from regbench.diff.comparison import add_verdicts, compare_sides
 from regbench.diff.estimates import Estimates
 from regbench.diff.outputs import Tolerance
-from regbench.diff.rows import Rows, convert_problem
-from regbench.diff.sides import LINEAR, Side
+from regbench.diff.rows import Rows
+from regbench.diff.sides import Side
 from regbench.errors import InputError
+from regbench.execution.problem_description import build_term_structure
 from regbench.fitted.declarations import ModelDeclaration
 from regbench.fitted.term_mapping import UnmatchedTermsError, map_by_name
 from regbench.inputs.request import Request
@@ -35,7 +36,7 @@ _COMPARABLE_LINKS = {*LINKS, "probit", "cloglog"}
 
 @np.errstate(all="ignore")
 def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
-    """With `request.data`, also compare their linear predictors, and judge each."""
+    """With `request.data`, also convert other baseline levels, and judge each."""
     paths, tables, rows = (first, second), [], None
     for path in paths:
         with _prefix_errors(path):
@@ -46,7 +47,9 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
             with suppress(InputError):  # a family that has no reference
                 kinds += filter(None, [resolve_model_kind(table.declaration, None)])
         request = request.apply_options({"model": kinds[0]} if kinds else {})
-        rows = convert_problem(load_single_problem(request))
+        problem = load_single_problem(request)
+        design = problem.design.to_dense()
+        rows = Rows(design, design, build_term_structure(problem))
     sides = []
     for path, table in zip(paths, tables, strict=True):
         with _prefix_errors(path):
@@ -114,7 +117,7 @@ def _convert_table(name: str, table: CoefficientTable, request: Request, rows: R
         stderr_rounding,
         is_glm,
     )
-    return Side(name, {LINEAR: estimates.compute_output(rows)} if rows else {}, estimates)
+    return Side(name, {}, estimates)
 
 
 def _verify_table(path: Path, request: Request) -> RunResults | None:

@@ -27,7 +27,7 @@ class QuantityDifference:
     count: int = 0  # of rows or terms
     differing_count: int = 0
     max_difference: float | None = None  # to two significant digits; None if it is not a number
-    worst_row: int | None = None  # an index from 0, or the number that an editor shows in a file
+    worst_row: int | None = None  # an index from 0
     worst_term: str | None = None
     relation: Relation | None = None
     sentences: tuple[str, ...] = ()
