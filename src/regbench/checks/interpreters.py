@@ -1,13 +1,14 @@
 """Validation of the interpreter of another environment."""
 
+import os
 import shutil
 import signal
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 
 from regbench.checks.package_index import ProcessKilledError
 from regbench.errors import InputError
-from regbench.results.output import expand_home
 
 _PROBE_TIMEOUT_SECONDS = 300
 _WORKER_PROBE = """import sys
@@ -18,8 +19,8 @@ import numpy"""
 
 def find_interpreter(argument: str) -> str | None:
     # Links are not resolved: a virtual environment is identified by its link's location.
-    path = shutil.which(expand_home(argument))
-    return str(path) if path else None
+    path = shutil.which(os.path.expanduser(argument))  # noqa: PTH111 - a Path drops "./"
+    return str(Path(path).absolute()) if path else None
 
 
 def validate_interpreter(flag: str, argument: str) -> str:
