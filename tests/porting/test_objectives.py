@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn import linear_model as lm
 from sklearn.compose import make_column_transformer
 from sklearn.cross_decomposition import PLSRegression
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -353,3 +354,46 @@ LOG_BINOMIAL = sm.families.Binomial(sm.families.links.Log())
 def test_objective_without_a_reference_is_refused_by_name(build_model, expected_text):
     with pytest.raises(InputError, match=f"{expected_text}.*regbench.compare_models"):
         verify_model(build_model(), X, y)
+
+
+IS_FITTED = ~np.isin(np.arange(len(X)), [40, 97])
+TABLE = pd.DataFrame(X, columns=["a", "b", "c"]).assign(y=y, label=LABELS, g=list("pqr") * 50)
+
+
+@pytest.mark.parametrize("estimator", [lm.LinearRegression(), lm.Ridge(), lm.RidgeCV()], ids=repr)
+def test_direct_solver_on_other_data_is_not_close(estimator):
+    result = judge_model(estimator.fit(X, y, 1 + WEIGHTS / 50), X, y)
+    assert (result.verdict, result.cause_kind) == ("disagree", "unknown")
+    assert "sample_weight" in result.notes[-1]
+
+
+def test_rounding_of_a_direct_solver_passes():
+    longley = sm.datasets.longley.load()
+    estimator = lm.RidgeCV().fit(longley.exog, longley.endog)
+    assert verify_model(estimator, longley.exog, longley.endog).exit_status == 0
+
+
+@pytest.mark.parametrize(("build", "target"), [(smf.ols, "y"), (smf.logit, "label")])
+def test_statsmodels_result_on_other_rows_states_its_row_count(build, target):
+    result = judge_model(build(f"{target} ~ a + b", TABLE[IS_FITTED]).fit(), TABLE)
+    assert (result.verdict, result.cause_kind) == ("disagree", "rows-missing")
+    assert "fitted to 148 rows" in result.cause
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ a + C(g, Sum)", "np.exp(y / 9) ~ bs(a, df=4) + center(b)"]
+)
+def test_formula_that_only_statsmodels_parses_is_judged_on_its_columns(formula):
+    table = TABLE.assign(a=TABLE.a.where(IS_FITTED) if "Sum" in formula else TABLE.a)
+    assert judge_model(smf.ols(formula, table).fit(), table).verdict == "agree"
+    other_fit = smf.ols(formula, table.assign(y=y[::-1])).fit()
+    assert judge_model(other_fit, table).verdict == "disagree"
+
+
+def test_rare_words_of_a_pipeline_are_not_reported():
+    notes = [f"{'garden' if index % 3 else 'garage'} owner{index}" for index in range(len(y))]
+    pipeline = make_pipeline(CountVectorizer(), lm.Ridge(tol=1e-12)).fit(notes, y)
+    results = verify_model(pipeline, notes, y)
+    assert results.exit_status == 0
+    assert "garden" in results.problems[0].terms
+    assert "owner" not in repr(results.problems)

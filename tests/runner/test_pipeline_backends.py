@@ -5,7 +5,7 @@ import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -122,3 +122,14 @@ def test_pipeline_that_raises_is_an_error_and_a_random_one_is_skipped():
     (_, raising), (_, random) = regbench.compare(TABLE, "price", backends=backends, rounds=0)
     assert (raising.verdict, random.verdict) == ("error", "skipped")
     assert "random_state" in random.cause
+
+
+def test_declared_penalty_is_the_objective_unless_a_model_is_named():
+    ridge = build_pipeline(Ridge(10))
+    lasso = build_pipeline(Lasso(0.5, tol=1e-13, max_iter=10**6))
+    search = GridSearchCV(ridge, {"ridge__alpha": [0.25, 1e6]}, cv=2)
+    results = regbench.compare(TABLE, "price", backends=[ridge, lasso, search], rounds=0)
+    judged = [(problem.model.kind, problem.model.alpha, r.verdict) for problem, r in results]
+    assert judged == [("ridge", 10, "agree"), ("lasso", 0.5, "agree"), ("ridge", 0.25, "agree")]
+    ((_, result),) = regbench.compare(TABLE, "price", backends=[ridge], model="ols", rounds=0)
+    assert result.cause_kind == "shrunk"

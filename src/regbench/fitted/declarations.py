@@ -14,7 +14,7 @@ import numpy as np
 from regbench.families import Family
 from regbench.fitted import frameworks, onnx_sessions
 from regbench.penalties import DEFAULT_PENALTIES, Penalty, convert_from_parameters
-from regbench.protocol import MODEL_PRESETS, Array
+from regbench.protocol import MODEL_PRESETS, Array, Model
 
 _ESTIMATOR_LIBRARIES = ("sklearn", "glum", "skglm")
 _UNDECLARED: tuple[str | None, str | None] = (None, None)
@@ -86,6 +86,10 @@ class ModelDeclaration:
     row_values: Mapping[str, Array] = field(default_factory=dict)  # "weights" and "offset"
     formula: str | None = None
     converged: bool = True
+    is_direct: bool = (
+        False  # True if its solver has no stopping rule, so that only rounding remains
+    )
+    row_count: int | None = None  # of the fitted rows with a positive weight
     unsupported: str | None = None  # the class or setting whose objective has no reference
     estimator: Any = None  # the innermost estimator, or the statsmodels result
     has_transforms: bool = False  # True if `estimator` is the final step of a pipeline
@@ -93,6 +97,29 @@ class ModelDeclaration:
     @property
     def family(self) -> Family | None:
         return find_family(self.family_name, self.link)
+
+    def find_model_kind(self) -> str | None:
+        """Return the preset for the declared family and penalty, or None if there is none."""
+        if (penalty := self.penalty) is None:
+            return None
+        presets = {k: p for k, (family, p) in MODEL_PRESETS.items() if family == self.family}
+        if not penalty:
+            return next(iter(presets), None)
+        # A preset that mixes the norms takes any ratio. For L2 alone, ridge follows ols.
+        kinds = [kind for kind, default in presets.items() if 0 < default.l1_ratio < 1]
+        kinds += [kind for kind, default in presets.items() if default.l1_ratio == penalty.l1_ratio]
+        return kinds[-1] if kinds else None
+
+    def convert_penalty(self, row_count: int, total_weight: float) -> Model | None:
+        """Return the family and penalty in regbench's convention."""
+        kind, penalty = self.find_model_kind(), self.penalty
+        if kind is None or penalty is None:
+            return None
+        if self.averages_over_rows:
+            penalty = penalty.to_sum(row_count)
+        convert = Penalty.to_sum if Model(kind).penalty.is_summed else Penalty.to_mean
+        alpha = convert(penalty, total_weight).alpha
+        return Model(kind, alpha, penalty.l1_ratio if alpha else 0.0)
 
 
 def find_family(name: str | None, link: str | None) -> Family | None:
@@ -147,6 +174,10 @@ def read_declaration(model: Any) -> ModelDeclaration:
         penalizes_intercept=intercept and attributes.get("solver") == "liblinear",
         class_weights=class_weights,
         converged=not (limit and iteration_counts.tolist() == [limit]),
+        # LinearRegression has `rank_` only after a dense fit, and RidgeCV iterates only with `cv`.
+        is_direct="rank_" in attributes
+        or attributes.get("solver_") in ("cholesky", "svd")
+        or (name == "sklearn.RidgeCV" and attributes["cv"] is None),
         formula=attributes["formula"] if isinstance(attributes.get("formula"), str) else None,
     )
 
@@ -246,6 +277,8 @@ def _read_statsmodels_declaration(result: Any) -> ModelDeclaration:
         row_values={k: np.asarray(v) for k, (v, unit) in row_values.items() if np.any(v != unit)},
         formula=formula and re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"`\2`", str(formula)),
         converged=bool(status.get("converged", getattr(result, "converged", True))),
+        is_direct=name in ("OLS", "WLS") and not _is_regularized(result),
+        row_count=None if model.endog is None else len(model.endog) - int(np.sum(weights == 0)),
         unsupported=unsupported,
         estimator=result,
     )

@@ -17,9 +17,10 @@ from regbench.penalties import convert_to_parameters
 from regbench.porting.objectives import convert_penalty, spans_constant
 from regbench.protocol import DEFAULT_TOLERANCES, Model
 from regbench.results.cause_kinds import CauseKind
-from regbench.results.schema import FAILING_VERDICTS, Result, RunResults
+from regbench.results.schema import FAILING_VERDICTS, Result, RunResults, Verdict
 
 _ALPHA_RTOL = 1e-5  # the headline shows six digits of alpha, which the user may copy
+_MAX_ROUNDING_DISTANCE = 1e-3  # a smaller D may be rounding on ill-conditioned data
 
 
 def add_mismatch_notes(result: Result, model: Any, problem: Problem) -> Result:
@@ -38,6 +39,11 @@ def add_mismatch_notes(result: Result, model: Any, problem: Problem) -> Result:
     if result.verdict not in FAILING_VERDICTS or result.cause_kind == CauseKind.PREDICTIONS:
         return result
     notes = list(result.notes)
+    if result.cause_kind == CauseKind.UNKNOWN and hasattr(model, "coef_"):
+        notes.append(
+            "An estimator does not record its data. Check that X, y and `weights` are the training "
+            "rows and the sample_weight of the fit."
+        )
     names, columns = list(getattr(model, "feature_names_in_", ())), problem.feature_columns
     if names and set(names) < set(columns):
         unused = join_quoted_names([column for column in columns if column not in names])
@@ -72,6 +78,8 @@ def judge_with_differences(
         raise InputError(f"{error} {cause.text}") if cause else error from None
     (problem_result,) = run.problems
     (result,) = problem_result.results
+    if not cause and (data_cause := _find_data_difference(declaration, problem, result)):
+        return judge_fit(declared_cause=data_cause)
     is_new = any(options.get(name) != value for name, value in accepting_options.items())
     if not (cause and is_new and result.cause_kind == cause.kind):
         return run
@@ -91,6 +99,24 @@ def judge_with_differences(
         text = f"{result.cause} It also fails on its own objective: {own_result.cause}"
         result = replace(result, cause=text, cause_kinds=tuple(dict.fromkeys(kinds)))
     return replace(run, problems=(replace(problem_result, results=(result,)),))
+
+
+def _find_data_difference(
+    declaration: ModelDeclaration, problem: Problem, result: Result
+) -> Cause | None:
+    """Return a cause that replaces that of `result`, if stopping early cannot explain the error."""
+    # These say that the coefficients are `close`, and that the values from its own data are wrong.
+    is_accepted = result.cause_kind in (CauseKind.REPORTED_R2, CauseKind.STANDARD_ERRORS)
+    is_unexplained = result.cause_kind in (CauseKind.UNKNOWN, CauseKind.NOT_CONVERGED)
+    if declaration.row_count not in (None, len(problem.y)) and (is_accepted or is_unexplained):
+        text = f"It was fitted to {declaration.row_count:,} rows, and the problem has "
+        return Cause(CauseKind.ROWS_MISSING, f"{text}{len(problem.y):,}. Pass the rows of the fit.")
+    is_accepted |= is_unexplained and result.verdict == Verdict.CLOSE
+    is_rounding = result.dtype != "float64" or (result.joint_distance or 0) < _MAX_ROUNDING_DISTANCE
+    if declaration.is_direct and is_accepted and not is_rounding:
+        text = "Its solver is direct, so it did not stop early, and no known fault matches."
+        return Cause(CauseKind.UNKNOWN, text)
+    return None
 
 
 def _find_difference(

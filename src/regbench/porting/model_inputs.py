@@ -1,10 +1,12 @@
 """Build the problem on a fitted model's own columns: a pipeline's, a formula's or its coding's."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from regbench.api import build_problem
 from regbench.errors import InputError
@@ -15,6 +17,7 @@ from regbench.fitted.term_mapping import map_by_name
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.porting.problems import adopt_cov_type, load_single_problem
+from regbench.runner.pipelines import build_term_names
 
 _TERM_OPTIONS = {"formula", "features", "categorical"}
 
@@ -28,18 +31,21 @@ def transform_arguments(model: Any, X: Any, options: Mapping[str, Any]) -> dict[
         return None
     if (split := split_pipeline(model, X)) is None:
         return None
+    estimator, frame = split
+    if not hasattr(estimator, "feature_names_in_"):  # otherwise it is read by those names
+        frame.columns = build_term_names(frame.to_numpy(), list(frame), not options.get("points"))
     columns = {  # the transformed frame lacks the columns that these options name
         name: X[options[name]]
         for name in ("y", "weights", "offset", "cluster")
         if isinstance(options.get(name), str) and options[name] in getattr(X, "columns", ())
     }
-    return {**options, **columns, "X": split[1], "features": list(split[1].columns)}
+    return {**options, **columns, "X": frame, "features": list(frame)}
 
 
 def load_problem(
     declaration: ModelDeclaration, arguments: Mapping[str, Any]
 ) -> tuple[Request, Problem]:
-    """Load the data with the model's formula, if the user names no terms and regbench parses it."""
+    """Load the data with the model's formula, if the user names no terms."""
 
     def load_with_options(X: Any, y: Any = None, **options: Any) -> tuple[Request, Problem]:
         request, problem = build_problem(X, y, options.pop("weights", None), options)
@@ -47,11 +53,26 @@ def load_problem(
         return request, load_single_problem(request, problem)
 
     if declaration.formula and not _TERM_OPTIONS & arguments.keys():
-        # If y is given as values, it need not have the name that the formula gives it.
-        for formula in (declaration.formula, f"~{declaration.formula.rpartition('~')[2]}"):
-            with suppress(InputError):
-                return load_with_options(**arguments, formula=formula)
+        target, _, terms = declaration.formula.rpartition("~")
+        for X, expression in _iter_formula_terms(declaration.estimator, arguments["X"], terms):
+            # If y is given as values, it need not have the name that the formula gives it.
+            for formula in (f"{target}~{expression}", f"~{expression}"):
+                with suppress(InputError):
+                    return load_with_options(**{**arguments, "X": X}, formula=formula)
     return load_with_options(**arguments)
+
+
+def _iter_formula_terms(result: Any, X: Any, terms: str) -> Iterator[tuple[Any, str]]:
+    """Yield X and `terms`, then both with the columns that statsmodels builds, as for a spline."""
+    yield X, terms
+    with suppress(Exception):  # X is no pandas frame, or lacks a column
+        rows = X.reset_index(drop=True)
+        design, half = (result._transform_predict_exog(part)[0] for part in (rows, rows[::2]))
+        if not np.allclose(design[::2], half, rtol=1e-12, atol=1e-12, equal_nan=True):
+            return  # a term uses a statistic of the batch, which the check of predictions reports
+        columns = dict(zip(result.model.exog_names, design.T, strict=True))
+        columns.pop("Intercept", None)
+        yield X.assign(**columns), " + ".join(f"`{name}`" for name in columns)
 
 
 def recode_terms(declaration: ModelDeclaration, problem: Problem) -> Problem:

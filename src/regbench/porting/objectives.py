@@ -12,9 +12,8 @@ from regbench.fitted.declarations import ModelDeclaration
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.penalties import Penalty
 from regbench.porting.problems import NoReferenceError, is_class_negated, resolve_model_kind
-from regbench.protocol import MODEL_PRESETS, Model
+from regbench.protocol import Model
 
 
 def names_objective(options: Mapping[str, Any]) -> bool:
@@ -27,7 +26,10 @@ def select_default_options(
 ) -> dict[str, Any]:
     """Return the `model` and `intercept` for the problem, unless the user's `options` give them."""
     kind = resolve_model_kind(declaration, options.get("model"))
-    defaults: dict[str, Any] = {"model": find_model_kind(declaration) or kind}
+    declared_kind = declaration.find_model_kind()
+    if declaration.penalty and declaration.family and not declared_kind:
+        raise NoReferenceError(f"{declaration.family.label} with an L1 penalty has no reference")
+    defaults: dict[str, Any] = {"model": declared_kind or kind}
     # statsmodels omits the intercept unless the user adds it, so only a formula shows the intent.
     is_implicit = (
         frameworks.is_statsmodels_result(declaration.estimator) and not declaration.formula
@@ -37,31 +39,8 @@ def select_default_options(
     return defaults
 
 
-def find_model_kind(declaration: ModelDeclaration) -> str | None:
-    """Return the preset for the declared family and penalty, or None if either is undeclared."""
-    if (penalty := declaration.penalty) is None or declaration.family is None:
-        return None
-    presets = {k: p for k, (family, p) in MODEL_PRESETS.items() if family == declaration.family}
-    if not penalty:
-        return next(iter(presets))
-    # A preset that mixes the norms takes any ratio. For L2 alone, ridge follows ols.
-    kinds = [kind for kind, default in presets.items() if 0 < default.l1_ratio < 1]
-    kinds += [kind for kind, default in presets.items() if default.l1_ratio == penalty.l1_ratio]
-    if not kinds:
-        raise NoReferenceError(f"{declaration.family.label} with an L1 penalty has no reference")
-    return kinds[-1]
-
-
 def convert_penalty(declaration: ModelDeclaration, problem: Problem) -> Model | None:
-    """Return the declared family and penalty in regbench's convention, for `problem`'s weights."""
-    kind, penalty = find_model_kind(declaration), declaration.penalty
-    if kind is None or penalty is None:
-        return None
-    if declaration.averages_over_rows:
-        penalty = penalty.to_sum(len(problem.y))
-    convert = Penalty.to_sum if Model(kind).penalty.is_summed else Penalty.to_mean
-    alpha = convert(penalty, problem.total_weight).alpha
-    return Model(kind, alpha, penalty.l1_ratio if alpha else 0.0)
+    return declaration.convert_penalty(len(problem.y), problem.total_weight)
 
 
 def adopt_row_values(declaration: ModelDeclaration, problem: Problem) -> Problem:

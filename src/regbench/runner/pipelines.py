@@ -67,16 +67,15 @@ def _load_own_problem(pool: WorkerPool, case: Case) -> tuple[WorkerPool, Problem
 
 
 def transform_problem(pool: WorkerPool, inputs: Problem) -> Problem:
-    """Return `inputs` with the columns of the pipeline in `pool`, or raise `WorkerError`."""
+    """Return `inputs` with the columns of the pipeline in `pool`, or raise `WorkerError`.
+
+    Unless the request names a model, least squares gets the penalty that the last step declares.
+    """
     reply = pool.transform_inputs(inputs)
-    names = reply.names
-    if inputs.private and not pool.request.points:  # a rare level's or word's name is in few rows
-        counts = (np.median(reply.X, axis=0) != reply.X).sum(axis=0)
-        names = np.where((counts > 0) & (counts < MIN_GROUP_SIZE), "", names).tolist()
-    terms = tuple(
-        name if name and names.count(name) == 1 else f"column {index}"
-        for index, name in enumerate(names)
-    )
+    terms = build_term_names(reply.X, reply.names, inputs.private and not pool.request.points)
+    is_default = not pool.request.explicit_model and inputs.model.kind == "ols"
+    if is_default and reply.model and reply.model.family.is_least_squares:
+        inputs = replace(inputs, model=reply.model)
 
     def replace_columns(rows: Problem, X: Array | None, test: Problem | None) -> Problem:
         coding: dict[str, Any] = {"term_factors": {}, "codings": {}, "is_unencoded": False}
@@ -84,6 +83,17 @@ def transform_problem(pool: WorkerPool, inputs: Problem) -> Problem:
 
     test = inputs.test and replace_columns(inputs.test, reply.test_X, None)
     return replace_columns(inputs, reply.X, test)
+
+
+def build_term_names(X: Array, names: list[str], is_private: bool) -> tuple[str, ...]:
+    """Replace each repeated name by `column N`, and each private one that is in few rows."""
+    if is_private:  # the name of a rare level or word is a value of those rows
+        counts = (np.median(X, axis=0) != X).sum(axis=0)
+        names = np.where((counts > 0) & (counts < MIN_GROUP_SIZE), "", names).tolist()
+    return tuple(
+        name if name and names.count(name) == 1 else f"column {index}"
+        for index, name in enumerate(names)
+    )
 
 
 def compute_sketch(problem: Problem) -> tuple[float, ...]:

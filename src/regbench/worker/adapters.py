@@ -96,7 +96,8 @@ def build_backend(target: Any, options: dict[str, Any]) -> Backend:
         return cast(Backend, target)
     if len(inspect.signature(target.fit).parameters) == 1:
         return _wrap_duck_typed_backend(target)
-    adapter = PipelineAdapter if len(list_steps(target)) > 1 else EstimatorAdapter
+    searched = target.estimator if hasattr(target, "error_score") else target  # in a search
+    adapter = PipelineAdapter if len(list_steps(searched)) > 1 else EstimatorAdapter
     return adapter(target, tuple(options), is_configured=not is_class)
 
 

@@ -136,6 +136,7 @@ class TransformReply:
     names: list[str]
     X: Array
     test_X: Array | None
+    model: Model | None  # the objective that the last step declares
 
 
 class WorkerRequest(Generic[Reply]):

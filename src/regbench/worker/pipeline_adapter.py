@@ -10,6 +10,7 @@ import numpy as np
 
 from regbench.errors import InputError
 from regbench.fitted import pipelines
+from regbench.fitted.declarations import read_declaration
 from regbench.fitted.extraction import extract_fit
 from regbench.fitted.prediction_methods import ExtractionContext
 from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit, Task, Unsupported
@@ -46,10 +47,13 @@ class PipelineAdapter(EstimatorAdapter):
         tolerance = DEFAULT_TOLERANCES[str(data.task.X.dtype)] * np.abs(X).max(axis=0)
         if X.shape != other.shape or (np.abs(X - other) > tolerance).any():
             raise Unsupported("its transformed columns differ between fits; set each random_state")
+        declaration = read_declaration(models[0].native)
+        model = declaration.convert_penalty(len(X), data.task.total_weight)
         if test_rows is None:
-            return TransformReply(names, X, None)
+            return TransformReply(names, X, None, model)
         rows = self._convert_rows(test_rows, data.task)
-        return TransformReply(names, X, pipelines.transform_columns(models[0].native, rows)[0])
+        test_X = pipelines.transform_columns(models[0].native, rows)[0]
+        return TransformReply(names, X, test_X, model)
 
     def extract_fit(self, data: LoadedCall, fit: Fit) -> Fit:
         if self.inputs is None:
