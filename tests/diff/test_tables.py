@@ -138,4 +138,4 @@ def test_the_command_writes_its_reports(tmp_path, monkeypatch):
     assert names == {"diff.json", "diff.html", "diff.md", "diff.xml", "earlier"}
     assert json.loads(Path("out/diff.json").read_text())["quantities"][0]["worst_term"] == "b"
     process = CliRunner().invoke(app, ["diff", "first.csv", "absent.csv"])
-    assert str(process.exception) == "absent.csv: there is no such file."
+    assert str(process.exception) == "Cannot use absent.csv: there is no such file."

@@ -1,7 +1,7 @@
 """Compare every quantity that two models share."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from regbench.diff.outputs import Tolerance, measure_distances
 from regbench.diff.rows import Rows
 from regbench.diff.sides import LABELS, PROBABILITIES, Side
 from regbench.errors import InputError
+from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.protocol import Array
 from regbench.reports.content.findings import explain_result
 from regbench.reports.content.text import format_problem_description
@@ -24,6 +25,17 @@ from regbench.results.difference import (
 from regbench.results.schema import RunResults, Verdict
 
 _OFFSET_NOTE = "The second's coefficients were shifted by offsets that change no prediction."
+
+
+@contextmanager
+def explain_errors(subject: str, terms_advice: str = "") -> Iterator[None]:
+    """Convert an exception from reading `subject` to an `InputError` that names it."""
+    try:
+        yield
+    except (TypeError, ValueError, InputError) as error:
+        advice = f" {terms_advice}" if isinstance(error, UnmatchedTermsError) else ""
+        message = f"Cannot use {subject}: {str(error).rstrip('.')}.{advice}"
+        raise InputError(message) from error.__cause__
 
 
 def compare_sides(

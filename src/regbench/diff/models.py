@@ -2,22 +2,21 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from regbench.api import build_problem
-from regbench.diff.comparison import add_verdicts, compare_sides
+from regbench.diff.comparison import add_verdicts, compare_sides, explain_errors
 from regbench.diff.outputs import Tolerance
 from regbench.diff.rows import Rows, convert_rows
 from regbench.diff.sides import INVERSE_LINKS, Side, read_side
 from regbench.errors import InputError, spell_options_as_keywords
 from regbench.fitted.declarations import read_declaration
 from regbench.fitted.prediction_methods import unwrap_predict_method
-from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.porting.models import TERMS_ADVICE, get_model_name, verify_model, wrap_tensor_function
 from regbench.reports.formats.difference import render_diff_notebook
 from regbench.reports.registry import DIFF_RENDERERS
@@ -67,7 +66,7 @@ def compare_models(
     ):
         scalars = {k: v for k, v in options.items() if k not in ("weights", "offset", "cluster")}
         request = build_problem(None, None, None, scalars)[0]
-        with _explain_errors("X"):
+        with explain_errors("X"):
             rows = convert_rows(X, {**options, "target": y} if isinstance(y, str) else options)
         y = options.pop("target", None) if y is None else y
         if isinstance(y, str) and y not in getattr(X, "columns", ()):
@@ -88,21 +87,11 @@ def compare_models(
     return comparison
 
 
-@contextmanager
-def _explain_errors(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError, InputError) as error:
-        advice = f" {TERMS_ADVICE}" if isinstance(error, UnmatchedTermsError) else ""
-        message = f"Cannot use {subject}: {str(error).rstrip('.')}.{advice}"
-        raise InputError(message) from error.__cause__
-
-
 def _read_side(position: str, model: Any, X: Any, rows: Rows, link: str | None) -> Side:
     name = get_model_name(unwrap_predict_method(model))
     if inspect.isfunction(model) and hasattr(X, "detach"):
         model = wrap_tensor_function(model, X)
-    with _explain_errors(f"the {position} model, {name}"):
+    with explain_errors(f"the {position} model, {name}", TERMS_ADVICE):
         side = read_side(model, name, rows)
     return replace(side, inverse_link=INVERSE_LINKS[link]) if link and link != "identity" else side
 

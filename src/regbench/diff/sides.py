@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from regbench.fitted import frameworks, prediction_methods
 from regbench.fitted.arrays import convert_to_array, convert_to_vector
 from regbench.fitted.declarations import read_declaration
 from regbench.fitted.extraction import extract_fit
+from regbench.fitted.linearization import Predictor
 from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.links import LINKS
 from regbench.protocol import Array
@@ -127,16 +128,16 @@ def _are_whole(values: Array) -> bool:
 
 def _bind_method(model: Any, method: str, rows: Rows) -> tuple[Function, Array]:
     """Return the method as a function of the design matrix, and its output on `rows`."""
+
+    def predict(call: Callable[[Array], Any], design: Array) -> Array:
+        with frameworks.preserve_torch_state(model):
+            return _convert_output(call(design), len(design))
+
     errors: list[Exception] = []
     try:
         for call in _iter_calls(model, method, rows):
-
-            def predict(design: Array, call: Callable[[Array], Any] = call) -> Array:
-                with frameworks.preserve_torch_state(model):
-                    return _convert_output(call(design), len(design))
-
             try:
-                return predict, predict(rows.design)
+                return partial(predict, call), predict(call, rows.design)
             except Exception as error:
                 errors.append(error)
     except InputError as error:
@@ -167,17 +168,17 @@ def _iter_calls(model: Any, method: str, rows: Rows) -> Iterator[Callable[[Array
     ):
         yield lambda design: function(rows.replace_values(design))
     for predictor in prediction_methods.list_predictors(model, method, context).values():
+        yield partial(_call_predictor, model, predictor, rows)
 
-        def call_predictor(design: Array, predictor: Any = predictor) -> Any:
-            if predictor.frame is not None:
-                output = predictor.predict(rows.replace_values(design)[predictor.frame.columns])
-            else:
-                shape = rows.data.shape if rows.data.ndim > 2 else design.shape
-                output = predictor.predict(design.astype(predictor.X.dtype).reshape(shape))
-            is_index = hasattr(model, "classes_") and getattr(output, "dtype", None) == np.bool_
-            return np.asarray(model.classes_)[output.astype(int)] if is_index else output
 
-        yield call_predictor
+def _call_predictor(model: Any, predictor: Predictor, rows: Rows, design: Array) -> Any:
+    if predictor.frame is not None:
+        output = predictor.predict(rows.replace_values(design)[predictor.frame.columns])
+    else:
+        shape = rows.data.shape if rows.data.ndim > 2 else design.shape
+        output = predictor.predict(design.astype(predictor.X.dtype).reshape(shape))
+    is_index = hasattr(model, "classes_") and getattr(output, "dtype", None) == np.bool_
+    return np.asarray(model.classes_)[output.astype(int)] if is_index else output
 
 
 def _convert_output(output: Any, row_count: int) -> Array:

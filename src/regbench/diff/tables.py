@@ -1,14 +1,13 @@
 """`regbench diff`: compare two printed tables of estimates."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from regbench.diff.comparison import add_verdicts, compare_sides
+from regbench.diff.comparison import add_verdicts, compare_sides, explain_errors
 from regbench.diff.estimates import Estimates
 from regbench.diff.outputs import Tolerance
 from regbench.diff.rows import Rows
@@ -16,7 +15,7 @@ from regbench.diff.sides import Side
 from regbench.errors import InputError
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted.declarations import ModelDeclaration
-from regbench.fitted.term_mapping import UnmatchedTermsError, map_by_name
+from regbench.fitted.term_mapping import map_by_name
 from regbench.inputs.request import Request
 from regbench.links import LINKS
 from regbench.porting.coefficient_tables import CoefficientTable, read_coefficient_table
@@ -30,6 +29,7 @@ from regbench.porting.problems import load_single_problem, resolve_model_kind
 from regbench.results.difference import DiffResult, QuantityDifference
 from regbench.results.schema import RunResults, Verdict
 
+_TERMS_ADVICE = "Select its terms with --target, --features, --categorical or --formula."
 # Every program has the same name for these, so different names are different functions.
 _COMPARABLE_LINKS = {*LINKS, "probit", "cloglog"}
 
@@ -39,7 +39,7 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
     """With `request.data`, also convert other baseline levels, and judge each."""
     paths, tables, rows = (first, second), [], None
     for path in paths:
-        with _prefix_errors(path):
+        with explain_errors(str(path)):
             tables.append(read_coefficient_table(path))
     if request.data:
         kinds: list[str] = []
@@ -52,7 +52,7 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
         rows = Rows(design, design, build_term_structure(problem))
     sides = []
     for path, table in zip(paths, tables, strict=True):
-        with _prefix_errors(path):
+        with explain_errors(str(path), _TERMS_ADVICE):
             sides.append(_convert_table(str(path), table, request, rows))
     result, _ = compare_sides(sides[0], sides[1], rows, Tolerance(request.dtype, request.rtol))
     notes = [
@@ -77,17 +77,6 @@ def _get_link_name(declaration: ModelDeclaration) -> str | None:
         if declaration.family_name and declaration.family
         else declaration.link
     )
-
-
-@contextmanager
-def _prefix_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnmatchedTermsError as error:
-        advice = "Select its terms with --target, --features, --categorical or --formula."
-        raise InputError(f"{path}: {error}. {advice}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {str(error).rstrip('.')}.") from None
 
 
 def _convert_table(name: str, table: CoefficientTable, request: Request, rows: Rows | None) -> Side:
