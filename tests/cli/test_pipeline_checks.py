@@ -92,3 +92,12 @@ def test_sketch_separates_rounding_from_a_change(seed):
     one_cell[rng.integers(len(X)), 0] += 1e-9
     for changed in (one_cell, X * 1.00001, X + np.array([0, 1e-4, 0]), X[:, ::-1], X[::-1]):
         assert compute_difference(changed) > 1
+
+
+@pytest.mark.slow
+def test_saved_check_fails_if_the_declared_penalty_changes():
+    arguments = ARGUMENTS[:3]
+    assert invoke_cli("run", *arguments, "--rounds", "0", "--out", "saved").exit_code == 0
+    for new, exit_code in [("alpha=10.0", 0), ("alpha=11", 1), ("alpha='invalid'", 1)]:
+        Path("mine.py").write_text(SOURCE.replace("alpha=10", new))
+        assert invoke_cli("check", "saved", *arguments).exit_code == exit_code

@@ -1,5 +1,6 @@
 """Comparison of two saved runs. No file or code that either run names is read or executed."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -125,19 +126,27 @@ def _find_changed_input(old: _ResultContext, new: _ResultContext) -> Change | No
     consequence = f"so nothing is compared. {_NEW_BASELINE_ADVICE}"
     if not _has_same_data(old.problem, new.problem):
         return Change(ChangeStatus.CHANGED_DATA, f"The data have changed, {consequence}")
-    if setting := _find_first_difference(old.settings, new.settings):
+    settings = old.settings
+    is_pipeline = old.problem.sketch or new.problem.sketch
+    if is_pipeline and not (old.run.request.explicit_model or new.run.request.explicit_model):
+        del settings["model"]  # the pipeline declares it, so a change is a regression
+    if setting := _find_first_difference(settings, new.settings):
         return Change(ChangeStatus.CHANGED_MODEL, f"The {setting} has changed, {consequence}")
     return None
 
 
 def _has_changed_transform(old: _ResultContext, new: _ResultContext) -> bool:
-    """Whether the same data gave other columns. After an error, there may be none to compare."""
+    """Whether the same data gave other columns or another penalty. An error may have neither."""
     if Verdict.ERROR in (old.result.verdict, new.result.verdict):
         return False
+    penalties = [(c.problem.model.alpha, c.problem.model.l1_ratio) for c in (old, new)]
+    rtol = DEFAULT_TOLERANCES[new.result.dtype]  # a selected alpha depends on rounding
+    if not all(math.isclose(a, b, rel_tol=rtol) for a, b in zip(*penalties, strict=True)):
+        return True
     if not (old.problem.sketch and new.problem.sketch):
         return old.problem.fingerprint != new.problem.fingerprint
     differences = (abs(a - b) for a, b in zip(old.problem.sketch, new.problem.sketch, strict=False))
-    return max(differences) > DEFAULT_TOLERANCES[new.result.dtype]
+    return max(differences) > rtol
 
 
 def _find_changed_method(old: Result, new: Result) -> Change | None:
@@ -178,7 +187,7 @@ def _compare_results(
     elif _has_changed_transform(old, new):
         changes["answer"] = Change(
             ChangeStatus.WORSE,
-            "The pipeline's transformed columns have changed, on the same data. "
+            "The pipeline's penalty or transformed columns have changed, on the same data. "
             "If that is intended, save a new baseline.",
         )
     elif changes["answer"].status == ChangeStatus.WORSE and _is_rejudged(old, new):
