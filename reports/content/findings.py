@@ -62,7 +62,9 @@ class _Outcome:
 
 def fails_only_in_statistics(result: Result) -> bool:
     """Return True if the coefficients pass, but the reported R² or inference does not."""
-    return result.verdict == Verdict.DISAGREE and result.cause_kind in _STATISTIC_PREDICATES
+    is_statistic = result.cause_kind in _STATISTIC_PREDICATES
+    is_explained = CauseKind.UNKNOWN not in result.cause_kinds
+    return result.verdict == Verdict.DISAGREE and is_statistic and is_explained
 
 
 def _classify_outcome(result: Result) -> _Outcome:

@@ -231,9 +231,11 @@ def test_a_close_table_fails_only_for_a_wrong_statistic(
     if wrong_value:
         values[wrong_value] = values[wrong_value] * 1.001
     frame = pd.DataFrame(X, columns=list("abcde")).assign(y=y)
-    result = get_result(verify_text(format_table(estimates, **values), frame))
+    results = verify_text(format_table(estimates, **values), frame)
+    result = get_result(results)
     assert result.verdict == ("disagree" if wrong_value else "close")
-    assert not wrong_value or result.cause_kind == cause_kind
+    assert not wrong_value or result.cause_kinds == (cause_kind, "unknown")
+    assert not wrong_value or "right coefficients" not in results.render("txt")
 
 
 @pytest.mark.parametrize(("distance", "verdict"), [(0, "close"), (0.2, "close"), (1, "disagree")])

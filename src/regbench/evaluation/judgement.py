@@ -174,7 +174,11 @@ class Judgement:
         For `disagree`, that is `declared_cause`, or else the result of the diagnosis.
         """
         if self.verdict != self._coef_verdict:
-            return next(f.cause for f in self._findings if f.verdict == self.verdict)
+            cause = next(f.cause for f in self._findings if f.verdict == self.verdict)
+            if cause and self._close_cause and self._close_cause.kind == CauseKind.UNKNOWN:
+                text = "The coefficients differ too, so it may have been fitted to other rows."
+                return Cause(cause.kind, f"{cause.text} {text}", (CauseKind.UNKNOWN,))
+            return cause
         if self.verdict in (Verdict.AGREE, Verdict.CLOSE):
             return self._close_cause
         objective, small_effect = self._objective, self._describe_small_effect()
