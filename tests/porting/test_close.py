@@ -18,6 +18,7 @@ from regbench.evaluation.diagnosis import Cause
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.protocol import Fit
+from regbench.reports.content.findings import fails_only_in_statistics
 from regbench.results.cause_kinds import CauseKind
 from regbench.runner.verification import judge_answer
 
@@ -231,11 +232,10 @@ def test_a_close_table_fails_only_for_a_wrong_statistic(
     if wrong_value:
         values[wrong_value] = values[wrong_value] * 1.001
     frame = pd.DataFrame(X, columns=list("abcde")).assign(y=y)
-    results = verify_text(format_table(estimates, **values), frame)
-    result = get_result(results)
+    result = get_result(verify_text(format_table(estimates, **values), frame))
     assert result.verdict == ("disagree" if wrong_value else "close")
     assert not wrong_value or result.cause_kinds == (cause_kind, "unknown")
-    assert not wrong_value or "right coefficients" not in results.render("txt")
+    assert not fails_only_in_statistics(result)
 
 
 @pytest.mark.parametrize(("distance", "verdict"), [(0, "close"), (0.2, "close"), (1, "disagree")])

@@ -76,6 +76,7 @@ FALLBACK_GENERATORS: tuple[FaultGenerator, ...] = (
     iteration.stop_glm_solver,
 )
 # What an `unknown` cause lists as ruled out, if the generator had hypotheses for the problem.
+# Early stopping is never listed, because a solver can follow paths that are not simulated.
 SUBJECTS: dict[FaultGenerator, str] = {
     data.vary_weights: "the weights",
     data.vary_offset: "the offset",
@@ -88,7 +89,6 @@ SUBJECTS: dict[FaultGenerator, str] = {
     features.transform_features: "the features",
     edits.edit_exact_solution: "the order and units of the coefficients",
     equations.vary_normal_equations: "the normal equations",
-    iteration.stop_gradient_descent: "gradient descent from zero",
 }
 
 

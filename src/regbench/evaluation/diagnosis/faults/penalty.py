@@ -26,7 +26,7 @@ _INTERCEPT_FAULT = Fault(
     CauseKind.INTERCEPT_PENALIZED,
     "intercept penalised",
     "The intercept was penalised too.",
-    "Exclude it from the penalty or the weight decay.",
+    "Exclude the intercept from the penalty or the weight decay.",
 )
 SNAP_TOLERANCE = 0.1  # an estimate this near a conventional size is also tested at that size
 ROUND_ALPHA_RTOL = 1e-5  # an estimate is this near a one-digit value by chance about once in 10,000
