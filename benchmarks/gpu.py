@@ -1,4 +1,4 @@
-"""Test and time every GPU path in under ten minutes: python benchmarks/gpu.py DIR [STEP ...].
+"""Test and time every PyTorch path on a GPU: python benchmarks/gpu.py DIR [STEP ...].
 
 Each step writes DIR/STEP.log. The untimed steps run concurrently, and then the timed steps run one
 at a time. Keras runs on PyTorch, so that one CUDA installation is sufficient.
