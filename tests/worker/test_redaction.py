@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 import warnings
 
 import numpy as np
@@ -21,8 +22,8 @@ from regbench.worker.redaction import redact_message
 from regbench.worker.server import format_exception
 from tests.support.factories import make_problem
 
-X = np.random.default_rng(0).integers(70_001, 99_999, (60, 2)).astype(float)
-Y = X @ [1e-4, 2e-4] + np.random.default_rng(1).normal(size=60)
+X = np.random.default_rng(0).integers(7_000_001, 9_999_999, (60, 2)).astype(float)
+Y = X @ [1e-6, 2e-6] + np.random.default_rng(1).normal(size=60)
 LEVELS = ["Quimper", "San Remo", "yes", "a"]
 
 
@@ -40,7 +41,9 @@ def skip_rows(X, y):
 
 
 def print_rows_and_exit(X, y):
-    print("out of memory at", X[0], LEVELS[0], flush=True)
+    for part in ("out of memory at", X[0], LEVELS[0], "\n"):  # one line, in separate reads
+        print(part, end=" ", flush=True)
+        time.sleep(0.02)
     os._exit(2)
 
 
@@ -57,7 +60,7 @@ BACKENDS += [return_rows_as_names, return_rows_as_text]
 
 
 def find_values(text):
-    return set(re.findall(r"(?<![\d.])\d{5}(?!\d)|Quimper", text)) & {
+    return set(re.findall(r"(?<![\d.])\d{7}(?!\d)|Quimper", text)) & {
         *map(str, X.astype(int).flat),
         "Quimper",
     }

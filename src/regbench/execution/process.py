@@ -12,7 +12,6 @@ import sys
 import tempfile
 import threading
 import time
-from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -47,6 +46,7 @@ _WATCHDOG_SCRIPT = f"""read line
 kill -s TERM -- "-$0"; kill -s CONT -- "-$0"; kill -s KILL "$0"; rm -rf -- "$1"
 sleep {_CLEANUP_TIMEOUT_SECONDS}; kill -s KILL -- "-$0"; rm -rf -- "$1"
 """
+_OUTPUT_TAIL_BYTES = 65536
 
 
 class WorkerError(Exception):
@@ -96,7 +96,7 @@ class Worker:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self._output_tail: deque[bytes] = deque(maxlen=2)
+        self._output_tail = b""
         self._output_reader = threading.Thread(target=self._read_output, daemon=True)
         self._output_reader.start()
         self.is_alive = True
@@ -138,7 +138,8 @@ class Worker:
     def _read_output(self) -> None:
         assert self._process.stdout
         with self._process.stdout as output:
-            self._output_tail.extend(iter(lambda: os.read(output.fileno(), 65536), b""))
+            while chunk := os.read(output.fileno(), _OUTPUT_TAIL_BYTES):
+                self._output_tail = (self._output_tail + chunk)[-_OUTPUT_TAIL_BYTES:]
 
     def wait_until_started(self, timeout: float) -> Capabilities:
         """Block until the backend is imported, which may take longer than a fit's `timeout`."""
@@ -195,7 +196,7 @@ class Worker:
             message = f"Its process crashed: {signal.strsignal(-status)} (signal {-status})."
         if status == -signal.SIGKILL:
             message += " That usually means it ran out of memory."
-        output = b"".join(self._output_tail).decode(errors="replace").strip()
+        output = self._output_tail.decode(errors="replace").strip()
         if last_line := output.rpartition("\n")[2][-200:]:
             if self._has_private_data and self.capabilities:
                 redacted = redact_message(last_line, constants=self.capabilities.literals)
