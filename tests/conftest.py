@@ -27,6 +27,6 @@ def cases_dir():
 @pytest.fixture
 def unknown_model(monkeypatch):
     """A model whose family has a preset, and no implementation in any component."""
-    family = Family("gamma", "inverse", "gamma regression", "y η − log η", POISSON.target_range)
-    monkeypatch.setitem(MODEL_PRESETS, "gamma", ModelPreset(family, Penalty()))
-    return Model("gamma")
+    family = Family("wald", "sqrt", "Wald regression", "y / η⁴ − 2 / η²", POISSON.target_range)
+    monkeypatch.setitem(MODEL_PRESETS, "wald", ModelPreset(family, Penalty()))
+    return Model("wald")

@@ -31,7 +31,7 @@ X = np.random.default_rng(0).normal(size=(20, 2))
     ],
 )
 def test_unknown_family_raises(unknown_model, component):
-    with pytest.raises(UnknownFamilyError, match="inverse link"):
+    with pytest.raises(UnknownFamilyError, match="sqrt link"):
         component(Problem("test", X, np.exp(X[:, 0]), ("a", "b"), model=unknown_model))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from regbench.datasets.loading import selects_everything
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.selection import Selection
-from regbench.protocol import Array
+from regbench.protocol import Array, Model
 
 if TYPE_CHECKING:
     from regbench.datasets.table import Table
@@ -90,6 +90,6 @@ def make_suite(
 ) -> dict[str, Dataset]:
     """Build a suite from {name: (description, factory)}."""
     return {
-        name: replace(make_dataset(name, *member), model_kind=model_kind)
+        name: replace(make_dataset(name, *member), model=Model(model_kind))
         for name, member in members.items()
     }

@@ -106,7 +106,7 @@ def _convert_option(name: str, value: Any) -> Any:
         is_scalar = isinstance(value, str) or not isinstance(value, Iterable)
         items = [_unwrap_scalar(item) for item in ([value] if is_scalar else value)]
         value = list(map(str, items)) if item_type is str else items
-    elif name in ("intercept", "points"):
+    elif name in ("intercept", "points", "standardize"):
         return bool(value)
     try:
         return msgspec.convert(_unwrap_scalar(value), OPTION_TYPES[name])

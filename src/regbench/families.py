@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 Entry = TypeVar("Entry")
@@ -20,15 +20,17 @@ class UnknownFamilyError(NotImplementedError):
 
 @dataclass(frozen=True)
 class Interval:
-    """The closed range of a family's target. `description` completes "the model needs ..."."""
+    """The range of a family's target. `description` completes "the model needs ..."."""
 
     lower: float
     upper: float
     description: str
+    includes_lower: bool = True
 
     def contains(self, values: Any) -> Any:
-        """Return lower ≤ values ≤ upper, for a number, an array or a tensor."""
-        return (self.lower <= values) & (values <= self.upper)
+        """Test each of `values`: a number, an array or a tensor."""
+        is_above = self.lower <= values if self.includes_lower else self.lower < values
+        return is_above & (values <= self.upper)
 
     def contains_strictly(self, values: Any) -> Any:
         return (self.lower < values) & (values < self.upper)
@@ -44,6 +46,12 @@ class Family:
     loss_formula: str  # one row's loss, for display
     target_range: Interval
     has_dispersion: bool = False  # if False, the dispersion is 1
+    is_canonical: bool = True  # if so, the observed and the expected information are equal
+    parameter_name: str = ""  # the option that sets `parameter`, if the family has one
+    parameter: float | None = None  # None if it is not yet estimated
+
+    def with_parameter(self, parameter: float | None) -> Family:
+        return replace(self, parameter=parameter)
 
     @property
     def is_least_squares(self) -> bool:
@@ -56,13 +64,17 @@ class Family:
         return (self.target_range.lower, self.target_range.upper) == (0, 1)
 
     def select(self, table: Mapping[Family, Entry], component: str) -> Entry:
-        """Return this family's entry in `table`. There is no default."""
-        if self not in table:
+        """Return this family's entry in `table`, whose keys have no parameter, or raise."""
+        if (key := self.with_parameter(None)) not in table:
             raise UnknownFamilyError(
                 f"{component} does not implement the {self.name} family with the {self.link} link"
             )
-        return table[self]
+        return table[key]
 
+
+_PROPORTION = Interval(0.0, 1.0, "0 or 1, or a proportion between them")
+_COUNT = Interval(0.0, math.inf, "a count or rate that is not negative")
+_POSITIVE = Interval(0.0, math.inf, "a positive number", includes_lower=False)
 
 GAUSSIAN = Family(
     "gaussian",
@@ -72,17 +84,73 @@ GAUSSIAN = Family(
     Interval(-math.inf, math.inf, "a number"),
     has_dispersion=True,
 )
-LOGISTIC = Family(
+LOGISTIC = Family("binomial", "logit", "logistic regression", "log(1 + exp η) − y η", _PROPORTION)
+PROBIT = Family(
     "binomial",
-    "logit",
-    "logistic regression",
-    "log(1 + exp η) − y η",
-    Interval(0.0, 1.0, "0 or 1, or a proportion between them"),
+    "probit",
+    "probit regression",
+    "−y log Φ(η) − (1 − y) log Φ(−η)",
+    _PROPORTION,
+    is_canonical=False,
 )
-POISSON = Family(
-    "poisson",
+CLOGLOG = Family(
+    "binomial",
+    "cloglog",
+    "complementary log-log regression",
+    "(1 − y) exp η − y log(1 − exp(−exp η))",
+    _PROPORTION,
+    is_canonical=False,
+)
+POISSON = Family("poisson", "log", "Poisson regression", "exp η − y η", _COUNT)
+GAMMA = Family(
+    "gamma",
     "log",
-    "Poisson regression",
-    "exp η − y η",
-    Interval(0.0, math.inf, "a count or rate that is not negative"),
+    "gamma regression",
+    "y exp(−η) + η",
+    _POSITIVE,
+    has_dispersion=True,
+    is_canonical=False,
 )
+GAMMA_INVERSE = Family(
+    "gamma",
+    "inverse",
+    "gamma regression with the inverse link",
+    "y η − log η",
+    _POSITIVE,
+    has_dispersion=True,
+)
+TWEEDIE = Family(
+    "tweedie",
+    "log",
+    "Tweedie regression",
+    "exp((2 − p) η) / (2 − p) − y exp((1 − p) η) / (1 − p)",
+    Interval(0.0, math.inf, "a number that is not negative"),
+    has_dispersion=True,
+    is_canonical=False,
+    parameter_name="power",
+)
+NEGATIVE_BINOMIAL = Family(
+    "negative-binomial",
+    "log",
+    "negative binomial regression",
+    "(y + θ) log(θ + exp η) − y η",
+    _COUNT,
+    is_canonical=False,
+    parameter_name="theta",
+)
+FAMILIES = (
+    GAUSSIAN,
+    LOGISTIC,
+    PROBIT,
+    CLOGLOG,
+    POISSON,
+    GAMMA,
+    GAMMA_INVERSE,
+    TWEEDIE,
+    NEGATIVE_BINOMIAL,
+)
+
+
+def find_family(name: str | None, link: str | None = None) -> Family | None:
+    """Return the family with this `name` and `link`. Each name's default link is listed first."""
+    return next((f for f in FAMILIES if f.name == name and link in (None, "", f.link)), None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from statistics import NormalDist
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from regbench.protocol import Array
 class Link(NamedTuple):
     apply: Callable[[Array], Array]  # μ -> η
     apply_inverse: Callable[[Array], Array]  # η -> μ
+    differentiate_inverse: Callable[[Array], Array]  # η -> dμ/dη
 
 
 def _compute_logit(mean: Array) -> Array:
@@ -30,10 +33,34 @@ def _compute_exp(eta: Array) -> Array:
         return np.asarray(np.exp(eta))
 
 
+def _compute_normal_quantile(mean: Array) -> Array:
+    quantile = np.vectorize(NormalDist().inv_cdf, otypes=[float])
+    is_inside = (mean > 0) & (mean < 1)
+    limits = np.select([mean == 0, mean == 1], [-np.inf, np.inf], np.nan)
+    return np.where(is_inside, quantile(np.where(is_inside, mean, 0.5)), limits)
+
+
+def _compute_normal_cdf(eta: Array) -> Array:
+    return np.asarray(np.vectorize(math.erfc, otypes=[float])(-eta / math.sqrt(2)) / 2)
+
+
 LINKS = {
-    "identity": Link(np.asarray, np.asarray),
-    "logit": Link(_compute_logit, _compute_sigmoid),
-    "log": Link(np.log, _compute_exp),
+    "identity": Link(np.asarray, np.asarray, np.ones_like),
+    "logit": Link(
+        _compute_logit, _compute_sigmoid, lambda eta: _compute_sigmoid(eta) * _compute_sigmoid(-eta)
+    ),
+    "probit": Link(
+        _compute_normal_quantile,
+        _compute_normal_cdf,
+        lambda eta: np.exp(-(eta**2) / 2) / math.sqrt(2 * math.pi),
+    ),
+    "cloglog": Link(
+        lambda mean: np.log(-np.log1p(-mean)),
+        lambda eta: -np.expm1(-_compute_exp(eta)),
+        lambda eta: np.exp(eta - _compute_exp(eta)),
+    ),
+    "log": Link(np.log, _compute_exp, _compute_exp),
+    "inverse": Link(lambda mean: 1 / mean, lambda eta: 1 / eta, lambda eta: -1 / eta**2),
 }
 
 

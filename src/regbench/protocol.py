@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from regbench.families import GAUSSIAN, LOGISTIC, POISSON, Family
+from regbench import families
+from regbench.families import GAUSSIAN, Family
 from regbench.penalties import Penalty
 
 if TYPE_CHECKING:
@@ -28,10 +29,16 @@ MODEL_PRESETS = {
     "ridge": ModelPreset(GAUSSIAN, Penalty(1.0)),
     "lasso": ModelPreset(GAUSSIAN, Penalty(1.0, 1.0, is_summed=False)),
     "elastic-net": ModelPreset(GAUSSIAN, Penalty(1.0, 0.5, is_summed=False)),
-    "logistic": ModelPreset(LOGISTIC, Penalty()),
-    "poisson": ModelPreset(POISSON, Penalty()),
+    "logistic": ModelPreset(families.LOGISTIC, Penalty()),
+    "probit": ModelPreset(families.PROBIT, Penalty()),
+    "cloglog": ModelPreset(families.CLOGLOG, Penalty()),
+    "poisson": ModelPreset(families.POISSON, Penalty()),
+    "gamma": ModelPreset(families.GAMMA, Penalty()),
+    "tweedie": ModelPreset(families.TWEEDIE, Penalty()),
+    "negative-binomial": ModelPreset(families.NEGATIVE_BINOMIAL, Penalty()),
 }
 MODELS = tuple(MODEL_PRESETS)
+DEFAULT_TWEEDIE_POWER = 1.5
 COVARIANCE_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
 DEFAULT_TOLERANCES = {"float64": 1e-8, "float32": 1e-3}
 MAX_TERMS = 3_000  # the exact reference holds a Gram matrix of MAX_TERMS² entries
@@ -51,13 +58,20 @@ class Model:
 
     ols, ridge:          Σ w r² + alpha ‖b‖²
     lasso, elastic-net:  Σ w r² / (2 Σ w) + alpha l1_ratio ‖b‖₁ + alpha (1 - l1_ratio) ‖b‖² / 2
-    logistic:            Σ w (log(1 + exp η) - y η) + alpha ‖b‖² / 2
-    poisson:             Σ w (exp η - y η) + alpha ‖b‖² / 2
+    a GLM:               Σ w d(y, μ) / 2 + alpha l1_ratio ‖b‖₁ + alpha (1 - l1_ratio) ‖b‖² / 2
+
+    d is the family's unit deviance. With `standardize`, the penalty applies to each coefficient
+    times its column's weighted standard deviation, with the divisor Σ w.
     """
 
     kind: str = "ols"
     alpha: float = 0.0
     l1_ratio: float = 0.0  # 1 for the lasso
+    link: str | None = None  # None for the link of the preset's family
+    power: float | None = None  # tweedie; None for DEFAULT_TWEEDIE_POWER
+    theta: float | None = None  # negative-binomial; None if it is estimated with the coefficients
+    standardize: bool = False
+    estimated_theta: float | None = None  # set by the reference; a backend never receives it
 
     def __post_init__(self) -> None:
         if self.kind not in MODEL_PRESETS:
@@ -65,7 +79,20 @@ class Model:
 
     @property
     def family(self) -> Family:
-        return MODEL_PRESETS[self.kind].family
+        family = MODEL_PRESETS[self.kind].family
+        if self.link not in (None, family.link):
+            if not (linked := families.find_family(family.name, self.link)):
+                raise families.UnknownFamilyError(f"{self.kind} has no {self.link} link")
+            family = linked
+        parameters = {
+            "power": self.power or DEFAULT_TWEEDIE_POWER,
+            "theta": self.theta or self.estimated_theta,
+        }
+        return family.with_parameter(parameters.get(family.parameter_name))
+
+    @property
+    def estimates_theta(self) -> bool:
+        return self.family.parameter_name == "theta" and self.theta is None
 
     @property
     def penalty(self) -> Penalty:
@@ -83,7 +110,7 @@ class Task:
     weights: Array | None = None  # (row_count,), all positive
     model: Model = Model()
     rtol: float = DEFAULT_TOLERANCES["float64"]  # for stopping rules
-    offset: Array | None = None  # (row_count,), added to η; logistic and poisson only
+    offset: Array | None = None  # (row_count,), added to η
     cov_type: str = "nonrobust"  # the type of standard errors to report
     clusters: Array | None = None  # (row_count, 1 or 2) int64 codes from 0, for "cluster"
     terms: tuple[str, ...] = ()  # the names of X's columns
@@ -127,6 +154,7 @@ class Fit:
     predictions: tuple[Any, ...] = ()  # of a returned model; the worker sets this
     estimator: str = ""  # the class or function that ran, as "sklearn.Lasso", for the diagnosis
     parameters: dict[str, Any] = field(default_factory=dict)  # its arguments, as plain values
+    theta: float | None = None  # the estimate, if `Task.model.estimates_theta`
 
 
 class Backend(Protocol):
@@ -138,7 +166,11 @@ class Backend(Protocol):
     libraries: tuple[str, ...] = ()  # distributions whose versions are recorded
     models: tuple[str, ...] = ("ols",)
     weighted: bool = False
-    supports_offset: bool = False
+    supports_offset: bool = False  # in a GLM
+    supports_glm_l1: bool = False  # an `l1_ratio` above 0 in a GLM
+    # If True, the worker subtracts a least-squares offset from y and scales the columns for
+    # `Model.standardize`, so that `load` receives a task with neither.
+    uses_preprocessing: bool = True
     devices: tuple[str, ...] = ("cpu",)
     dtypes: tuple[str, ...] = ("float64", "float32")
     copies: float = 0.0  # peak host memory of a fit, in multiples of X

@@ -15,7 +15,6 @@ from regbench.execution import backend_spec
 from regbench.execution.pool import WorkerPool
 from regbench.inputs.request import DEFAULT_BACKENDS, Request
 from regbench.inputs.selection import Selection
-from regbench.protocol import Model
 from regbench.runner.cases import load_suites
 from regbench.runner.fitting import fit_problem
 from tests.support import adapters
@@ -49,7 +48,7 @@ def test_default_backends_agree_on_every_model(default_pool, model_name, weighte
 @pytest.mark.parametrize("name", ["spector", "randhie-counts"])
 def test_default_backends_agree_on_published_glms(default_pool, name):
     dataset = load_suites()["glm"][name]
-    problem = replace(dataset.load(Selection()), model=Model(dataset.model_kind))
+    problem = replace(dataset.load(Selection()), model=dataset.model)
     assert_default_backends_agree(default_pool, problem)
 
 

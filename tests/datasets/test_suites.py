@@ -126,7 +126,7 @@ def test_glm_problem_has_a_finite_optimum(name):
     model = sm.GLM(
         problem.y,
         X,
-        family[glm.SUITE[name].model_kind](),
+        family[glm.SUITE[name].model.kind](),
         problem.offset,
         var_weights=problem.weights,
     )

@@ -214,7 +214,7 @@ def test_least_squares_refuses_an_offset():
 
 
 def test_unknown_family_is_not_judged(unknown_model):
-    with pytest.raises(UnknownFamilyError, match="gamma"):
+    with pytest.raises(UnknownFamilyError, match="wald"):
         ProblemEvaluator(replace(BASE, y=np.exp(NOISE), model=unknown_model), Request())
 
 

@@ -286,5 +286,5 @@ class Dataset:
     description: str
     load: Callable[[Selection], Problem]
     shape: tuple[int, int] | None = None  # (row_count, term_count), in a scaling study
-    model_kind: str = "ols"  # fitted unless the request names a model
+    model: Model = field(default_factory=Model)  # fitted unless the request names a model
     load_unencoded: Callable[[Selection], Problem] | None = None  # a user's table, for a pipeline

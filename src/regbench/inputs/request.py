@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, get_args, get_origin
 
 from regbench.errors import InputError, format_flag, format_option
+from regbench.families import FAMILIES
 from regbench.inputs.selection import Selection
 from regbench.protocol import (
     COVARIANCE_TYPES,
     DEFAULT_TOLERANCES,
     MODEL_PRESETS,
     MODELS,
+    Model,
     ModelPreset,
 )
 
@@ -51,6 +53,10 @@ class Request:
     coefficients: str | None = None
     explicit_model: bool = False  # if False, "ols" yields to a built-in dataset's own model
     explicit_cov_type: bool = False  # if False, "nonrobust" yields to a fitted model's own type
+    link: str | None = None
+    power: float | None = None
+    theta: float | None = None
+    standardize: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in OPTION_CHOICES.items():
@@ -58,10 +64,11 @@ class Request:
                 raise InputError(
                     f"{format_option(name)} is {value!r}; it must be one of {', '.join(choices)}."
                 )
-        default = self.preset.default_penalty
-        takes_alpha = default.alpha or not self.preset.family.is_least_squares
+        family, default = self.preset
+        links = [other.link for other in FAMILIES if other.name == family.name]
+        takes_alpha = default.alpha or not family.is_least_squares
         is_penalized = default.alpha or any(self.alpha)
-        takes_l1_ratio = 0 < default.l1_ratio < 1
+        takes_l1_ratio = 0 < default.l1_ratio < 1 or not family.is_least_squares
         alphas = [alpha for alpha in self.alpha if alpha or default.alpha]  # 0 can be the default
         constraints = (
             ("test_size", self.test_size is None or 0 < self.test_size < 1, "must be in (0, 1)"),
@@ -76,8 +83,27 @@ class Request:
             (
                 "l1_ratio",
                 takes_l1_ratio or self.l1_ratio is None,
-                f"needs {format_option('model', 'elastic-net')}",
+                f"needs {format_option('model', 'elastic-net')} or a GLM",
             ),
+            ("l1_ratio", is_penalized or not self.l1_ratio, f"needs {format_option('alpha')}"),
+            ("standardize", is_penalized or not self.standardize, "needs a model with a penalty"),
+            (
+                "link",
+                self.link in (None, *links),
+                f"is {self.link!r}, and {self.model} takes only {' or '.join(links)}",
+            ),
+            (
+                "power",
+                self.power is None or family.parameter_name == "power",
+                f"needs {format_option('model', 'tweedie')}",
+            ),
+            ("power", self.power is None or 1 < self.power < 2, "must be in (1, 2)"),
+            (
+                "theta",
+                self.theta is None or family.parameter_name == "theta",
+                f"needs {format_option('model', 'negative-binomial')}",
+            ),
+            ("theta", self.theta is None or 0 < self.theta < math.inf, "must be positive"),
             (
                 "cov_type",
                 self.cov_type == "nonrobust" or not is_penalized,
@@ -101,6 +127,18 @@ class Request:
     @property
     def preset(self) -> ModelPreset:
         return MODEL_PRESETS[self.model]
+
+    def list_models(self, default_model: Model) -> list[Model]:
+        """Return a model for each alpha. `default_model` applies unless the request names one."""
+        if self.explicit_model or self.model != "ols":
+            penalty = self.preset.default_penalty
+            l1_ratio = penalty.l1_ratio if self.l1_ratio is None else self.l1_ratio
+            link = None if self.link == self.preset.family.link else self.link
+            default_model = Model(
+                self.model, penalty.alpha, l1_ratio, link, self.power, self.theta, self.standardize
+            )
+        alphas = dict.fromkeys(self.alpha or [default_model.alpha])
+        return [replace(default_model, alpha=alpha) for alpha in alphas]
 
     @property
     def dtypes(self) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from regbench.formatting import suggest_name
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.request import Request
 from regbench.inputs.selection import Selection
-from regbench.protocol import MODEL_PRESETS, Model
+from regbench.protocol import Model
 from regbench.resources import count_usable_cores
 from regbench.results.output import expand_home
 
@@ -102,16 +102,6 @@ def get_thread_counts(request: Request) -> list[int]:
     return list(dict.fromkeys(request.threads)) or [count_usable_cores()]
 
 
-def _list_models(request: Request, dataset: Dataset) -> list[Model]:
-    is_default = request.model == "ols" and not request.explicit_model
-    kind = dataset.model_kind if is_default else request.model
-    default = MODEL_PRESETS[kind].default_penalty
-    l1_ratio = default.l1_ratio if request.l1_ratio is None else request.l1_ratio
-    return [
-        Model(kind, alpha, l1_ratio) for alpha in dict.fromkeys(request.alpha or [default.alpha])
-    ]
-
-
 def plan_cases(
     request: Request, data: Problem | Dataset | None = None, defers_errors: bool = False
 ) -> list[Case]:
@@ -126,7 +116,7 @@ def plan_cases(
     for threads in thread_counts:
         suffix = f", {threads} thread{'s' * (threads > 1)}" if len(thread_counts) > 1 else ""
         for name, dataset in datasets.items():
-            models = _list_models(request, dataset)
+            models = request.list_models(dataset.model)
             search = name + suffix if len(models) > 1 else None
             for model in models:
                 case_name = f"{search}, alpha={model.alpha:.15g}" if search else name + suffix

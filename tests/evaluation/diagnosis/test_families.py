@@ -18,15 +18,15 @@ LABELS = np.array([0.0, 1.0])
 def test_unknown_family_raises(unknown_model):
     fit = solve_problem(make_problem())
     problem = replace(make_problem(), model=unknown_model)
-    with pytest.raises(UnknownFamilyError, match="gamma"):
+    with pytest.raises(UnknownFamilyError, match="wald"):
         diagnose_glm_fit(replace(fit, intercept=0.5), problem, fit, "float64")
-    with pytest.raises(UnknownFamilyError, match="gamma"):
+    with pytest.raises(UnknownFamilyError, match="wald"):
         solve_problem(problem)
 
 
 def test_probe_target_is_in_the_range_of_a_new_family(unknown_model, monkeypatch):
     family = replace(unknown_model.family, target_range=Interval(1e-300, np.inf, "positive"))
-    monkeypatch.setitem(MODEL_PRESETS, "gamma", ModelPreset(family, unknown_model.penalty))
+    monkeypatch.setitem(MODEL_PRESETS, "wald", ModelPreset(family, unknown_model.penalty))
     build_probe_problem(replace(make_problem(), model=unknown_model), 8).check_target_range()
 
 
@@ -39,7 +39,7 @@ def test_alternative_models_accept_the_target(y, expected_count):
 
 def test_new_family_replaces_the_alternative_with_its_name_and_link(unknown_model, monkeypatch):
     probit = replace(LOGISTIC, link="probit", label="the new model")
-    monkeypatch.setitem(MODEL_PRESETS, "gamma", ModelPreset(probit, unknown_model.penalty))
+    monkeypatch.setitem(MODEL_PRESETS, "wald", ModelPreset(probit, unknown_model.penalty))
     monkeypatch.setattr(losses, "get_family_loss", lambda _: losses.differentiate_probit)
     labels = dict(losses.iter_alternative_models(LOGISTIC, LABELS))
     assert "the new model" in labels
