@@ -45,6 +45,10 @@ class Design:
         """Return X. It may share memory with this design, so do not modify it."""
         return self._values
 
+    def compute_column_scales(self, weights: Array) -> Array:
+        """Return each column's standard deviation, with the divisor Σ `weights`; 1 if constant."""
+        return self.standardize(weights, centered=True).scale
+
     def standardize(
         self, weights: Array, centered: bool, out: Array | None = None
     ) -> Standardization:
