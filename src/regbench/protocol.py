@@ -71,7 +71,8 @@ class Model:
     power: float | None = None  # tweedie; None for DEFAULT_TWEEDIE_POWER
     theta: float | None = None  # negative-binomial; None if it is estimated with the coefficients
     standardize: bool = False
-    estimated_theta: float | None = None  # set by the reference; a backend never receives it
+    # Set by the reference; a backend never receives it. It is a result, so == ignores it.
+    estimated_theta: float | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.kind not in MODEL_PRESETS:

@@ -40,9 +40,10 @@ class ProblemEvaluator:
     """Solves one problem exactly, and judges answers against that solution."""
 
     def __init__(self, problem: Problem, request: Request) -> None:
-        self.problem, self.request = problem, request
+        self.request = request
         self.objective = get_objective_class(problem.model.family)(problem, request.cov_type)
         self.reference = self.objective.reference
+        self.problem = self.reference.problem  # its model has the estimate of θ, if any
         self._is_private = problem.private and not request.points
         # With the coefficients and R², standard errors would determine the rows of a tiny table.
         self._withholds_stderr = self._is_private and len(problem.y) <= MIN_GROUP_SIZE

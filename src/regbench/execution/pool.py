@@ -233,7 +233,7 @@ class WorkerPool:
     def _write_problem(self, problem: Problem, dtype: str) -> LoadRequest:
         return LoadRequest(
             arrays=self._shared_file.write_problem(problem, dtype),
-            model=problem.model,
+            model=replace(problem.model, estimated_theta=None),
             rtol=self.request.get_tolerance(dtype),
             cov_type=self.request.cov_type,
             structure=build_term_structure(problem),
@@ -288,8 +288,12 @@ def _get_skip_reason(slot: WorkerSlot, problem: Problem, dtype: str, scaling: bo
         return f"it does not fit {problem.model.kind}, only {', '.join(capabilities.models)}"
     if problem.weights is not None and not capabilities.weighted:
         return "it takes no weights"
-    if problem.offset is not None and not capabilities.supports_offset:
+    is_least_squares = problem.model.family.is_least_squares
+    subtracts_offset = is_least_squares and capabilities.uses_preprocessing
+    if problem.offset is not None and not (capabilities.supports_offset or subtracts_offset):
         return "it takes no offset"
+    if problem.model.penalty.l1 and not (is_least_squares or capabilities.supports_glm_l1):
+        return "it takes no L1 penalty in a GLM"
     if dtype not in capabilities.dtypes:
         return f"it does not compute in {dtype}"
     if scaling and any(

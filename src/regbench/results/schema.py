@@ -13,7 +13,7 @@ from regbench.protocol import Model
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.statistics import Profile, Summary
 
-FORMAT_VERSION = 2  # adds the verdict `close` to format 1
+FORMAT_VERSION = 2  # adds the verdict `close`, and the problems that `_needs_format_2` tests for
 
 
 class Verdict(StrEnum):
@@ -178,8 +178,18 @@ class ProblemResult:
 
 def select_format_version(problems: Iterable[ProblemResult]) -> int:
     """Return the lowest format that can hold `problems`, so that earlier readers open most runs."""
-    verdicts = {result.verdict for problem in problems for result in problem.results}
-    return FORMAT_VERSION if Verdict.CLOSE in verdicts else 1
+    return FORMAT_VERSION if any(map(_needs_format_2, problems)) else 1
+
+
+def _needs_format_2(problem: ProblemResult) -> bool:
+    """Whether a reader of format 1 would refuse `problem`, or take it for another model."""
+    model = problem.model
+    return (
+        model.kind not in ("ols", "ridge", "lasso", "elastic-net", "logistic", "poisson")
+        or model.standardize
+        or (problem.has_offset if model.family.is_least_squares else model.l1_ratio > 0)
+        or any(result.verdict == Verdict.CLOSE for result in problem.results)
+    )
 
 
 @dataclass(frozen=True)

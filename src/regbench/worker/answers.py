@@ -31,14 +31,15 @@ class AnswerShapeError(ValueError):
 
 
 def normalize_answer(fit: Fit, term_count: int) -> Fit:
-    """Return the intercept, coefficients and convergence flag of `fit`, with shapes checked."""
+    """Return the parameters and the convergence flag of `fit`, with shapes checked."""
     intercept, coef = convert_to_vector(fit.intercept), convert_to_vector(fit.coef)
     if (len(intercept), len(coef)) != (1, term_count):
         raise AnswerShapeError(
             f"it returned {len(intercept)} intercept(s) and {len(coef)} coefficient(s); expected "
             f"one intercept first, then {term_count} coefficient(s), one for each column of X"
         )
-    return Fit(float(intercept[0]), coef, converged=bool(fit.converged))
+    theta = None if fit.theta is None else float(fit.theta)
+    return Fit(float(intercept[0]), coef, converged=bool(fit.converged), theta=theta)
 
 
 def add_description(answer: Fit, described: Fit) -> Fit:

@@ -65,6 +65,8 @@ class Capabilities:
     models: tuple[str, ...]
     weighted: bool
     supports_offset: bool
+    supports_glm_l1: bool
+    uses_preprocessing: bool
     devices: tuple[str, ...]
     dtypes: tuple[str, ...]
     copies: float

@@ -40,6 +40,8 @@ class ModelAdapter(Backend):
     """`fit` returns only the model, in `Fit.native`. `extract_fit` reads it outside the timing."""
 
     models = MODELS  # the objective may be hard-coded; if it differs, the verdict says so
+    supports_glm_l1 = True
+    uses_preprocessing = False
     needs_source_columns = False
     structure: TermStructure  # this and `source_columns` are set before each `load`
     source_columns: SourceColumns | None
@@ -98,6 +100,10 @@ class FunctionAdapter(ModelAdapter):
         }
         if _takes_alpha(task.model):
             available.update(alpha=task.model.alpha, l1_ratio=task.model.l1_ratio)
+        if task.model.penalty:
+            available["standardize"] = task.model.standardize
+        if not (family := task.model.family).is_least_squares:
+            available.update({"link": family.link, family.parameter_name: family.parameter})
         keywords = {k: v for k, v in available.items() if k in self.parameters and v is not None}
         return LoadedCall(task, task.X, {**keywords, **self.options})
 
@@ -162,7 +168,7 @@ class EstimatorAdapter(ModelAdapter):
         # Only scikit-learn's regressors guarantee that `score` is R².
         score_name = getattr(getattr(type(estimator), "score", None), "__qualname__", "")
         has_r2 = score_name == "RegressorMixin.score" and task.model.family.is_least_squares
-        if has_r2 and np.isfinite(fit.coef).all():
+        if has_r2 and task.offset is None and np.isfinite(fit.coef).all():
             r2 = estimator.score(data.features, task.y, task.weights)
         has_repr = hasattr(estimator, "get_params")
         method = " ".join(repr(estimator).split()) if has_repr else type(estimator).__name__

@@ -25,6 +25,7 @@ from regbench.worker.messages import (
 )
 from regbench.worker.model_adapters import ModelAdapter
 from regbench.worker.pipeline_adapter import PipelineAdapter
+from regbench.worker.preprocessing import Preprocessor
 from regbench.worker.redaction import list_literals, redact_message
 
 NO_WARM_UP_SECONDS = 0.25  # cold caches and threads do not measurably affect a longer fit
@@ -40,6 +41,9 @@ class FitSession:
         if isinstance(backend, ModelAdapter):
             backend.structure, backend.source_columns = request.structure, request.source_columns
         self._returns_models = isinstance(backend, ModelAdapter)  # slow for a Protocol subclass
+        self._preprocessor = Preprocessor(
+            request.model, request.structure.has_intercept, backend.uses_preprocessing
+        )
         self.warnings: list[str] = []
         self._data: Any = None
         self._seen_answers: set[bytes] = set()
@@ -49,7 +53,7 @@ class FitSession:
 
     def _map_arrays(self, access: int) -> dict[str, Array]:
         buffer = mmap.mmap(self.shared_fd, 0, access=access)
-        return {
+        arrays = {
             name: np.ndarray(
                 layout.shape,
                 layout.dtype,
@@ -59,6 +63,7 @@ class FitSession:
             )
             for name, layout in self.request.arrays.items()
         }
+        return self._preprocessor.transform_arrays(arrays)
 
     def load_task(self, reset_peak: bool = True) -> LoadReply:
         """Map the arrays copy-on-write, and time `Backend.load`."""
@@ -71,7 +76,7 @@ class FitSession:
             self._baseline_bytes = memory.reset_peak_memory()
         task = Task(
             intercept=request.structure.has_intercept,
-            model=request.model,
+            model=self._preprocessor.model,
             rtol=request.rtol,
             cov_type=request.cov_type,
             terms=request.structure.terms,
@@ -129,6 +134,7 @@ class FitSession:
                 self.load_task(reset_peak=False)
             fit = self.backend.extract_fit(self._data, fit)
         answer = answers.normalize_answer(fit, len(self.request.structure.terms))
+        answer = self._preprocessor.restore_coefficients(answer)
         key = np.append(answer.coef, answer.intercept).tobytes()
         if key not in self._seen_answers:
             self._seen_answers.add(key)
@@ -175,6 +181,7 @@ class FitSession:
         fit, self._undescribed_fit = self._undescribed_fit, None
         described = self.backend.describe(self._data, fit)
         answer = answers.add_description(self._first_answer, described)
+        answer = self._preprocessor.restore_description(answer)
         return self._add_warnings(answer, answer.warnings, described)
 
     def measure_peak_memory(self, refit: bool) -> MemoryReply:
