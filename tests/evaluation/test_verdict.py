@@ -7,8 +7,7 @@ import false_verdicts
 import numpy as np
 import pytest
 
-from regbench.errors import InputError, spell_options_as_keywords
-from regbench.evaluation.evaluator import ProblemEvaluator, validate_problem
+from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.families import UnknownFamilyError
 from regbench.inputs.request import Request
 from regbench.protocol import Fit, Model
@@ -206,11 +205,10 @@ def test_most_severe_answer_decides_although_another_has_a_larger_error():
     assert result.coef == tuple(wrong_sign.coef)
 
 
-def test_least_squares_refuses_an_offset():
-    with pytest.raises(InputError, match="--offset needs --model logistic or poisson"):
-        ProblemEvaluator(replace(BASE, offset=NOISE), Request())
-    with spell_options_as_keywords(), pytest.raises(InputError, match="`offset` needs `model`"):
-        validate_problem(replace(BASE, offset=NOISE))
+def test_least_squares_is_judged_with_its_offset():
+    problem = replace(BASE, y=BASE.y + 50 * NOISE, offset=50 * NOISE)
+    assert judge_fit(problem, get_exact_fit(BASE)).verdict == "agree"
+    assert judge_fit(problem, get_exact_fit(replace(problem, offset=None))).verdict == "disagree"
 
 
 def test_unknown_family_is_not_judged(unknown_model):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -39,12 +40,22 @@ def generate_problems(draw, models):
     X = (X + draw(st.sampled_from([0, 1e4]))) * 10.0 ** rng.integers(-6, 7, term_count)
     weights = rng.lognormal(0, 3, row_count) if draw(st.booleans()) else None
     model = draw(st.sampled_from(models))
-    return build_problem(X, y, weights=weights, intercept=draw(st.booleans()), model=model)
+    model = replace(model, standardize=bool(model.alpha) and draw(st.booleans()))
+    offset_size = draw(st.sampled_from([0, 0, 1e-200, 1e-9, 1, 1e9]))
+    offset = offset_size * rng.normal(size=row_count) if offset_size else None
+    fields = {"weights": weights, "intercept": draw(st.booleans()), "offset": offset}
+    return build_problem(X, y, model=model, **fields)
+
+
+def get_exact_scales(problem):
+    """Return each parameter's penalty scale; 0 for the intercept."""
+    return to_fractions(np.append([0.0] * problem.intercept, problem.penalty_scales))
 
 
 def build_normal_equations(problem):
     ones = np.ones((len(problem.y), int(problem.intercept)))
     A, y = to_fractions(np.hstack([ones, problem.X])), to_fractions(problem.y)
+    y -= to_fractions(problem.row_offsets)
     w = to_fractions(np.ones(len(y)) if problem.weights is None else problem.weights)
     return (A.T * w) @ A, (A.T * w) @ y, A, y, w
 
@@ -66,8 +77,7 @@ def get_parameters(reference):
 @given(generate_problems([Model(), Model("ridge", 0.3)]))
 def test_solution_is_the_rational_solution_rounded_once(problem):
     G, c, A, y, w = build_normal_equations(problem)
-    for j in range(problem.intercept, len(G)):
-        G[j, j] += Fraction(problem.model.alpha)
+    G += np.diag(Fraction(problem.model.alpha) * get_exact_scales(problem) ** 2)
     exact = solve_by_elimination(G, c)
     r2 = 1 - (w @ (y - A @ exact) ** 2) / (w @ (y - w @ y / w.sum()) ** 2)
     reference = solve_least_squares_reference(problem)
@@ -83,12 +93,56 @@ def test_l1_solutions_meet_the_optimality_conditions_in_rationals(problem):
     l1, l2 = alpha * ratio * w.sum(), alpha * (1 - ratio) * w.sum()
     actual = np.array(get_parameters(solve_least_squares_reference(problem)))
     penalized = np.arange(len(G)) >= problem.intercept
-    G = G + np.diag(penalized * l2)
+    scales = get_exact_scales(problem)
+    G, l1 = G + np.diag(l2 * scales**2), l1 * scales
     active, signs = (actual != 0) | ~penalized, np.sign(actual).astype(int) * penalized
     exact = to_fractions(np.zeros(len(G)))
     exact[active] = solve_by_elimination(G[np.ix_(active, active)], (c - l1 * signs)[active])
     assert actual.tolist() == [float(value) for value in exact]
-    assert all(abs(gradient) <= l1 for gradient in (c - G @ exact)[~active])
+    assert (np.abs(c - G @ exact) <= l1)[~active].all()
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("shape", [(12, 140), (150, 135)])
+@pytest.mark.parametrize(
+    "model", [Model("ridge", 0.3, standardize=True), Model("lasso", 0.3, 1.0, standardize=True)]
+)
+def test_large_standardized_problems_with_an_offset_are_stationary(model, shape, intercept):
+    rng = np.random.default_rng(0)
+    X = rng.normal(1, 1, shape) * 10.0 ** rng.integers(-30, 30, shape[1])
+    X[:, 1] = 3.0
+    y, offset = X[:, 0] / X[:, 0].std() + rng.normal(size=len(X)), rng.normal(size=len(X))
+    weights = rng.lognormal(size=len(X))
+    problem = build_problem(X, y, weights=weights, offset=offset, model=model, intercept=intercept)
+    reference = solve_least_squares_reference(problem)
+    residuals = y - offset - reference.intercept - X @ reference.coef
+    scales, penalty = problem.penalty_scales, model.penalty.to_sum(weights.sum())
+    effects = reference.coef * scales
+    descent = (weights * residuals) @ X / scales - penalty.l2 * effects
+    assert np.abs(descent).max() <= penalty.l1 + 1e-11
+    assert np.abs(descent - penalty.l1 * np.sign(effects))[effects != 0].max() < 1e-11
+    assert reference.compute_residuals(problem) == pytest.approx(residuals, abs=1e-12)
+    assert reference.predict(problem) == pytest.approx(y - residuals, abs=1e-12)
+
+
+def test_the_dual_ridge_solution_rounds_as_the_primal_one_does(monkeypatch):
+    rng = np.random.default_rng(1)
+    X = rng.normal(3, 1, (9, 130)) * rng.lognormal(0, 5, 130)
+    fields = {"offset": rng.normal(size=9), "model": Model("ridge", 0.3, standardize=True)}
+    problem = build_problem(X, rng.normal(size=9), **fields)
+    dual = solve_least_squares_reference(problem)
+    monkeypatch.setattr("regbench.reference.solution.MIN_DUAL_PENALTY", np.inf)
+    assert get_parameters(dual) == get_parameters(solve_least_squares_reference(problem))
+
+
+def test_held_out_scores_add_the_offset_to_the_predictions():
+    rng = np.random.default_rng(0)
+    X, offset = rng.normal(size=(40, 2)), rng.normal(0, 5, 40)
+    problem = build_problem(X, X[:, 0] + offset + rng.normal(size=40), offset=offset)
+    reference = solve_least_squares_reference(problem.split_test_rows(0.25, seed=0))
+    test = reference.problem.test
+    residuals = test.y - test.offset - reference.intercept - test.X @ reference.coef
+    assert reference.test.r2 == pytest.approx(1 - np.mean(residuals**2) / test.y.var())
 
 
 @pytest.mark.slow

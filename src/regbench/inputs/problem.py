@@ -80,7 +80,7 @@ class Problem:
     private: bool = True  # a user's own data: results hold no row of it without --points
     row_numbers: Array | None = None  # each row's position among the source's data rows, from 1
     test: "Problem | None" = None  # held-out rows
-    offset: Array | None = None  # (row_count,), added to the linear predictor of a GLM
+    offset: Array | None = None  # (row_count,), added to the linear predictor
     clusters: Array | None = None  # (row_count, 1 or 2) int64 codes from 0, for standard errors
     term_factors: Mapping[str, tuple[TermFactor, ...]] = field(default_factory=dict)  # by term
     codings: Mapping[str, CategoricalCoding] = field(default_factory=dict)  # by expression
@@ -163,6 +163,13 @@ class Problem:
     def row_offsets(self) -> Array | float:
         """`offset`, or zero if the problem has none."""
         return 0.0 if self.offset is None else self.offset
+
+    @cached_property
+    def penalty_scales(self) -> Array:
+        """The penalty applies to `coef` times these: ones, unless the model has `standardize`."""
+        if self.model.standardize:
+            return self.design.compute_column_scales(self.row_weights)
+        return np.ones(len(self.terms))
 
     def check_target_range(self) -> None:
         """Raise `InputError` if a fitted or held-out target is outside the family's range."""

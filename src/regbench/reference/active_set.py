@@ -12,7 +12,6 @@ from regbench.reference.elimination import Solution, solve_normal_equations
 from regbench.reference.fixed_point import BITS, ONE, scatter_rows, to_floats, to_integers
 from regbench.reference.moments import Moments
 from regbench.reference.norms import compute_spectral_norm
-from regbench.reference.rational import RationalVector
 
 # This much ridge makes every active set solvable, and is far too little to reach a float64 digit.
 _TIE_BREAKING_RIDGE = ONE >> 200
@@ -34,7 +33,7 @@ class _Quadratic:
 def solve_l1_problem(moments: Moments) -> Solution:
     """Return the solution. Its basis and null space cover the columns that could be active."""
     term_count, units = moments.term_count, moments.units
-    thresholds = RationalVector(np.ones(term_count, object), moments.l1)
+    thresholds = replace(moments.exact_scales, scale=moments.exact_scales.scale * moments.l1)
     # No gradient exceeds 4 in these units, so the cap changes nothing and keeps floats finite.
     shifted = thresholds.shift_entries(BITS - units[:-1] - units[-1])
     l1_vector, l2_diagonal = (

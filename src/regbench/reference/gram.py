@@ -92,6 +92,36 @@ class FactoredGram:
         return np.asarray(sum(row * row * w for row, w in zip(rows, self._weights, strict=True)))
 
 
+class SplitTargetGram:
+    """The matrix for a target y = low + high, from `parts`, which is that of [X, low, high, 1]."""
+
+    def __init__(self, parts: Gram | FactoredGram) -> None:
+        self.parts = parts
+        self.exponents = np.delete(parts.exponents, -3)
+        # Every other column is multiplied by 2 ** gap, which gives `high` the unit of `low`.
+        self._gap = int(parts.exponents[-2] - parts.exponents[-3])
+        self.shift = parts.shift - 2 * self._gap
+
+    def multiply_integers(self, right: Array) -> Array:
+        product = self.parts.multiply_integers(np.insert(right << self._gap, -2, right[-2], 0))
+        merged = np.delete(product, -3, axis=0) << self._gap
+        merged[-2] += product[-3]
+        return merged
+
+    def get_rows(self, indices: Array | slice) -> Array:
+        columns = np.arange(len(self.exponents))
+        return self.multiply_integers((columns[:, None] == columns[indices]).astype(object) * 1).T
+
+    def compute_diagonal(self) -> Array:
+        diagonal = np.delete(self.parts.compute_diagonal(), -3) << (2 * self._gap)
+        diagonal[-2] = self.get_rows(slice(-2, -1))[0, -2]
+        return diagonal
+
+    def compute_mean_products(self) -> Array:
+        assert isinstance(self.parts, Gram)
+        return np.delete(np.delete(self.parts.compute_mean_products(), -3, 0), -3, 1)
+
+
 def _compute_exponents(feature_maxima: Array, y: Array) -> Array:
     exponents = compute_digit_exponents(np.append(feature_maxima, np.abs(y).max()))
     return np.pad(exponents.astype(np.int64), (0, 1))

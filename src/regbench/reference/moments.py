@@ -8,34 +8,46 @@ import numpy as np
 from regbench.inputs.problem import Problem
 from regbench.penalties import Penalty
 from regbench.protocol import Array
+from regbench.reference.double_double import add_floats
 from regbench.reference.fixed_point import BITS, ONE, SymmetricOperator, to_floats
-from regbench.reference.gram import FactoredGram, Gram, compute_exact_gram
+from regbench.reference.gram import FactoredGram, Gram, SplitTargetGram, compute_exact_gram
 from regbench.reference.rank import BINARY_ROUNDING, estimate_input_errors
 from regbench.reference.rational import (
     RationalVector,
     compute_square_root,
     get_binary_exponent,
     power_of_two,
+    to_fractions,
 )
 
 MAX_EXPLICIT_TERMS = 128  # above this, the covariance is not expanded into Python integers
 _LAST_ROW = slice(-1, None)
 
+type _AnyGram = Gram | FactoredGram | SplitTargetGram
+
+
+def split_target(problem: Problem) -> tuple[Array, Array | float]:
+    """Return y - offset in float64, and what that rounding omits."""
+    return (problem.y, 0.0) if problem.offset is None else add_floats(problem.y, -problem.offset)
+
 
 class Moments:
-    """Moments of the columns [X, y]. Without an intercept they are about zero, and `mean` is 0.
+    """Moments of the columns [X, y - offset]. Without an intercept they are about zero.
 
     Fixed-point values refer to column j divided by 2 ** units[j], which has a variance near 1
     once the problem's L2 penalty is added. `has_full_rank` says that the rank rule has already been
     applied under other weights, so the rounding of the inputs makes no column dependent.
+    `penalty_scales` replaces the problem's, for one whose weights are not the user's.
     """
 
-    def __init__(self, problem: Problem, has_full_rank: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, has_full_rank: bool = False, penalty_scales: Array | None = None
+    ) -> None:
         self.problem, self._has_full_rank = problem, has_full_rank
         row_count, self.term_count = problem.design.shape
         self.is_wide = self.term_count > max(row_count, MAX_EXPLICIT_TERMS)
-        build_gram = FactoredGram if self.is_wide else compute_exact_gram
-        self.gram = gram = build_gram(problem.design.to_dense(), problem.y, problem.weights)
+        self.target, self.target_remainder = split_target(problem)
+        self.gram = gram = self._build_gram(problem.design.to_dense(), self.is_wide)
         exponents, (*totals, count) = gram.exponents[:-1], gram.get_rows(_LAST_ROW)[0]
 
         self.total_weight = count * power_of_two(gram.shift)
@@ -43,6 +55,8 @@ class Moments:
         penalty = Penalty(Fraction(penalty.alpha), Fraction(penalty.l1_ratio), penalty.is_summed)
         penalty = penalty.to_mean(self.total_weight)
         self.l1, self.l2 = Fraction(penalty.l1), Fraction(penalty.l2)
+        self.penalty_scales = problem.penalty_scales if penalty_scales is None else penalty_scales
+        self.exact_scales = RationalVector.from_floats(self.penalty_scales)
 
         sums = np.array(totals, object) * int(problem.intercept)
         self.exact_mean = RationalVector(sums, Fraction(1, count)).shift_entries(exponents)
@@ -59,12 +73,20 @@ class Moments:
         self.target_square, self.null_mse = squares[-1], variances[-1]
         self.target_variance = squares[-1] - (Fraction(totals[-1], count) * scales[-1]) ** 2
 
-        penalized = [*(variance + self.l2 for variance in variances[:-1]), variances[-1]]
+        ridges = [*(self.l2 * to_fractions(self.penalty_scales) ** 2), 0]
+        penalized = [variance + ridge for variance, ridge in zip(variances, ridges, strict=True)]
         sizes = (variance or square for variance, square in zip(penalized, squares, strict=True))
         self.units = np.array([get_binary_exponent(size) // 2 for size in sizes])
         self.covariance = self._build_covariance(gram, self.units)
 
-    def _build_covariance(self, gram: Gram | FactoredGram, units: Array) -> SymmetricOperator:
+    def _build_gram(self, X: Array, is_factored: bool) -> _AnyGram:
+        build_gram = FactoredGram if is_factored else compute_exact_gram
+        if not np.any(self.target_remainder):
+            return build_gram(X, self.target, self.problem.weights)
+        columns = np.column_stack([X, self.target_remainder])
+        return SplitTargetGram(build_gram(columns, self.target, self.problem.weights))
+
+    def _build_covariance(self, gram: _AnyGram, units: Array) -> SymmetricOperator:
         """Centre and scale: (count S - t tᵀ) / count², for Gram matrix S and column sums t."""
         sums = gram.get_rows(_LAST_ROW)[0]
         count, sums = sums[-1], sums[:-1] * int(self.problem.intercept)
@@ -85,8 +107,9 @@ class Moments:
             return result.reshape(right.shape)
 
         def approximate_covariance() -> Array:
-            if isinstance(gram, FactoredGram):
+            if self.is_wide and gram is self.gram:
                 return np.asarray(self.standardized_rows.T @ self.standardized_rows)
+            assert not isinstance(gram, FactoredGram)
             products = gram.compute_mean_products()
             means, squares = products[-1, :-1] * self.problem.intercept, products.diagonal()[:-1]
             scales = np.ldexp(1.0, shifts)
@@ -106,8 +129,7 @@ class Moments:
         """Return the covariance of the terms `indices`."""
         if not (self.is_wide and len(indices)):
             return self.covariance.select_submatrix(indices)
-        problem = self.problem
-        gram = compute_exact_gram(problem.design.to_dense()[:, indices], problem.y, problem.weights)
+        gram = self._build_gram(self.problem.design.to_dense()[:, indices], is_factored=False)
         covariance = self._build_covariance(gram, self.units[np.append(indices, -1)])
         return covariance.select_submatrix(np.arange(len(indices)))
 
@@ -134,11 +156,9 @@ class Moments:
     def standardized_rows(self) -> Array:
         """A in float64, with shape (row_count, term_count + 1), such that AᵀA is `covariance`."""
         problem, weights = self.problem, self.problem.row_weights
-        centered = (
-            np.column_stack([problem.design.to_dense(), problem.y])
-            - self.mean
-            - self.mean_remainder
-        )
+        centered = np.column_stack([problem.design.to_dense(), self.target]) - self.mean
+        centered -= self.mean_remainder
+        centered[:, -1] += self.target_remainder
         return np.asarray(
             np.ldexp(centered, -self.units) * np.sqrt(weights / weights.sum())[:, None]
         )
@@ -146,7 +166,8 @@ class Moments:
     @property
     def penalty_diagonal(self) -> Array:
         """What the L2 penalty adds to the diagonal of `covariance`."""
-        penalty = RationalVector(np.ones(self.term_count, object), self.l2)
+        scales = self.exact_scales
+        penalty = RationalVector(scales.integers**2, scales.scale**2 * self.l2)
         return penalty.shift_entries(BITS - 2 * self.units[:-1]).to_integers()
 
     def to_fixed_point(self, coef: RationalVector) -> Array:

@@ -63,6 +63,10 @@ class RationalVector:
         shifted = self.integers << (exponents - lowest).astype(object)
         return type(self)(shifted, self.scale * power_of_two(lowest))
 
+    def __mul__(self, other: Self) -> Self:
+        """Multiply entry by entry."""
+        return type(self)(self.integers * other.integers, self.scale * other.scale)
+
     def __getitem__(self, index: int) -> Fraction:
         return Fraction(self.integers[index] * self.scale)
 

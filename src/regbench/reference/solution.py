@@ -14,7 +14,7 @@ from regbench.reference.active_set import solve_l1_problem
 from regbench.reference.digits import is_sparse
 from regbench.reference.elimination import Solution, solve_normal_equations
 from regbench.reference.fixed_point import BITS, ONE, ZERO_THRESHOLD_BITS, flush_to_zero
-from regbench.reference.moments import Moments
+from regbench.reference.moments import Moments, split_target
 from regbench.reference.norms import compute_spectral_norm
 from regbench.reference.rank import is_estimable
 from regbench.reference.rational import (
@@ -43,13 +43,15 @@ class LeastSquaresSolution:
     """The exact optimum of a least-squares problem, with or without a penalty.
 
     `mean`, `std` and `norm` (the root mean square) have an entry for each term, then one for the
-    target. They are weighted. Without an intercept, `mean` is zero and `std` equals `norm`.
+    target, y - offset. They are weighted. Without an intercept, `mean` is 0 and `std` is `norm`.
+    The penalty is `l1` ‖b s‖₁ + `l2` ‖b s‖² / 2 on the mean loss, with s = `penalty_scales`.
     """
 
     def __init__(self, moments: Moments) -> None:
         self.problem, self._moments = moments.problem, moments
         self.mean, self.std, self.norm = moments.mean, moments.std, moments.norm
         self.l1, self.l2 = round_to_float(moments.l1), round_to_float(moments.l2)
+        self.penalty_scales = moments.penalty_scales
 
         solution = self._solve_penalized() if moments.l1 or moments.l2 else self._unpenalized
         self._solution = replace(solution, coef=flush_to_zero(solution.coef))
@@ -83,7 +85,8 @@ class LeastSquaresSolution:
         moments = self._moments
         if moments.l1:
             return solve_l1_problem(moments)
-        if moments.is_wide and self.l2 > MIN_DUAL_PENALTY * self.norm[:-1].max() ** 2:
+        max_norm = (self.norm[:-1] / self.penalty_scales).max()
+        if moments.is_wide and self.l2 > MIN_DUAL_PENALTY * max_norm**2:
             return solve_wide_ridge(moments)
         matrix = moments.select_covariance(np.arange(moments.term_count))
         matrix = matrix.add_diagonal(moments.penalty_diagonal)
@@ -100,6 +103,7 @@ class LeastSquaresSolution:
         return value * power_of_two(2 * int(self._moments.units[-1]) - BITS)
 
     def _compute_penalty(self, coef: RationalVector) -> Fraction:
+        coef *= self._moments.exact_scales
         return self._moments.l1 * coef.compute_l1_norm() + self._moments.l2 * (coef @ coef) / 2
 
     def _to_fixed_point(self, coef: Array) -> Array:
@@ -195,13 +199,15 @@ class LeastSquaresSolution:
         self, problem: Problem, intercept: float | None = None, coef: Array | None = None
     ) -> Array:
         """Return the predictions for the rows of `problem`. The default is the optimum."""
-        return np.asarray(self.mean[-1] + self._predict_deviations(problem, intercept, coef))
+        deviations = self._predict_deviations(problem, intercept, coef)
+        return np.asarray(self.mean[-1] + deviations + problem.row_offsets)
 
     def compute_residuals(
         self, problem: Problem, intercept: float | None = None, coef: Array | None = None
     ) -> Array:
         deviations = self._predict_deviations(problem, intercept, coef)
-        return np.asarray(problem.y - self.mean[-1] - deviations)
+        target, remainder = split_target(problem)
+        return np.asarray(target - self.mean[-1] - deviations + remainder)
 
     def has_unique_predictions(self, test: Problem) -> bool:
         """Return whether all optimal fits predict the same for the rows of `test`."""

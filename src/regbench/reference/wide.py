@@ -14,10 +14,15 @@ from regbench.reference.elimination import (
     solve_normal_equations,
 )
 from regbench.reference.fixed_point import BITS, ONE, SymmetricOperator, scatter_rows
-from regbench.reference.gram import FactoredGram, compute_exact_gram
+from regbench.reference.gram import FactoredGram, SplitTargetGram, compute_exact_gram
 from regbench.reference.moments import Moments
 from regbench.reference.rank import DECIMAL_ROUNDING
-from regbench.reference.rational import RationalVector, get_binary_exponent, power_of_two
+from regbench.reference.rational import (
+    RationalVector,
+    get_binary_exponent,
+    power_of_two,
+    to_fractions,
+)
 
 # Below this multiple of the largest mean square, the truncation of X Xᵀ could affect ridge.
 MIN_DUAL_PENALTY = 2.0**-160
@@ -70,15 +75,28 @@ def _select_basis(moments: Moments) -> tuple[Array, Array, Array, Array]:
 
 
 def solve_wide_ridge(moments: Moments) -> Solution:
-    """Solve the dual problem (X Xᵀ + l2 Σw W⁻¹) a = y on centred data, and return b = Xᵀ a."""
+    """Solve the dual problem (X V Xᵀ + l2 Σw W⁻¹) a = y on centred data, and return b = V Xᵀ a.
+
+    V is diagonal, with 1 / `penalty_scales`² to 100 bits.
+    """
     gram, term_count = moments.gram, moments.term_count
+    gram = gram.parts if isinstance(gram, SplitTargetGram) else gram
     assert isinstance(gram, FactoredGram)
-    dual = _solve_dual(moments)
+    # V = 4^-exponents (high + low). Neither part is negative, so both can be a Gram's weights.
+    mantissas, exponents = np.frexp(moments.penalty_scales)
+    inverse_squares = to_fractions(mantissas) ** -2
+    high = (inverse_squares * 2**50 // 1).astype(float) / 2**50
+    low = (inverse_squares - to_fractions(high)).astype(float)
+    X, weights = moments.problem.design.to_dense(), None
+    if (moments.penalty_scales != 1).any():
+        X, weights = np.tile(np.ldexp(X, -exponents), 2), np.append(high, low)
+    dual = _solve_dual(moments, X.T, weights)
     scaled = RationalVector((gram.columns @ dual.integers)[:term_count], dual.scale)
-    coef = scaled.shift_entries(gram.exponents[:term_count] + gram.entry_shift)
+    coef = scaled.shift_entries(gram.exponents[:term_count] + gram.entry_shift - 2 * exponents)
+    coef *= RationalVector.from_floats(high) - RationalVector.from_floats(-low)
 
     # (I + AᵀA)^(-1/2) differs from the identity only in the row space of A.
-    scales = np.ldexp(1 / math.sqrt(moments.l2), moments.units[:-1])
+    scales = np.ldexp(1 / math.sqrt(moments.l2) / moments.penalty_scales, moments.units[:-1])
     vectors, singular_values, _ = np.linalg.svd(
         (moments.standardized_rows[:, :-1] * scales).T, full_matrices=False
     )
@@ -89,13 +107,16 @@ def solve_wide_ridge(moments: Moments) -> Solution:
     return Solution(moments.to_fixed_point(coef), indices, factor, factor[:, :0], indices[:0])
 
 
-def _solve_dual(moments: Moments) -> RationalVector:
+def _solve_dual(moments: Moments, columns: Array, column_weights: Array | None) -> RationalVector:
+    """X V Xᵀ is the Gram matrix of `columns`, (count, row_count), with `column_weights`."""
     problem = moments.problem
     rows = np.flatnonzero(problem.row_weights)
     weights = RationalVector.from_floats(problem.row_weights[rows]).integers
     target, total = RationalVector.from_floats(problem.y[rows]), weights.sum()
+    if problem.offset is not None:
+        target -= RationalVector.from_floats(problem.offset[rows])
 
-    gram = compute_exact_gram(problem.design.to_dense()[rows].T, np.zeros(moments.term_count), None)
+    gram = compute_exact_gram(columns[:, rows], np.zeros(len(columns)), column_weights)
     lowest = int(gram.exponents[:-2].min())
     shifts = (gram.exponents[:-2] - lowest).astype(object)
     kernel = gram.get_rows(slice(-2))[:, :-2] << (shifts[:, None] + shifts)

@@ -56,9 +56,9 @@ class Objective(ABC):
         self.problem, self.cov_type = problem, cov_type
 
     @classmethod
-    @abstractmethod
     def validate_problem(cls, problem: Problem) -> None:
         """Raise `InputError` if the loss is undefined on `problem` or has no finite minimum."""
+        return
 
     def measure_errors(self, intercept: float, coef: Array) -> ErrorMetrics:
         return measure_errors(self.reference, intercept, coef, self.min_target_std)

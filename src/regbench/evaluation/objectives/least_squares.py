@@ -7,14 +7,13 @@ from typing import override
 
 import numpy as np
 
-from regbench.errors import InputError, format_option
 from regbench.evaluation import diagnosis
 from regbench.evaluation.accuracy import ErrorMetrics, compute_residual_noise, compute_sensitivities
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.stability import StabilityBound
 from regbench.inputs.problem import Problem
-from regbench.protocol import DEFAULT_TOLERANCES, EXACT_FIT_RESIDUAL, MODEL_PRESETS, Array, Fit
+from regbench.protocol import DEFAULT_TOLERANCES, EXACT_FIT_RESIDUAL, Array, Fit
 from regbench.reference.least_squares import LeastSquaresReference, solve_least_squares_reference
 
 
@@ -24,22 +23,10 @@ class LeastSquares(Objective):
 
     def __init__(self, problem: Problem, cov_type: str = "nonrobust") -> None:
         super().__init__(problem, cov_type)
-        self.validate_problem(problem)
         self.reference = solve_least_squares_reference(problem)
         self.stability_bounds = {
             dtype: StabilityBound(self.reference, dtype) for dtype in DEFAULT_TOLERANCES
         }
-
-    @classmethod
-    @override
-    def validate_problem(cls, problem: Problem) -> None:
-        if problem.offset is not None:
-            kinds = (k for k, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares)
-            raise InputError(
-                f"{problem.name}: {format_option('offset')} needs {format_option('model')} "
-                f"{' or '.join(kinds)}. For least squares, subtract the offset from "
-                f"{problem.target!r}."
-            )
 
     @override
     def diagnose_fit(
