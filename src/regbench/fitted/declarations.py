@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from regbench.families import Family
+from regbench.families import Family, find_family
 from regbench.fitted import frameworks, onnx_sessions
 from regbench.penalties import DEFAULT_PENALTIES, Penalty, convert_from_parameters
 from regbench.protocol import MODEL_PRESETS, Array, Model
@@ -74,7 +74,7 @@ class ModelDeclaration:
     """What a fitted model or its printed summary declares. None means that it does not say."""
 
     family_name: str | None = None  # as in `Family.name`, or one that regbench does not have
-    link: str | None = None  # None for the family's usual link
+    link: str | None = None  # None for the family's usual link; "" if a table omits it
     cov_type: str | None = None
     positive_class: str | None = None  # the label whose probability a binary model predicts
     penalty: Penalty | None = None
@@ -93,6 +93,7 @@ class ModelDeclaration:
     unsupported: str | None = None  # the class or setting whose objective has no reference
     estimator: Any = None  # the innermost estimator, or the statsmodels result
     has_transforms: bool = False  # True if `estimator` is the final step of a pipeline
+    family_parameter: float | None = None  # the power, or a θ that was fixed and not estimated
 
     @property
     def family(self) -> Family | None:
@@ -120,12 +121,6 @@ class ModelDeclaration:
         convert = Penalty.to_sum if Model(kind).penalty.is_summed else Penalty.to_mean
         alpha = convert(penalty, total_weight).alpha
         return Model(kind, alpha, penalty.l1_ratio if alpha else 0.0)
-
-
-def find_family(name: str | None, link: str | None) -> Family | None:
-    """Return the first preset's family with this `name` and, if given, this `link`."""
-    families = (preset.family for preset in MODEL_PRESETS.values())
-    return next((f for f in families if f.name == name and link in (None, "", f.link)), None)
 
 
 def read_declaration(model: Any) -> ModelDeclaration:

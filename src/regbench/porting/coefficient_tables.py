@@ -9,8 +9,8 @@ from pathlib import Path
 from regbench.datasets.loading import read_cells, read_text
 from regbench.errors import InputError
 from regbench.evaluation.rounding import StatisticKind
-from regbench.families import Family
-from regbench.fitted.declarations import STATSMODELS_FAMILIES, ModelDeclaration, find_family
+from regbench.families import Family, find_family
+from regbench.fitted.declarations import STATSMODELS_FAMILIES, ModelDeclaration
 from regbench.porting.printed_numbers import is_numeric_cell
 from regbench.porting.printed_statistics import (
     is_statistic_label,

@@ -12,7 +12,12 @@ from regbench.fitted.declarations import ModelDeclaration
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.porting.problems import NoReferenceError, is_class_negated, resolve_model_kind
+from regbench.porting.problems import (
+    NoReferenceError,
+    is_class_negated,
+    resolve_model_kind,
+    resolve_model_options,
+)
 from regbench.protocol import Model
 
 
@@ -29,7 +34,8 @@ def select_default_options(
     declared_kind = declaration.find_model_kind()
     if declaration.penalty and declaration.family and not declared_kind:
         raise NoReferenceError(f"{declaration.family.label} with an L1 penalty has no reference")
-    defaults: dict[str, Any] = {"model": declared_kind or kind}
+    defaults: dict[str, Any] = resolve_model_options(declaration, options)
+    defaults["model"] = declared_kind or kind
     # statsmodels omits the intercept unless the user adds it, so only a formula shows the intent.
     is_implicit = (
         frameworks.is_statsmodels_result(declaration.estimator) and not declaration.formula

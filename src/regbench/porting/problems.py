@@ -1,10 +1,14 @@
 """The one problem that an existing model is judged on."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from regbench.errors import InputError, format_option
+from regbench.families import FAMILIES
 from regbench.fitted.declarations import ModelDeclaration
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
@@ -12,6 +16,8 @@ from regbench.inputs.request import Request
 from regbench.protocol import MODEL_PRESETS, Fit
 from regbench.runner.cases import plan_cases
 from regbench.runner.verification import ADOPTABLE_COV_TYPES
+
+_PARAMETER_RTOL = 1e-3  # a summary prints a rounded power or θ
 
 
 class NoReferenceError(InputError):
@@ -25,17 +31,43 @@ def resolve_model_kind(declaration: ModelDeclaration, requested_kind: str | None
         raise NoReferenceError(f"the objective of {declaration.unsupported} has no reference")
     if name is None:
         return requested_kind
+    description = f"the model has family {name}{f' and link {link}' if link else ''}"
     if family is None:
-        labels = dict.fromkeys(preset.family.label for preset in MODEL_PRESETS.values())
-        raise NoReferenceError(
-            f"the model has family {name}{f' and link {link}' if link else ''}; "
-            f"regbench judges {join_names(list(labels), limit=len(labels))}"
-        )
-    kinds = [kind for kind, preset in MODEL_PRESETS.items() if preset.family == family]
+        labels = [each.label for each in FAMILIES]
+        raise NoReferenceError(f"{description}; regbench judges {join_names(labels, len(labels))}")
+    kinds = [kind for kind, preset in MODEL_PRESETS.items() if preset.family.name == name]
+    if link != "":  # a link that has no preset is an option of its family's preset
+        kinds = [kind for kind in kinds if MODEL_PRESETS[kind].family == family] or kinds
     if requested_kind and requested_kind not in kinds:
         option = format_option("model", requested_kind)
-        raise InputError(f"the model has family {name}, but the request has {option}")
+        raise InputError(f"{description}, but the request has {option}")
     return requested_kind or (None if family.is_least_squares else kinds[0])
+
+
+def resolve_model_options(
+    declaration: ModelDeclaration, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the declared `model`, `link` and `power` or `theta` that `options` do not give.
+
+    Raises `InputError` if `options` give another value.
+    """
+    kind, family = resolve_model_kind(declaration, options.get("model")), declaration.family
+    if not (kind and family and declaration.family_name):
+        return {}
+    declared: dict[str, Any] = {"model": kind}
+    if declaration.link and (options.get("link") or family != MODEL_PRESETS[kind].family):
+        declared["link"] = family.link
+    if family.parameter_name and declaration.family_parameter is not None:
+        declared[family.parameter_name] = declaration.family_parameter
+    for name, value in declared.items():
+        given = options.get(name) or value
+        is_number = not isinstance(value, str)
+        if not (
+            math.isclose(given, value, rel_tol=_PARAMETER_RTOL) if is_number else given == value
+        ):
+            option = format_option(name, given)
+            raise InputError(f"the model has {name} {value}, but the request has {option}")
+    return {name: value for name, value in declared.items() if not options.get(name)}
 
 
 def adopt_cov_type(declaration: ModelDeclaration, request: Request) -> Request:
@@ -51,7 +83,11 @@ def is_class_negated(declaration: ModelDeclaration, problem: Problem) -> bool:
         return False
     labels = problem.to_source_frame(all_columns=True).get(problem.target)
     negative_class = False if labels is None else labels.iloc[int(problem.y.argmin())]
-    return declaration.positive_class.strip() == str(negative_class).strip()
+    # A column of floats holds the label 0 as 0.0.
+    declared, negative = (
+        str(label).strip() for label in (declaration.positive_class, negative_class)
+    )
+    return declared.removesuffix(".0") == negative.removesuffix(".0")
 
 
 def align_positive_class(
