@@ -13,25 +13,23 @@ from typing import Any, Callable
 import numpy as np
 
 from regbench.backends import scripts, settings, sgd
-from regbench.families import GAUSSIAN, LOGISTIC, POISSON
+from regbench.families import GAUSSIAN, LOGISTIC
 from regbench.protocol import Task
 from regbench.solvers.gradient.objective import StandardizedObjective, TaskTensors
 from regbench.solvers.gradient.schedule import Stage
 from regbench.solvers.gradient.training import ConvergenceMonitor, TrainingResult
 
 _LARGE_INPUT_BYTES = 2**26
-_LOSS_EXPRESSIONS = {
+_BUILT_IN_LOSSES = {
     GAUSSIAN: '"mse"',
     LOGISTIC: "keras.losses.BinaryCrossentropy(from_logits=True)",
-    # Keras' "poisson" adds 1e-7 to the prediction, which moves the optimum.
-    POISSON: "lambda y, eta: keras.ops.exp(eta) - y * eta",
 }
 
 
 class KerasSGD(sgd.SGDBackend):
     """Every fit builds and compiles a new model, so its time includes tracing."""
 
-    models = settings.list_models(_LOSS_EXPRESSIONS, l1_families=[GAUSSIAN])
+    models = settings.list_models(_BUILT_IN_LOSSES | sgd.LOSS_EXPRESSIONS, l1_families=[GAUSSIAN])
     training_api = "Model.fit"
     keras: Any
     environment: dict[str, str]  # the variables that select the library and the device
@@ -63,7 +61,7 @@ class KerasSGD(sgd.SGDBackend):
         model = self._build_model(monitor, stage.learning_rate / (1 - momentum))
         # With full batches, one Keras epoch is the steps between two convergence checks.
         interval = stage.check_interval
-        loss = eval(objective.family.select(_LOSS_EXPRESSIONS, "Keras"), {"keras": keras})
+        loss = eval(_format_loss(objective.task), {"keras": keras})
         optimizer = keras.optimizers.SGD(stage.learning_rate, momentum, stage.nesterov)
         model.compile(optimizer, loss, steps_per_execution=interval)
 
@@ -118,7 +116,7 @@ class KerasSGD(sgd.SGDBackend):
         is_weighted = task.weights is not None
         optimizer = "keras.optimizers.SGD({rate}, momentum={momentum}"
         optimizer += ", nesterov=True)" if stage.nesterov else ")"
-        compile_arguments = f"{optimizer}, {_LOSS_EXPRESSIONS[objective.family]}"
+        compile_arguments = f"{optimizer}, {_format_loss(task)}"
         if stage.batch_size:
             setup = ["keras.utils.set_random_seed(0)"]
             fit_arguments = f"{inputs}, targets, batch_size={stage.batch_size}"
@@ -163,6 +161,11 @@ class KerasSGD(sgd.SGDBackend):
                 objective, "dense.get_weights()[0][:, 0]", "dense.get_weights()[1][0]"
             ),
         )
+
+
+def _format_loss(task: Task) -> str:
+    built_in = _BUILT_IN_LOSSES.get(task.model.family)
+    return built_in or f"lambda y, eta: {sgd.format_row_loss(task, 'keras.ops')}"
 
 
 def _wrap_function(base_class: type, function: Callable[[Any], Any]) -> Any:

@@ -7,16 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from regbench.backends import scripts, settings
-from regbench.protocol import Backend, Fit, Task
+from regbench.protocol import MODEL_PRESETS, Backend, Fit, Task
+from regbench.solvers.families import LOSSES
 from regbench.solvers.kernels import NumpyKernels
-from regbench.solvers.linear_model import LOSS_NAMES, solve_task
+from regbench.solvers.linear_model import solve_task
 
 
 class ClosedForm(Backend):
     """regbench's own solver: Cholesky on a shifted Gram matrix, refined where necessary."""
 
     libraries: tuple[str, ...] = ("numpy",)
-    models: tuple[str, ...] = settings.list_models(LOSS_NAMES)
+    models: tuple[str, ...] = settings.list_models(LOSSES)
     weighted = True
     supports_offset = True
     own_solver = True
@@ -28,8 +29,8 @@ class ClosedForm(Backend):
         self.kernels = type(self.kernels)(threads)
 
     def fit(self, data: Task) -> Fit:
-        intercept, coef, converged, method = solve_task(data, self.kernels)
-        return Fit(intercept, coef, converged, method=method)
+        intercept, coef, converged, method, theta = solve_task(data, self.kernels)
+        return Fit(intercept, coef, converged, method=method, theta=theta)
 
     def describe(self, data: Task, fit: Fit) -> Fit:
         translation = ""
@@ -45,7 +46,9 @@ class ClosedForm(Backend):
             "sample_weight=w": task.weights is not None,
             f"alpha={float(task.model.alpha)!r}": task.model.alpha,
             "fit_intercept=False": not task.intercept,
-            f'loss="{LOSS_NAMES[family]}"': not family.is_least_squares,
+            f'loss="{task.model.kind}"': not family.is_least_squares,
+            f'link="{family.link}"': family.link != MODEL_PRESETS[task.model.kind].family.link,
+            f"{family.parameter_name}={family.parameter}": family.parameter,
             "offset=offset": task.offset is not None,
             f'engine="{self.engine}"': self.engine != "numpy",
         }

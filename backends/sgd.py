@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from regbench.protocol import Backend, Fit, Task
+from regbench import families
+from regbench.protocol import Backend, Fit, Task, Unsupported
+from regbench.solvers.families import get_loss
 from regbench.solvers.gradient.objective import (
     StandardizedObjective,
     TaskTensors,
@@ -23,6 +25,22 @@ from regbench.solvers.gradient.training import (
     train_with_momentum,
 )
 
+# Each row's loss, where neither library has it built in. {ops} is torch or keras.ops, and {tiny}
+# prevents 0 × log 0 in a row whose class is predicted with certainty.
+LOSS_EXPRESSIONS = {
+    families.PROBIT: "-y * {ops}.log({ops}.erfc(-eta / 2**0.5) / 2 + {tiny})"
+    " - (1 - y) * {ops}.log({ops}.erfc(eta / 2**0.5) / 2 + {tiny})",
+    families.CLOGLOG: "(1 - y) * {ops}.exp(eta)"
+    " - y * {ops}.log({tiny} - {ops}.expm1(-{ops}.exp(eta)))",
+    # Keras' "poisson" adds 1e-7 to the prediction, which moves the optimum.
+    families.POISSON: "{ops}.exp(eta) - y * eta",
+    families.GAMMA: "y * {ops}.exp(-eta) + eta",
+    families.GAMMA_INVERSE: "y * eta - {ops}.log(eta)",
+    families.TWEEDIE: "{ops}.exp((2 - {power}) * eta) / (2 - {power})"
+    " - y * {ops}.exp((1 - {power}) * eta) / (1 - {power})",
+    families.NEGATIVE_BINOMIAL: "(y + {theta}) * {ops}.log1p({ops}.exp(eta) / {theta}) - y * eta",
+}
+
 
 class SGDBackend(Backend, TensorLibrary):
     """A linear layer trained by a library's SGD optimiser on standardised columns."""
@@ -30,6 +48,7 @@ class SGDBackend(Backend, TensorLibrary):
     devices: tuple[str, ...] = ("cpu", "cuda")
     weighted = True
     supports_offset = True
+    supports_glm_l1 = True
     copies = 2.2
     training_api: str  # the start of `Fit.method`
 
@@ -54,6 +73,10 @@ class SGDBackend(Backend, TensorLibrary):
         raise NotImplementedError
 
     def load(self, task: Task) -> TaskTensors:
+        if task.model.estimates_theta:
+            raise Unsupported("SGD does not estimate θ. Set the option theta")
+        if get_loss(task.model.family).is_reciprocal and not task.intercept:
+            raise Unsupported("with the inverse link, SGD needs an intercept to start at η > 0")
         return convert_task(task, self)
 
     def fit(self, data: TaskTensors) -> Fit:
@@ -95,6 +118,15 @@ class SGDBackend(Backend, TensorLibrary):
         )
 
 
+def format_row_loss(task: Task, module_name: str) -> str:
+    """Return the source text of each row's loss in `eta` and `y`, with functions of this module."""
+    family, tiny = task.model.family, 1e-35 if task.X.itemsize == 4 else 1e-300
+    expression = family.select(LOSS_EXPRESSIONS, "SGD")
+    return expression.format(
+        ops=module_name, tiny=tiny, **{family.parameter_name: family.parameter}
+    )
+
+
 def describe_loss(objective: StandardizedObjective) -> str:
     l1, l2, factor = objective.penalty.l1, objective.penalty.l2, objective.loss_factor
     term = objective.family.loss_formula
@@ -112,7 +144,7 @@ def format_standardization(objective: StandardizedObjective, to_tensor: str) -> 
     `to_tensor` is the library's conversion, with {} for its argument.
     """
     task = objective.task
-    l1, l2 = objective.penalty.l1, objective.penalty.l2
+    l1, l2 = objective.scaled_l1, objective.scaled_l2
     weights = "" if task.weights is None else ", weights=w"
     mean = f"np.average(X, axis=0{weights})" if task.intercept else "np.zeros(X.shape[1])"
     variance = f"np.average((X - mean) ** 2, axis=0{weights})" + f" + {l2!r}" * bool(l2)
@@ -125,14 +157,17 @@ def format_standardization(objective: StandardizedObjective, to_tensor: str) -> 
         lines.append(f"y_mean = {f'np.average(y{weights})' if task.intercept else '0.0'}")
         lines.append(f"y_scale = np.sqrt(np.average((y - y_mean) ** 2{weights})) or 1.0")
         arrays["targets"] = "(y[:, None] - y_mean) / y_scale"
+    elif objective.loss.is_reciprocal:
+        lines.append(f"y_scale = np.average(y{weights})")
+        arrays["targets"] = "y[:, None] / y_scale"
     if task.weights is not None:
         arrays["weights"] = "w[:, None] / w.mean()"
     if task.offset is not None:
-        arrays["offsets"] = "offset[:, None]"
+        arrays["offsets"] = "offset[:, None]" + " * y_scale" * objective.loss.is_reciprocal
     if l2:
         arrays["l2"] = f"{objective.loss_factor * l2 / 2!r} / scale[:, None] ** 2"
     if l1:
-        arrays["l1"] = f"{2 * l1!r} / (scale[:, None] * y_scale)"
+        arrays["l1"] = f"{objective.loss_factor * l1!r} / scale[:, None]"
     return lines + [f"{name} = {to_tensor.format(array)}" for name, array in arrays.items()]
 
 
@@ -140,6 +175,8 @@ def format_unstandardization(objective: StandardizedObjective, kernel: str, bias
     """Return statements that set coef and intercept from the expressions `kernel` and `bias`."""
     if objective.family.is_least_squares:
         kernel, bias = f"{kernel} * y_scale", f"y_mean + {bias} * y_scale"
+    elif objective.loss.is_reciprocal:
+        kernel, bias = f"{kernel} / y_scale", f"{bias} / y_scale"
     intercept = f"{bias} - mean @ coef" if objective.task.intercept else "0.0"
     return [f"coef = {kernel} / scale", f"intercept = {intercept}"]
 

@@ -16,7 +16,7 @@ from regbench.protocol import Array, Fit, Task
 from regbench.solvers.gradient.objective import StandardizedObjective
 from regbench.solvers.gradient.training import ConvergenceMonitor, TrainingResult
 
-_LOSS_FUNCTIONS = {
+_BUILT_IN_LOSSES = {
     GAUSSIAN: "mse_loss",
     LOGISTIC: "binary_cross_entropy_with_logits",
     POISSON: "poisson_nll_loss",
@@ -24,7 +24,7 @@ _LOSS_FUNCTIONS = {
 
 
 class TorchSGD(TorchBackend, sgd.SGDBackend):
-    models = settings.list_models(_LOSS_FUNCTIONS, l1_families=[GAUSSIAN])
+    models = settings.list_models(_BUILT_IN_LOSSES | sgd.LOSS_EXPRESSIONS, l1_families=[GAUSSIAN])
     training_api = "nn.Linear and torch.optim"
 
     def start(self, device: str, threads: int) -> None:
@@ -41,7 +41,7 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
         # At terminal velocity, a step is the gradient times learning_rate / (1 - momentum).
         effective_rate = stage.learning_rate / (1 - stage.momentum)
         threshold = convert_penalty(objective, effective_rate * objective.l1)
-        loss_function = getattr(functional, objective.family.select(_LOSS_FUNCTIONS, "PyTorch"))
+        compute_loss = build_loss_function(objective.task)
         tensors = objective.X, objective.y, objective.weights, objective.offset
         batches: Any = [tensors]
         generator = torch.Generator().manual_seed(0)
@@ -55,7 +55,7 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
             for inputs, targets, weights, offsets in batches:
                 optimizer.zero_grad()
                 outputs = layer(inputs) if offsets is None else layer(inputs) + offsets
-                loss = compute_mean_loss(loss_function, outputs, targets, weights)
+                loss = compute_loss(outputs, targets, weights)
                 if l2 is not None:
                     loss = loss + (l2 * layer.weight**2).sum()
                 loss.backward()
@@ -72,12 +72,11 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
         task, stage = objective.task, result.stages[0]
         rows = "[rows]" if stage.batch_size else ""
         outputs = f"layer(inputs{rows})" + f" + offsets{rows}" * (task.offset is not None)
-        loss = f"F.{_LOSS_FUNCTIONS[objective.family]}({outputs}, targets{rows}"
-        is_weighted = task.weights is not None
-        loss = f'(weights{rows} * {loss}, reduction="none")).mean()' if is_weighted else f"{loss})"
+        batch_weights = f", weights{rows}" * (task.weights is not None)
         step = [
             "optimizer.zero_grad()",
-            f"loss = {loss}" + " + (l2.T * layer.weight**2).sum()" * bool(objective.l2.any()),
+            f"loss = compute_loss({outputs}, targets{rows}{batch_weights})"
+            + " + (l2.T * layer.weight**2).sum()" * bool(objective.l2.any()),
             "loss.backward()",
             "optimizer.step()",
         ]
@@ -109,6 +108,10 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
                 *sgd.format_standardization(objective, "torch.from_numpy({}).to(device, dtype)"),
             ],
             [
+                f"def compute_loss(eta, y{', weights' * (task.weights is not None)}):",
+                f"    return {_format_mean_loss(task)}",
+            ],
+            [
                 f"layer = torch.nn.Linear({layer})",
                 "torch.nn.init.zeros_(layer.weight)",
                 f"torch.nn.init.constant_(layer.bias, {initial_bias!r})" * task.intercept,
@@ -133,10 +136,21 @@ def convert_penalty(objective: StandardizedObjective, penalty: Array) -> Any:
     return objective.to_tensor(penalty[: objective.term_count]) if penalty.any() else None
 
 
-def compute_mean_loss(loss_function: Any, outputs: Any, targets: Any, weights: Any) -> Any:
-    if weights is None:
-        return loss_function(outputs, targets)
-    return (weights * loss_function(outputs, targets, reduction="none")).mean()
+def build_loss_function(task: Task) -> Any:
+    """Return (eta, y, weights) -> the mean loss, from the text that the script prints."""
+    source = f"lambda eta, y, weights: {_format_mean_loss(task)}"
+    return eval(source, {"torch": torch, "F": functional})
+
+
+def _format_mean_loss(task: Task) -> str:
+    """Return the source text of the mean loss in `eta`, `y` and `weights`."""
+    function = _BUILT_IN_LOSSES.get(task.model.family)
+    if function and task.weights is None:
+        return f"F.{function}(eta, y)"
+    if function:
+        return f'(weights * F.{function}(eta, y, reduction="none")).mean()'
+    losses = sgd.format_row_loss(task, "torch")
+    return f"({losses}).mean()" if task.weights is None else f"(weights * ({losses})).mean()"
 
 
 def flatten_tensors(tensors: Any) -> Array:

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch.nn.functional import mse_loss
 
 from regbench.backends import scripts, settings
 from regbench.backends.sgd import describe_loss
 from regbench.backends.torch import (
     build_layer,
-    compute_mean_loss,
+    build_loss_function,
     convert_penalty,
     flatten_tensors,
 )
@@ -81,12 +80,13 @@ class _TorchLinearModel:
         self.objective, self.l2 = objective, convert_penalty(objective, objective.l2)
         self.layer = build_layer(objective, np.zeros_like(objective.l2))
         self.parameters = list(self.layer.parameters())
+        self.compute_loss = build_loss_function(objective.task)
         self.optimizer = torch.optim.SGD(self.parameters, lr=1.0)
 
     def compute_gradient(self) -> Array:
         objective = self.objective
         self.optimizer.zero_grad()
-        loss = compute_mean_loss(mse_loss, self.layer(objective.X), objective.y, objective.weights)
+        loss = self.compute_loss(self.layer(objective.X), objective.y, objective.weights)
         if self.l2 is not None:
             loss = loss + (self.l2 * self.layer.weight**2).sum()
         loss.backward()

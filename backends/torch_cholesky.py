@@ -40,7 +40,7 @@ class TorchCholesky(TorchBackend, ClosedForm):
         return convert_arrays(task, self._upload_array)
 
     def fit(self, data: Task) -> Fit:
-        intercept, coef, converged, method = solve_task(data, self.kernels)
+        intercept, coef, converged, method, _ = solve_task(data, self.kernels)
         return Fit(intercept, coef, converged, device=self.device, method=method)
 
     def describe(self, data: Task, fit: Fit) -> Fit:

@@ -126,7 +126,12 @@ def test_tensors_give_the_same_model(name, engine):
         ({"engine": "jax"}, "engine is 'jax'"),
         ({"engine": "torch", "loss": "poisson"}, "supports only"),
         ({"engine": "triton"}, "requires X to be a CUDA tensor"),
-        ({"offset": Y}, "offset requires"),
+        ({"link": "inverse"}, "link is 'inverse'; for loss='squared', expected identity"),
+        ({"loss": "poisson", "theta": 2}, "theta is 2, but loss='poisson' has no theta"),
+        ({"loss": "tweedie", "power": 2}, r"power is 2; expected a number in \(1, 2\)"),
+        ({"loss": "negative-binomial", "theta": 0}, "theta is 0; expected"),
+        ({"y": np.maximum(Y, 0), "loss": "gamma"}, "y contains 0; expected a positive number"),
+        ({"y": 3.0 + (Y > 0), "loss": "negative-binomial"}, 'overdispersed, use loss="poisson"'),
         ({"y": 2.0 * (Y > 0), "loss": "logistic"}, r"y contains 2; expected .* \[0, 1\]"),
         ({"y": X[:, 0] > 0, "loss": "logistic"}, "no finite minimiser"),
         ({"X": X * 1e-300, "y": Y * 1e300}, "overflow float64"),
@@ -247,3 +252,9 @@ def test_lstsq_retains_its_default_cut_off():
     problem = wrap_as_problem(1.7e9 + 100 * X[:, :1], Y)
     assert measure_fit_error(Lstsq(), problem) > 0.1
     assert measure_fit_error(start_backend("numpy"), problem) < 1e-8
+
+
+def test_least_squares_offset_is_subtracted_from_y():
+    offset = np.linspace(-3, 5, len(Y))
+    actual, expected = fit_linear_model(X, Y, offset=offset), fit_linear_model(X, Y - offset)
+    assert actual.predict(X, offset) == pytest.approx(expected.predict(X) + offset, abs=1e-13)

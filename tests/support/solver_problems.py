@@ -2,15 +2,22 @@
 
 from functools import cache
 
+import mpmath
 import numpy as np
 import pytest
 
 from regbench.backends.numpy import ClosedForm
 from regbench.evaluation.accuracy import measure_errors
 from regbench.inputs.problem import Problem
-from regbench.protocol import DEFAULT_TOLERANCES, Task
+from regbench.protocol import DEFAULT_TOLERANCES, Model, Task
 from regbench.reference.least_squares import solve_least_squares_reference
 
+GLM_MODELS = {
+    **{kind: Model(kind) for kind in ("logistic", "probit", "cloglog", "poisson", "gamma")},
+    "gamma-inverse": Model("gamma", link="inverse"),
+    "tweedie": Model("tweedie", power=1.3),
+    "negative-binomial": Model("negative-binomial", theta=2.5),
+}
 GPU_BACKEND_NAMES = ("torch-cuda", "triton-cuda")
 BACKEND_NAMES = ["numpy"]
 BACKEND_NAMES += [pytest.param(name, marks=pytest.mark.slow) for name in ("numba", "torch")]
@@ -43,6 +50,29 @@ def make_table(row_count, term_count, log_condition=0, seed=0):
     spectrum = np.logspace(0, -log_condition, term_count)
     X = rng.normal(size=(row_count, term_count)) * spectrum @ rotation
     return X, X @ rng.normal(size=term_count) + rng.normal(size=row_count)
+
+
+def compute_exact_loss(family, eta, y):
+    """Return one row's loss in mpmath's working precision."""
+    exp, log, parameter = mpmath.exp, mpmath.log, mpmath.mpf(family.parameter or 0)
+    match family.name, family.link:
+        case "binomial", "logit":
+            return mpmath.log1p(exp(eta)) - y * eta
+        case "binomial", "probit":
+            return -y * log(mpmath.ncdf(eta)) - (1 - y) * log(mpmath.ncdf(-eta))
+        case "binomial", "cloglog":
+            return (1 - y) * exp(eta) - y * log(-mpmath.expm1(-exp(eta)))
+        case "poisson", "log":
+            return exp(eta) - y * eta
+        case "gamma", "log":
+            return y * exp(-eta) + eta
+        case "gamma", "inverse":
+            return y * eta - log(eta)
+        case "tweedie", "log":
+            rising, falling = 2 - parameter, 1 - parameter
+            return exp(rising * eta) / rising - y * exp(falling * eta) / falling
+        case "negative-binomial", "log":
+            return (y + parameter) * mpmath.log1p(exp(eta) / parameter) - y * (eta - log(parameter))
 
 
 def wrap_as_problem(X, y, **fields):

@@ -27,6 +27,7 @@ class Solution(NamedTuple):
     coef: Array  # (term_count,), float64
     converged: bool
     method: str
+    theta: float | None = None  # the estimate, if `Task.model.estimates_theta`
 
 
 class NonFiniteError(ValueError):

@@ -1,65 +1,182 @@
 """Each family's loss, its derivatives and its initial intercept, for Newton's method and SGD.
 
-`xp` is a module with exp, log and sign: `numpy`, `torch` or `tensorflow.math`. The reference has
-its own formulas, so that it does not share a fault with the solvers that it judges.
+`xp` is `numpy`, `torch` or `tensorflow.math`. The reference has its own formulas, so that it does
+not share a fault with the solvers that it judges.
 """
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple
+import math
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
-from regbench.families import GAUSSIAN, LOGISTIC, POISSON, Family
+from regbench import families
+from regbench.protocol import Array
+from regbench.solvers.special import compute_mills_ratio
+
+RowTerms = tuple[Any, Any, Any]
+MAX_FLOAT32_EXPONENT, MAX_FLOAT64_EXPONENT = 80.0, 700.0  # exp(±these) are normal numbers
 
 
-class Loss(NamedTuple):
-    # (xp, η, y, score_only) -> each row's (-∂loss/∂η, ∂²loss/∂η², loss).
-    # With `score_only`, the last two may be None.
-    evaluate_rows: Callable[[Any, Any, Any, bool], tuple[Any, Any, Any]]
-    # (xp, mean of y, offset, weighted mean function) -> about the null model's intercept.
-    estimate_intercept: Callable[[Any, float, Any, Callable[[Any], float]], float]
-    # (current curvature, y) -> an estimate of the curvature near the optimum, for a learning rate.
-    predict_curvature: Callable[[Any, Any], Any] = lambda curvature, y: curvature
+class Loss:
+    """A convex function of η that is linear in y. The defaults are for the log link."""
+
+    # If True, η is proportional to 1 / y, so solvers divide y by its mean to make η of order 1.
+    is_reciprocal = False
+    min_eta = -math.inf  # below this, the loss is an extrapolation and a minimiser is invalid
+
+    def __init__(self, parameter: Any = None) -> None:
+        self.parameter = parameter
+
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        """Return (-∂loss/∂η, ∂²loss/∂η², loss). With `score_only`, the last two may be None."""
+        raise NotImplementedError
+
+    def estimate_intercept(self, mean: float, offset: Array, weights: Array | None) -> float:
+        """Return about the null model's intercept, for y with this weighted `mean`."""
+        largest = offset.max()  # subtracted, so that exp does not overflow
+        return float(np.log(mean / np.average(np.exp(offset - largest), weights=weights)) - largest)
+
+    def predict_curvature(self, curvature: Any, y: Any) -> Any:
+        """Estimate the curvature near the optimum from the current one, for a learning rate."""
+        return curvature
 
 
-def _evaluate_gaussian(xp: Any, eta: Any, y: Any, score_only: bool) -> tuple[Any, Any, Any]:
-    """The loss is (y - η)² / 2."""
-    residuals = y - eta
-    return residuals, 1.0, None if score_only else residuals**2 / 2
+class _Gaussian(Loss):
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        residuals = y - eta
+        return residuals, 1.0, None if score_only else residuals**2 / 2
 
 
-def _evaluate_logistic(xp: Any, eta: Any, y: Any, score_only: bool) -> tuple[Any, Any, Any]:
-    """The loss is log(1 + exp η) - y η, and μ = 1 / (1 + exp -η)."""
-    odds, sign = xp.exp(-abs(eta)), xp.sign(eta)
-    denominator = 1 + odds
-    tail = odds / denominator  # min(μ, 1 - μ), which is accurate where μ rounds to 1
-    misclassification = y - (sign + 1) * 0.5
-    score = misclassification + sign * tail
-    if score_only:
-        return score, None, None
-    return score, tail / denominator, xp.log(denominator) - misclassification * eta
+class _Logistic(Loss):
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        odds, sign = xp.exp(-abs(eta)), xp.sign(eta)
+        denominator = 1 + odds
+        tail = odds / denominator  # min(μ, 1 - μ), which is accurate where μ rounds to 1
+        misclassification = y - (sign + 1) * 0.5
+        score = misclassification + sign * tail
+        if score_only:
+            return score, None, None
+        return score, tail / denominator, xp.log(denominator) - misclassification * eta
+
+    def estimate_intercept(self, mean: float, offset: Array, weights: Array | None) -> float:
+        return float(np.log(mean / (1 - mean)) - np.average(offset, weights=weights))
 
 
-def _evaluate_poisson(xp: Any, eta: Any, y: Any, score_only: bool) -> tuple[Any, Any, Any]:
-    """The loss is exp η - y η."""
-    mean = xp.exp(eta)
-    return y - mean, mean, None if score_only else mean - y * eta
+class _Probit(Loss):
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        size, sign = abs(eta), xp.sign(xp.sign(eta) + 0.5)  # the sign of 0 is 1
+        log_density = -0.5 * (size * size + math.log(2 * math.pi))
+        density, mills_ratio = xp.exp(log_density), compute_mills_ratio(size)
+        tail = density * mills_ratio  # min(μ, 1 - μ)
+        # The fractions of y in the less and the more probable class, and φ / probability for each.
+        minor, major = (1 + sign) * 0.5 - sign * y, (1 - sign) * 0.5 + sign * y
+        minor_hazard, major_hazard = 1 / mills_ratio, density / (1 - tail)
+        minor_score, major_score = minor * minor_hazard, major * major_hazard
+        score = sign * (major_score - minor_score)
+        if score_only:
+            return score, None, None
+        curvature = minor_score * abs(minor_hazard - size) + major_score * (major_hazard + size)
+        loss = -minor * (log_density + xp.log(mills_ratio)) - major * xp.log1p(-tail)
+        return score, curvature, loss
+
+    def estimate_intercept(self, mean: float, offset: Array, weights: Array | None) -> float:
+        return float(NormalDist().inv_cdf(mean) - np.average(offset, weights=weights))
 
 
-LOSSES = {
-    GAUSSIAN: Loss(_evaluate_gaussian, lambda xp, mean, offset, average: mean - average(offset)),
-    LOGISTIC: Loss(
-        _evaluate_logistic,
-        lambda xp, mean, offset, average: np.log(mean / (1 - mean)) - average(offset),
-    ),
-    POISSON: Loss(
-        _evaluate_poisson,
-        lambda xp, mean, offset, average: np.log(mean / average(xp.exp(offset))),
-        lambda mean, y: (mean + y) / 2,  # y estimates μ at the optimum
-    ),
+class _ComplementaryLogLog(Loss):
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        limit = 0 * eta + MAX_FLOAT32_EXPONENT
+        bounded = xp.maximum(eta, -limit)  # below the limit, log μ = η
+        hazard = xp.exp(xp.minimum(bounded, limit))
+        ratio, failure_score = hazard / xp.expm1(hazard), (1 - y) * hazard
+        score = y * ratio - failure_score
+        if score_only:
+            return score, None, None
+        curvature = failure_score + y * ratio * abs(ratio - 1 + hazard)
+        return score, curvature, failure_score - y * (xp.log(-xp.expm1(-hazard)) + (eta - bounded))
+
+    def estimate_intercept(self, mean: float, offset: Array, weights: Array | None) -> float:
+        return super().estimate_intercept(-math.log1p(-mean), offset, weights)
+
+
+class _Poisson(Loss):
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        mean = xp.exp(eta)
+        return y - mean, mean, None if score_only else mean - y * eta
+
+    def predict_curvature(self, curvature: Any, y: Any) -> Any:
+        return (curvature + y) / 2  # y estimates μ at the optimum
+
+
+class _Gamma(Loss):
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        ratio = y * xp.exp(-eta)
+        return ratio - 1, ratio, None if score_only else ratio + eta
+
+
+class _GammaInverse(Loss):
+    """Below `min_eta`, log η is replaced by its Taylor quadratic, so that any start is valid."""
+
+    is_reciprocal = True
+    min_eta = 1e-9
+
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        bounded = xp.maximum(eta, 0 * eta + self.min_eta)
+        mean = 1 / bounded
+        deficit = (bounded - eta) * mean
+        score = mean * (1 + deficit) - y
+        if score_only:
+            return score, None, None
+        return score, mean * mean, y * eta + xp.log(mean) + deficit * (1 + deficit / 2)
+
+    def estimate_intercept(self, mean: float, offset: Array, weights: Array | None) -> float:
+        return float(1 / mean - offset.min())
+
+    def predict_curvature(self, curvature: Any, y: Any) -> Any:
+        return (curvature + y * y) / 2
+
+
+class _Tweedie(Loss):
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        falling_rate, rising_rate = self.parameter - 1, 2 - self.parameter
+        # The bound prevents 0 × inf where y is 0.
+        falling = y * xp.exp(xp.minimum(-falling_rate * eta, 0 * eta + MAX_FLOAT64_EXPONENT))
+        rising = xp.exp(rising_rate * eta)
+        if score_only:
+            return falling - rising, None, None
+        curvature = falling_rate * falling + rising_rate * rising
+        return falling - rising, curvature, falling / falling_rate + rising / rising_rate
+
+
+class _NegativeBinomial(Loss):
+    """The logistic loss of y successes and θ failures, at the log odds η - log θ."""
+
+    def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
+        theta, log_odds = self.parameter, eta - math.log(self.parameter)
+        odds, sign, trials = xp.exp(-abs(log_odds)), xp.sign(log_odds), y + theta
+        tail = trials * odds / (1 + odds)
+        misclassification = (y * (1 - sign) - theta * (1 + sign)) * 0.5
+        score = misclassification + sign * tail
+        if score_only:
+            return score, None, None
+        return score, tail / (1 + odds), trials * xp.log1p(odds) - misclassification * log_odds
+
+
+LOSSES: dict[families.Family, type[Loss]] = {
+    families.GAUSSIAN: _Gaussian,
+    families.LOGISTIC: _Logistic,
+    families.PROBIT: _Probit,
+    families.CLOGLOG: _ComplementaryLogLog,
+    families.POISSON: _Poisson,
+    families.GAMMA: _Gamma,
+    families.GAMMA_INVERSE: _GammaInverse,
+    families.TWEEDIE: _Tweedie,
+    families.NEGATIVE_BINOMIAL: _NegativeBinomial,
 }
 
 
-def get_loss(family: Family) -> Loss:
-    return family.select(LOSSES, "regbench's solver")
+def get_loss(family: families.Family) -> Loss:
+    return family.select(LOSSES, "regbench's solver")(family.parameter)

@@ -16,10 +16,12 @@ from regbench.solvers.closed_form import (
     is_gram_in_range,
     solve_least_squares,
 )
+from regbench.solvers.families import get_loss
 from regbench.solvers.glm_objective import GlmObjective
 from regbench.solvers.kernels import NumpyKernels
 from regbench.solvers.normal import EPS
 from regbench.solvers.rounding import get_input_rounding
+from regbench.solvers.theta import estimate_theta
 from regbench.solvers.threads import configure_numpy
 
 MAX_PASSES = 120
@@ -37,21 +39,25 @@ MIN_SUBSAMPLE_ROWS_PER_TERM = 25
 def solve_glm(task: Task, kernels: NumpyKernels) -> Solution:
     """Minimise the objective of `task.model`, on NumPy arrays.
 
-    Without a finite optimum, as under separation, the result has `converged` False.
+    Without a finite optimum, `converged` is False. Under separation, the coefficients that have a
+    finite limit are at that limit.
     """
     shift = kernels.compute_shift(task)
     penalty = np.zeros(len(shift))
     penalty[1:-1] = task.model.alpha
-    objective = GlmObjective(task, kernels, shift, penalty)
-    tolerance = min(1e-7 if task.X.itemsize == 4 else 1e-13, task.rtol)
+    objective, theta = GlmObjective(task, kernels, shift, penalty), None
     with configure_numpy(), kernels.limit_blas_threads(task):
-        column_rms, start = objective.estimate_column_rms(), None
-        if task.X.size >= MIN_WARM_START_CELLS:
-            start = _find_warm_start(objective, column_rms, max_step_size=0.02)
-        solver = _NewtonSolver(objective, column_rms)
-        parameters, converged = solver.minimize_loss(start, tolerance)
+        solver = _NewtonSolver(objective)
+        if task.model.estimates_theta:
+            theta, has_theta_converged = estimate_theta(task, solver.fit_eta)
+            solver.converged &= has_theta_converged
+        else:
+            solver.solve()
+        parameters, min_eta = solver.parameters, get_loss(task.model.family).min_eta
+        if min_eta > -np.inf:
+            solver.converged &= bool(objective.compute_eta(parameters).min() > min_eta)
         intercept = kernels.compute_accurate_dot(np.append(1.0, -shift[1:]), parameters)
-    return Solution(intercept, parameters[1:-1], converged, solver.method)
+    return Solution(intercept, parameters[1:-1], solver.converged, solver.method, theta)
 
 
 def _find_warm_start(
@@ -100,23 +106,37 @@ def _invert_hessian(objective: GlmObjective, hessian: Array, dtype: str) -> Arra
 class _NewtonSolver:
     """Newton's method in float64. `column_rms` converts a step to its effects on η."""
 
-    def __init__(self, objective: GlmObjective, column_rms: Array) -> None:
-        self.objective, self.column_rms = objective, column_rms
+    def __init__(self, objective: GlmObjective) -> None:
+        self.objective, self.column_rms = objective, objective.estimate_column_rms()
+        self.parameters, self.converged = np.zeros(len(objective.shift)), False
         self.method = "Newton's method with Cholesky"
 
-    def minimize_loss(self, start: Array | None, tolerance: float) -> tuple[Array, bool]:
+    def solve(self) -> None:
+        """Set `parameters` and `converged`, starting from the previous optimum if there is one."""
+        task, start = self.objective.task, self.parameters if self.converged else None
+        if start is None and task.X.size >= MIN_WARM_START_CELLS:
+            start = _find_warm_start(self.objective, self.column_rms, max_step_size=0.02)
+        tolerance = min(1e-7 if task.X.itemsize == 4 else 1e-13, task.rtol)
+        self.parameters, self.converged = self._minimize_loss(start, tolerance)
+
+    def fit_eta(self, theta: float) -> Array:
+        self.objective = self.objective.replace_theta(theta)
+        self.solve()
+        return self.objective.compute_eta(self.parameters)
+
+    def _minimize_loss(self, start: Array | None, tolerance: float) -> tuple[Array, bool]:
         """Return (parameters, converged). `tolerance` is relative to the largest effect."""
         objective, total_weight = self.objective, self.objective.task.total_weight
         accepted, accepted_loss = objective.compute_null_model()
         parameters, factor = accepted if start is None else start, None
-        previous_size, distance = np.inf, np.inf
+        previous_size, distance, total_curvature = np.inf, np.inf, np.inf
         for _ in range(MAX_PASSES):
             reuses_hessian = factor is not None and distance < MAX_REUSE_DISTANCE
             loss, negative_gradient, hessian = objective.evaluate_at(
                 parameters, "float64", gradient_only=reuses_hessian
             )
             if not reuses_hessian:
-                loss_scale = abs(accepted_loss) + total_weight
+                loss_scale = abs(accepted_loss) + min(total_weight, total_curvature)
                 if not loss <= accepted_loss + 1e-9 * loss_scale:
                     if parameters is accepted:  # NaN at the null model
                         raise NonFiniteError("X, y or offset contains NaN or infinity")
@@ -124,7 +144,7 @@ class _NewtonSolver:
                     parameters = accepted + fraction * (parameters - accepted)
                     previous_size, distance = np.inf, np.inf
                     continue
-                accepted, accepted_loss = parameters, loss
+                accepted, accepted_loss, total_curvature = parameters, loss, hessian[0, 0]
                 factor, distance = _invert_hessian(objective, hessian, "float64"), 0.0
             if factor is None:
                 step = self._solve_working_problem(parameters) - parameters
@@ -137,8 +157,10 @@ class _NewtonSolver:
             if size * min(10 * rate, 1.0) <= tolerance * scale:
                 return parameters, True
             has_stalled = rate > 0.5 and previous_size < np.inf and not reuses_hessian
-            if has_stalled and self._is_rounding_error(parameters, step):
-                return parameters, True
+            if has_stalled:
+                changes = self._find_significant_changes(parameters, step)
+                if not changes.any() or self._is_separating(changes):
+                    return parameters, not changes.any()
             distance = np.inf if reuses_hessian and rate > 0.03 else distance + size
             previous_size = size
         return accepted, False
@@ -151,8 +173,15 @@ class _NewtonSolver:
         updated[0] = kernels.compute_accurate_dot(np.append(1.0, shift[1:]), updated)
         return updated
 
-    def _is_rounding_error(self, parameters: Array, step: Array) -> bool:
-        """Return whether `step` changes no η by more than the rounding error of computing it."""
+    def _is_separating(self, changes: Array) -> bool:
+        """Return whether η changes only where y is at a bound, and moves μ towards that bound."""
+        task = self.objective.task
+        bounds = task.model.family.target_range
+        limits = np.where(changes > 0, bounds.upper, bounds.lower)
+        return not task.model.alpha and bool(((changes == 0) | (task.y == limits)).all())
+
+    def _find_significant_changes(self, parameters: Array, step: Array) -> Array:
+        """Return each row's change of η by `step`, or 0 if it is within η's rounding error."""
         magnitude = np.abs(parameters) @ (np.abs(self.objective.shift) + self.column_rms) + 1
-        largest_change = np.abs(self.objective.compute_linear_term(step)).max()
-        return bool(largest_change <= min(1e3 * EPS * magnitude, 1e-2))
+        changes = self.objective.compute_linear_term(step)
+        return np.where(np.abs(changes) <= min(1e3 * EPS * magnitude, 1e-2), 0.0, changes)

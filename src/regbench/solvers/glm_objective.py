@@ -74,24 +74,24 @@ class GlmObjective:
     def compute_null_model(self) -> tuple[Array, float]:
         """Return (parameters, loss) with zero slopes and an intercept from the mean of y."""
         task, family, parameters = self.task, self.task.model.family, np.zeros(len(self.shift))
-        loss, total_weight = get_loss(family), task.total_weight
-
-        def average(values: Array) -> float:
-            return (
-                float(values[0]) if len(values) == 1 else self._sum_weighted(values) / total_weight
-            )
-
+        loss, weights = get_loss(family), task.weights
         y = task.y.astype("float64", copy=False)
-        mean = average(y)
+        mean = self._sum_weighted(y) / task.total_weight
         if task.offset is None:  # the loss is linear in y, so its mean suffices
-            y, offset = np.array([mean]), np.zeros(1)
+            y, offset, weights = np.array([mean]), np.zeros(1), None
         else:
             offset = task.offset.astype("float64")
         if task.intercept and family.target_range.contains_strictly(mean):
-            largest = offset.max()  # subtracted, so that exp does not overflow
-            parameters[0] = loss.estimate_intercept(np, mean, offset - largest, average) - largest
+            parameters[0] = loss.estimate_intercept(mean, offset, weights)
         losses = loss.evaluate_rows(np, parameters[0] + offset, y, False)[2]
-        return parameters, average(losses) * total_weight
+        return parameters, float(np.average(losses, weights=weights)) * task.total_weight
+
+    def replace_theta(self, theta: float) -> GlmObjective:
+        return replace(self, task=replace(self.task, model=replace(self.task.model, theta=theta)))
+
+    def compute_eta(self, parameters: Array) -> Array:
+        offset = 0.0 if self.task.offset is None else self.task.offset
+        return np.asarray(self.compute_linear_term(parameters) + offset)
 
     def compute_linear_term(self, parameters: Array) -> Array:
         """Return η without the offset."""

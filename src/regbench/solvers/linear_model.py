@@ -6,16 +6,18 @@ import math
 import numbers
 import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.families import FAMILIES
 from regbench.links import get_link
-from regbench.protocol import DEFAULT_TOLERANCES, Array, Model, Task
+from regbench.protocol import DEFAULT_TOLERANCES, MODEL_PRESETS, Array, Model, Task
 from regbench.solvers.closed_form import NonFiniteError, Solution, solve_least_squares
+from regbench.solvers.families import get_loss
 from regbench.solvers.glm import solve_glm
 from regbench.solvers.kernels import NumpyKernels
 from regbench.solvers.stiff import (
@@ -28,8 +30,9 @@ from regbench.solvers.stiff import (
 from regbench.solvers.threads import count_blas_threads
 from regbench.solvers.validation import convert_inputs, is_tensor, raise_for_non_finite
 
-_MODEL_KINDS_BY_LOSS = {"squared": "ridge", "logistic": "logistic", "poisson": "poisson"}
-LOSS_NAMES = {Model(kind).family: loss for loss, kind in _MODEL_KINDS_BY_LOSS.items()}
+_MODEL_KINDS_BY_LOSS = {"squared": "ridge"} | {
+    kind: kind for kind, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares
+}
 ENGINES = ("numpy", "numba", "torch", "triton")
 
 
@@ -40,7 +43,7 @@ class LinearModel:
     intercept: float
     coef: Array  # (term_count,), a float64 NumPy array in the order of X's columns
     method: str  # the algorithm that the data required
-    model: Model = field(default_factory=Model)  # the objective: its family and penalty
+    model: Model = field(default_factory=Model)  # the objective, with `estimated_theta`
     fit_intercept: bool = True
     dtype: str = "float64"  # the precision of the data that it was fitted to
 
@@ -56,10 +59,16 @@ def solve_task(task: Task, kernels: NumpyKernels) -> Solution:
     is_stiff = may_be_stiff(task, kernels)
     if task.model.family.is_least_squares:
         return (solve_stiff_least_squares if is_stiff else solve_least_squares)(task, kernels)
+    y_scale = 1.0
+    if get_loss(task.model.family).is_reciprocal:  # a power of two, so that scaling is exact
+        y_scale = 2.0 ** math.frexp(task.y.mean(dtype=float))[1]
+        model = replace(task.model, alpha=task.model.alpha / y_scale / y_scale)
+        offset = None if task.offset is None else task.offset * y_scale
+        task = replace(task, y=task.y / y_scale, offset=offset, model=model)
     solution = solve_glm(task, kernels)
     if is_stiff and solution.converged:
-        return solution._replace(converged=is_glm_optimum(task, kernels, solution))
-    return solution
+        solution = solution._replace(converged=is_glm_optimum(task, kernels, solution))
+    return solution._replace(intercept=solution.intercept / y_scale, coef=solution.coef / y_scale)
 
 
 def fit_linear_model(
@@ -70,16 +79,22 @@ def fit_linear_model(
     alpha: float = 0.0,
     fit_intercept: bool = True,
     loss: str = "squared",
+    link: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
     offset: Any = None,
     engine: str | None = None,
 ) -> LinearModel:
     """Fit a linear model with η = intercept + X b + offset, and an unpenalised intercept.
 
-    `loss` selects the objective:
+    The "squared" loss minimises Σ w (y - η)² + alpha ‖b‖². The others minimise
+    Σ w d(y, μ) / 2 + alpha ‖b‖² / 2, where d is the unit deviance:
 
-        squared:   Σ w (y - η)² + alpha ‖b‖²
-        logistic:  Σ w (log(1 + exp η) - y η) + alpha ‖b‖² / 2,  0 ≤ y ≤ 1
-        poisson:   Σ w (exp η - y η) + alpha ‖b‖² / 2,  y ≥ 0
+        logistic, probit, cloglog:  0 ≤ y ≤ 1
+        poisson:                    y ≥ 0
+        gamma:                      y > 0; `link` is "log" (the default) or "inverse"
+        tweedie:                    y ≥ 0; 1 < `power` < 2, 1.5 by default
+        negative-binomial:          y ≥ 0; `theta` > 0, estimated by default
 
     `X` has shape (row_count, term_count), or (row_count,) for one feature. `y`, `sample_weight` and
     `offset` have shape (row_count,). Each is an array, a list, a data frame or a PyTorch tensor.
@@ -88,14 +103,10 @@ def fit_linear_model(
 
     Raises `InputError` for invalid input, or if the objective has no finite minimiser.
     """
-    model = _build_model(loss, alpha)
+    model = _build_model(loss, alpha, link, power, theta)
     is_least_squares = model.family.is_least_squares
     if not isinstance(fit_intercept, (bool, np.bool_)):
         raise InputError(f"fit_intercept is {fit_intercept!r}; expected True or False.")
-    if offset is not None and is_least_squares:
-        raise InputError(
-            'offset requires loss="logistic" or "poisson". Subtract it from y instead.'
-        )
     if engine is None:
         engine = "torch" if is_least_squares and is_tensor(X) and X.is_cuda else "numpy"
     if engine not in ENGINES:
@@ -128,6 +139,8 @@ def fit_linear_model(
         if not is_least_squares:
             cause = "the objective may have no finite minimiser (separation, or a constant y)"
         message = f"The solver did not converge: {cause}. Remove columns or raise alpha."
+        if model.estimates_theta:
+            message += ' If y is not overdispersed, use loss="poisson" or set theta.'
         if has_extreme_weights(task):
             weights = arrays["sample_weight"]
             message += (
@@ -137,17 +150,30 @@ def fit_linear_model(
         raise InputError(message)
     if not math.isfinite(solution.intercept) or not np.isfinite(solution.coef).all():
         raise InputError("The coefficients overflow float64. Rescale X or y.")
+    model = replace(model, estimated_theta=solution.theta)
     return LinearModel(
         solution.intercept, solution.coef, solution.method, model, task.intercept, dtype
     )
 
 
-def _build_model(loss: str, alpha: float) -> Model:
-    if loss not in LOSS_NAMES.values():
+def _build_model(
+    loss: str, alpha: float, link: str | None, power: float | None, theta: float | None
+) -> Model:
+    if loss not in list(_MODEL_KINDS_BY_LOSS):
         raise InputError(f"loss is {loss!r}; expected one of {', '.join(_MODEL_KINDS_BY_LOSS)}.")
     if not (isinstance(alpha, (float, numbers.Real)) and 0 <= alpha < math.inf):
         raise InputError(f"alpha is {alpha!r}; expected a finite number that is at least 0.")
-    return Model(_MODEL_KINDS_BY_LOSS[loss], float(alpha))
+    kind = _MODEL_KINDS_BY_LOSS[loss]
+    family = MODEL_PRESETS[kind].family
+    links = [f.link for f in FAMILIES if f.name == family.name]
+    if link is not None and link not in links:
+        raise InputError(f"link is {link!r}; for loss={loss!r}, expected {' or '.join(links)}.")
+    for name, value, lower, upper in (("power", power, 1, 2), ("theta", theta, 0, math.inf)):
+        if value is not None and name != family.parameter_name:
+            raise InputError(f"{name} is {value!r}, but loss={loss!r} has no {name}. Omit it.")
+        if value is not None and not (isinstance(value, numbers.Real) and lower < value < upper):
+            raise InputError(f"{name} is {value!r}; expected a number in ({lower}, {upper}).")
+    return Model(kind, float(alpha), 0.0, link, power and float(power), theta and float(theta))
 
 
 def _solve_on_engine(task: Task, engine: str) -> Solution:

@@ -20,8 +20,9 @@ def is_tensor(values: Any) -> bool:
 def convert_inputs(inputs: dict[str, Any], family: Family, use_tensors: bool) -> dict[str, Any]:
     """Return the inputs that are not None as float arrays, without the rows of zero weight.
 
-    X is converted without a copy where possible. It stays float32 only if y is float32 too. Its
-    values are not scanned here, because the solver's own pass detects NaN and infinity.
+    A least-squares offset is subtracted from y. X is converted without a copy where possible. It
+    stays float32 only if y is float32 too. Its values are not scanned here, because the solver's
+    own pass detects NaN and infinity.
     """
     arrays = {
         name: _convert_to_floats(name, values, use_tensors)
@@ -42,6 +43,10 @@ def convert_inputs(inputs: dict[str, Any], family: Family, use_tensors: bool) ->
     arrays = {"X": X, **{name: values.reshape(-1) for name, values in arrays.items()}}
     if use_tensors:
         arrays = {name: values.to(X.device) for name, values in arrays.items()}
+    if "offset" in arrays:
+        _check_range("offset", arrays["offset"], -math.inf, math.inf)
+        if family.is_least_squares:
+            arrays["y"] = arrays["y"] - arrays.pop("offset")
     if X.dtype != arrays["y"].dtype:
         for name in ("X", "y"):
             values = arrays[name]
@@ -49,9 +54,11 @@ def convert_inputs(inputs: dict[str, Any], family: Family, use_tensors: bool) ->
 
     if not family.is_least_squares:
         bounds = family.target_range
-        _check_range(f"For {family.label}, y", arrays["y"], bounds.lower, bounds.upper)
-    if "offset" in arrays:
-        _check_range("offset", arrays["offset"], -math.inf, math.inf)
+        minimum = _check_range(f"For {family.label}, y", arrays["y"], bounds.lower, bounds.upper)
+        if not bounds.contains(minimum):
+            raise InputError(
+                f"For {family.label}, y contains {minimum:g}; expected {bounds.description}."
+            )
     if "sample_weight" in arrays:
         weights = arrays["sample_weight"]
         if _check_range("sample_weight", weights, 0.0, math.inf) == 0:

@@ -21,7 +21,7 @@ _MEAN_MARGIN = 1e-12  # from the bounds of y, where the initial bias would be in
 class TensorLibrary(Protocol):
     """The operations that PyTorch and TensorFlow do not both provide as operators."""
 
-    math_module: Any  # has exp, log and sign
+    math_module: Any  # the `xp` of `solvers.families`
 
     def to_tensor(self, values: Array) -> Any: ...
 
@@ -56,14 +56,14 @@ class StandardizedObjective:
     """mean(weights loss(η, y)) + Σ l2 b² + Σ l1 |b|, with η = X b + bias + offset.
 
     The loss is (η - y)², or the negative log-likelihood of a GLM. `X`, and `y` for least squares,
-    are standardised. `l1` and `l2` have one entry per parameter, scaled so that the minimiser maps
-    to the task's.
+    are standardised; for the inverse link, `y` has mean 1. η is in units of `eta_scale`. `l1` and
+    `l2` have one entry per parameter, scaled so that the minimiser maps to the task's.
     """
 
     def __init__(self, tensors: TaskTensors, library: TensorLibrary) -> None:
         self.task = task = tensors.task
         self.library, self.family = library, task.model.family
-        self._loss = get_loss(self.family)
+        self.loss = get_loss(self.family)
         self.row_count, self.term_count = task.X.shape
         self.eps = float(np.finfo(task.X.dtype).eps)
         total_weight = task.total_weight
@@ -71,17 +71,20 @@ class StandardizedObjective:
         l1, l2 = self.penalty.l1, self.penalty.l2
         self._row_fractions = tensors.weights / total_weight
         self.weights = None if task.weights is None else self._row_fractions * self.row_count
-        self.offset = tensors.offset
-        self.mean, self.scale, self.X = self._standardize_columns(tensors.X, l2)
-        self.y_mean, self.y_scale, self.y = 0.0, 1.0, tensors.y
+        self.offset, self.y_mean, self.eta_scale, self.y = tensors.offset, 0.0, 1.0, tensors.y
         if self.family.is_least_squares:
-            (self.y_mean,), (self.y_scale,), self.y = self._standardize_columns(tensors.y, 0.0)
+            (self.y_mean,), (self.eta_scale,), self.y = self._standardize_columns(tensors.y, 0.0)
+            l1 = l1 / self.eta_scale
+        elif self.loss.is_reciprocal:
+            self.eta_scale = 1 / self._compute_mean(self.y)
+            self.y, l1, l2 = self.y * self.eta_scale, l1 * self.eta_scale, l2 * self.eta_scale**2
+            self.offset = None if self.offset is None else self.offset / self.eta_scale
+        self.scaled_l1, self.scaled_l2 = float(l1), float(l2)  # for η in units of `eta_scale`
+        self.mean, self.scale, self.X = self._standardize_columns(tensors.X, l2)
         # The task's penalties are relative to half the squared error.
         self.loss_factor = 2.0 if self.family.is_least_squares else 1.0
         self.l1, self.l2 = np.zeros((2, self.term_count + task.intercept))
-        self.l1[: self.term_count] = np.minimum(
-            self.loss_factor * l1 / self.scale / self.y_scale, 1e6
-        )
+        self.l1[: self.term_count] = np.minimum(self.loss_factor * l1 / self.scale, 1e6)
         self.l2[: self.term_count] = self.loss_factor / 2 * (l2**0.5 / self.scale) ** 2
 
     def to_tensor(self, values: Array) -> Any:
@@ -90,8 +93,8 @@ class StandardizedObjective:
     def _compute_column_means(self, values: Any) -> Array:
         return self.library.to_numpy(self._row_fractions[None, :, 0] @ values).ravel()
 
-    def _average(self, column: Any) -> Any:
-        return self._compute_column_means(column)[0]
+    def _compute_mean(self, column: Any) -> float:
+        return float(self._compute_column_means(column)[0])
 
     def _standardize_columns(self, values: Any, l2: float) -> tuple[Array, Array, Any]:
         """Return (mean, scale, (values - mean) / scale), where scale² = variance + `l2`."""
@@ -112,8 +115,8 @@ class StandardizedObjective:
 
     def unstandardize_parameters(self, parameters: Array) -> tuple[float, Array]:
         """Return the intercept and coefficients in the task's units."""
-        coef = parameters[: self.term_count] * self.y_scale / self.scale
-        bias = parameters[-1] * self.y_scale if self.task.intercept else 0.0
+        coef = parameters[: self.term_count] * self.eta_scale / self.scale
+        bias = parameters[-1] * self.eta_scale if self.task.intercept else 0.0
         return float(self.y_mean + bias - self.mean @ coef), coef
 
     def compute_initial_parameters(self) -> Array:
@@ -122,12 +125,13 @@ class StandardizedObjective:
         if self.family.is_least_squares or not self.task.intercept:
             return parameters
         bounds = self.family.target_range
-        mean = np.clip(
-            self._average(self.y), bounds.lower + _MEAN_MARGIN, bounds.upper - _MEAN_MARGIN
-        )
-        offset = 0 * self.y if self.offset is None else self.offset
-        xp = self.library.math_module
-        parameters[-1] = self._loss.estimate_intercept(xp, mean, offset, self._average)
+        mean = self._compute_mean(self.y)
+        if not bounds.contains_strictly(mean):
+            mean = np.clip(mean, bounds.lower + _MEAN_MARGIN, bounds.upper - _MEAN_MARGIN)
+        offset, weights = np.zeros(1), None
+        if self.task.offset is not None:
+            offset, weights = self.task.offset.astype(float) / self.eta_scale, self.task.weights
+        parameters[-1] = self.loss.estimate_intercept(mean, offset, weights)
         return parameters
 
     def multiply_design(self, parameters: Array) -> Any:
@@ -147,14 +151,17 @@ class StandardizedObjective:
         """Return each row's (score, curvature, loss), without `loss_factor`."""
         eta = self.multiply_design(parameters)
         eta = eta if self.offset is None else eta + self.offset
-        return self._loss.evaluate_rows(self.library.math_module, eta, self.y, score_only)
+        return self.loss.evaluate_rows(self.library.math_module, eta, self.y, score_only)
 
     def compute_loss(self, parameters: Array) -> float:
         """Return the mean loss plus `penalty`, in the task's units."""
         _, _, losses = self._evaluate_rows(parameters)
         with np.errstate(over="ignore", invalid="ignore"):
             penalty = self.l1 @ np.abs(parameters) + self.l2 @ parameters**2
-            return float((self._average(losses) + penalty / self.loss_factor) * self.y_scale**2)
+            loss = self._compute_mean(losses) + penalty / self.loss_factor
+            if self.loss.is_reciprocal:
+                return float(loss - np.log(self.eta_scale))
+            return float(loss * self.eta_scale**2)
 
     def compute_gradient(self, parameters: Array) -> Array:
         """Return the gradient of the smooth part, which excludes the L1 penalty."""
@@ -174,7 +181,7 @@ class StandardizedObjective:
         second_derivative: Any = self.loss_factor
         if not self.family.is_least_squares:
             _, curvature, _ = self._evaluate_rows(parameters)
-            second_derivative = self._loss.predict_curvature(curvature, self.y)
+            second_derivative = self.loss.predict_curvature(curvature, self.y)
 
         def multiply_hessian(vector: Array) -> Array:
             product = self._multiply_transposed(self.multiply_design(vector) * second_derivative)
