@@ -1,7 +1,7 @@
 """Build a problem from a table and the user's selection."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class _Specification:
     factors: dict[str, Factor]
     intercept: bool = True
     offsets: list[str] = field(default_factory=list)
+    has_counts: bool = False  # the target is cbind(successes, failures)
 
 
 class _ProblemBuilder:
@@ -87,13 +88,20 @@ class _ProblemBuilder:
             return column
         return encode_levels(name, column.text, (*MISSING_MARKERS, *self.selection.na))
 
-    def _select_complete_rows(self, names: Iterable[str]) -> dict[str, Column]:
-        """Find the rows where every used column has a value. Return the columns on those rows."""
+    def _select_complete_rows(
+        self, names: Iterable[str], derived: Mapping[str, Column] = {}
+    ) -> dict[str, Column]:
+        """Find the rows where every used column has a value. Return the columns on those rows.
+
+        A column that is `derived` from them counts only the rows that they leave complete.
+        """
         names = [*names, *filter(None, [self.weights, self.offset])]
         used = {name: self._get_cluster_column(name) for name in self.clusters}
         used |= {name: self.columns[name] for name in names}
+        used |= derived
         for name, column in used.items():
-            if (is_missing := np.isnan(column.values)).any():
+            is_missing = np.isnan(column.values) & (self.is_complete if name in derived else True)
+            if is_missing.any():
                 self.missing[name] = int(is_missing.sum())
                 self.is_complete &= ~is_missing
         self._check_ambiguous_rows(used.values())
@@ -131,6 +139,15 @@ class _ProblemBuilder:
                 f"{format_option('keep_rows', listed)}"
             )
 
+    def _encode_factor(
+        self, label: str, column: Column, contrasts: str = "treatment", levels: Sequence[str] = ()
+    ) -> Factor:
+        """`Selection.codings` takes precedence over `contrasts` and the leading `levels`."""
+        for expression, other_contrasts, other_levels in self.selection.codings:
+            if expression == label:
+                contrasts, levels = other_contrasts, other_levels or levels
+        return replace(encode_column(self.source, label, column, levels), contrasts=contrasts)
+
     def _specify_by_names(self) -> tuple[_Specification, dict[str, Column]]:
         features = self.resolver.resolve_names(self.selection.features, "features")
         if (target := self.target) is None:
@@ -141,10 +158,11 @@ class _ProblemBuilder:
             self.notes.append(note)
         features = features or self._select_default_features([target])
         columns = self._select_complete_rows([*features, target])
-        factors = {name: encode_column(self.source, name, columns[name]) for name in features}
+        factors = {name: self._encode_factor(name, columns[name]) for name in features}
         return _Specification(target, [(name,) for name in features], factors), columns
 
     def _specify_by_formula(self, text: str) -> tuple[_Specification, dict[str, Column]]:
+        from regbench.datasets.design.categories import evaluate_category
         from regbench.datasets.design.formula import parse_formula
 
         formula = parse_formula(
@@ -158,20 +176,35 @@ class _ProblemBuilder:
             *formula.offsets,
             formula.target,
         ]
-        self._declare_categorical(
-            name for e in expressions if e.is_categorical for name in e.columns
-        )
-        columns = self._select_complete_rows(name for e in expressions for name in e.columns)
-        # A target that is one column is converted with the column, which may have value labels.
-        expressions = expressions[:-1] if formula.target.is_column else expressions
-        factors = {
-            e.label: e.evaluate(self.source, columns)
-            for e in {e.label: e for e in expressions}.values()
+        self._declare_categorical(name for e in expressions for name in e.declared_columns)
+        names = [name for e in expressions for name in e.columns]
+        if any(self.columns[n].error or self.columns[n].kind is ColumnKind.EMPTY for n in names):
+            self._select_complete_rows(names)  # raises that column's error
+        by_label = {e.label: e for e in expressions}
+        categories = {
+            label: evaluate_category(e, self.columns)
+            for label, e in by_label.items()
+            if e.is_categorical
         }
+        columns = self._select_complete_rows(names, {n: c.column for n, c in categories.items()})
         terms = [tuple(e.label for e in term) for term in formula.terms]
+        features, factors = {label for term in terms for label in term}, {}
+        for label, expression in by_label.items():
+            if c := categories.get(label):
+                factor = self._encode_factor(label, columns[label], c.contrasts, c.leading_levels)
+                factors[label] = replace(factor, columns=expression.columns)
+                del columns[label]
+            elif not expression.is_column:
+                factor = expression.evaluate(self.columns)
+                factors[label] = replace(
+                    factor, values=[v[self.is_complete] for v in factor.values]
+                )
+            elif label in features:  # the target is converted with its column
+                factors[label] = self._encode_factor(label, columns[label])
         offsets = [e.label for e in formula.offsets]
+        target = formula.target
         return _Specification(
-            formula.target.label, terms, factors, formula.intercept, offsets
+            target.label, terms, factors, formula.intercept, offsets, target.is_counts
         ), columns
 
     def _get_numbers(self, item: Column | Factor, name: str, role: str) -> Array:
@@ -193,6 +226,9 @@ class _ProblemBuilder:
             y, classes = factor.values[0].astype(float), list(factor.levels)
         else:
             y = self._get_numbers(factor, name, "target")
+            if y.min() >= 0 and y.max() <= 1 and (y % 1).any():
+                self.notes.append(f"The target {name!r} is a proportion; weights count its trials.")
+                return y
             classes = [f"{value:.15g}" for value in np.unique(y)[:3]]
         if len(classes) == 2 and (factor.levels or classes == ["0", "1"]):
             self.notes.append(
@@ -205,9 +241,27 @@ class _ProblemBuilder:
             option = format_option("categorical", name)
             advice = f"To make the larger the positive class, add {option}"
         raise InputError(
-            f"{self.source}: a logistic model needs a target of 0 and 1, or text with two levels, "
-            f"but {name!r} has {count:,} distinct value(s), starting with {classes[0]!r}. {advice}"
+            f"{self.source}: a binomial model needs a target of 0 and 1, proportions, or text "
+            f"with two levels, but {name!r} has {count:,} distinct value(s), starting with "
+            f"{classes[0]!r}. {advice}"
         )
+
+    def _convert_counts(self, name: str, counts: Array) -> tuple[Array, Array]:
+        """Return the proportions and the trials of `counts`: (successes, failures)."""
+        if not self.binary_target:
+            raise InputError(
+                f"{self.source}: the target {name} counts successes and failures, so it needs a "
+                f"binomial model, such as {format_option('model', 'logistic')}."
+            )
+        if not (is_valid := ((counts >= 0) & (counts < np.inf)).all(axis=0)).all():
+            successes, failures = counts[:, index := is_valid.argmin()]
+            raise InputError(
+                f"{self.source}: {name} is {successes:g} successes and {failures:g} failures in "
+                f"row {self.table.visible_row_numbers[self.is_complete][index]}. "
+                "Counts must be finite and not negative: correct or remove that row."
+            )
+        trials = counts.sum(axis=0)
+        return counts[0] / np.where(trials > 0, trials, 1), trials
 
     def _encode_clusters(self, columns: dict[str, Column]) -> Array | None:
         if not self.clusters:
@@ -228,6 +282,11 @@ class _ProblemBuilder:
             self.notes.append(f"Left out {join_quoted_names(constant)}: only one level.")
         if baselines := [f"{c.baseline!r} for {n!r}" for n, c in codings if len(c.levels) > 1]:
             self.notes.append(f"Baseline levels: {join_names(baselines, limit=len(baselines))}.")
+        self.notes += [
+            f"{name!r} has {c.contrasts} contrasts of the levels {join_quoted_names(c.levels)}."
+            for name, c in design.codings.items()
+            if c.contrasts != "treatment"
+        ]
 
     def build_problem(self) -> Problem:
         formula = self.selection.formula
@@ -237,7 +296,10 @@ class _ProblemBuilder:
                 f"{self.source}: {spec.target!r} is the target, so it cannot be a feature too."
             )
         target = columns.get(spec.target) or spec.factors[spec.target]
-        if self.binary_target:
+        trials = None
+        if spec.has_counts:
+            y, trials = self._convert_counts(spec.target, np.array(target.values))
+        elif self.binary_target:
             y = self._encode_binary_target(target, spec.target)
         else:
             y = self._get_numbers(target, spec.target, "target")
@@ -246,6 +308,8 @@ class _ProblemBuilder:
             if self.weights
             else None
         )
+        if trials is not None:
+            weights = trials if weights is None else trials * weights
         offsets = [self._get_numbers(spec.factors[name], name, "offset") for name in spec.offsets]
         if self.offset:
             offsets.append(self._get_numbers(columns[self.offset], self.offset, "offset"))
@@ -267,6 +331,7 @@ class _ProblemBuilder:
             row_numbers=self.table.row_numbers[self.is_complete],
             offset=np.sum(offsets, axis=0) if offsets else None,
             clusters=self._encode_clusters(columns),
+            trials=trials,
             term_factors=design.term_factors,
             codings=design.codings,
             source=SourceColumns.from_table(self.table, self.columns),

@@ -1,31 +1,32 @@
 """Evaluate the factors of a formula by walking their syntax trees. Nothing is run as Python."""
 
 import ast
+import inspect
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from formulaic.transforms import poly
 
-from regbench.datasets.design.terms import Factor, encode_column
+from regbench.datasets.design import bases
+from regbench.datasets.design.terms import Factor
 from regbench.datasets.table import Column, ColumnKind
 from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
-from regbench.inputs.problem import check_size
 from regbench.protocol import Array
 
 _TRANSFORMS: dict[str, Callable[[Any], Any]] = {
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt")},
     **{name: getattr(np, name) for name in ("abs", "sin", "cos")},
     "I": lambda x: x,
-    "center": lambda x: x - np.mean(x),
-    "scale": lambda x: (x - np.mean(x)) / np.std(x, ddof=1),
+    "center": lambda x: x - np.nanmean(x),
+    "scale": lambda x: (x - np.nanmean(x)) / np.nanstd(x, ddof=1),
 }
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -47,9 +48,16 @@ _PREDICATES: dict[type, Callable[..., Any]] = {
     ast.Or: np.logical_or,
     ast.Not: np.logical_not,
 }
-_CATEGORICAL_FUNCTIONS = ("C", "factor", "relevel")
-_TREATMENT_FUNCTIONS = ("Treatment", "contr.treatment")
-_FUNCTIONS = {*_TRANSFORMS, *_CATEGORICAL_FUNCTIONS, *_TREATMENT_FUNCTIONS, "poly", "offset"}
+_BASES: dict[str | None, Callable[..., Array]] = {
+    "poly": bases.compute_polynomials,
+    "bs": bases.compute_b_splines,
+    "ns": bases.compute_natural_splines,
+}
+_CATEGORICAL_FUNCTIONS = ("C", "factor", "ordered", "relevel", "cut")
+_OPTION_FUNCTIONS = ("c", "Treatment", "contr.treatment", "Sum", "Poly")
+_FUNCTIONS = {*_TRANSFORMS, *_BASES, *_CATEGORICAL_FUNCTIONS, *_OPTION_FUNCTIONS, "offset", "cbind"}
+_CODING_OPTION = re.compile(r"(?i:sum|poly)|ordered|\bc\(")
+_CONSTANTS = {"t": True, "true": True, "f": False, "false": False, "inf": math.inf}
 _PLACEHOLDER = re.compile(r"_(?:column|string)\d+_")
 
 
@@ -82,11 +90,12 @@ class Placeholders:
 
     def restore_text(self, code: str) -> str:
         return _PLACEHOLDER.sub(
-            lambda m: self.columns.get(m[0]) or repr(self.strings.get(m[0])), code
+            lambda m: self.columns.get(m[0]) or repr(self.strings.get(m[0])),
+            code.replace("__", "."),  # see `parse_formula`
         )
 
 
-def _get_function_name(node: ast.AST) -> str | None:
+def get_function_name(node: ast.AST) -> str | None:
     return ast.unparse(node.func).removeprefix("np.") if isinstance(node, ast.Call) else None
 
 
@@ -110,8 +119,8 @@ class Expression:
         except SyntaxError:
             raise build_formula_error(f"cannot use {placeholders.restore_text(code)}.") from None
         for node in ast.walk(expression.tree):
-            if isinstance(node, ast.Call) and _get_function_name(node) not in _FUNCTIONS:
-                raise expression._build_error(node)
+            if isinstance(node, ast.Call) and get_function_name(node) not in _FUNCTIONS:
+                raise expression.build_error(node)
         return expression
 
     @property
@@ -124,84 +133,105 @@ class Expression:
 
     @property
     def is_categorical(self) -> bool:
-        return _get_function_name(self.tree) in _CATEGORICAL_FUNCTIONS
+        return get_function_name(self.tree) in _CATEGORICAL_FUNCTIONS
+
+    @property
+    def declared_columns(self) -> tuple[str, ...]:
+        """The columns whose values are levels, even if they are numbers."""
+        has_cut = "cut" in map(get_function_name, ast.walk(self.tree))
+        return self.columns if self.is_categorical and not has_cut else ()
+
+    @property
+    def is_counts(self) -> bool:
+        return get_function_name(self.tree) == "cbind"
 
     @property
     def is_offset(self) -> bool:
-        return _get_function_name(self.tree) == "offset"
+        return get_function_name(self.tree) == "offset"
 
     @property
     def label(self) -> str:
         """The expression with its column names. A choice of baseline is omitted."""
-        if self.is_categorical and len(self.columns) == 1:
-            function = _get_function_name(self.tree)
+        code = ast.unparse(self.tree)
+        if len(self.declared_columns) == 1 and not _CODING_OPTION.search(code):
+            function = get_function_name(self.tree)
             return f"{'C' if function == 'relevel' else function}({self.columns[0]})"
-        return self.placeholders.restore_text(ast.unparse(self.tree))
+        return self.placeholders.restore_text(code)
 
-    def evaluate(self, source: str, columns: Mapping[str, Column]) -> Factor:
+    def evaluate(self, columns: Mapping[str, Column]) -> Factor:
+        """Evaluate a numeric expression on all rows, including incomplete ones, as R does."""
+        if basis := _BASES.get(get_function_name(self.tree)):
+            with self.report_invalid_arguments():
+                is_finite, matrix = self.call_basis(basis, self.tree, columns)
+            values = np.full((matrix.shape[1], len(is_finite)), np.nan)
+            values[:, is_finite] = matrix.T
+            labels = [f"{self.label}[{index + 1}]" for index in range(len(values))]
+            if len(values) == 1 and basis is not bases.compute_polynomials:
+                labels = [self.label]
+            return Factor(labels, list(values), self.columns)
+        nodes = [self.tree]
         match self.tree:
-            case ast.Name() if self.is_column:
-                return encode_column(source, self.label, columns[self.columns[0]])
-            case ast.Call() if self.is_categorical:
-                baseline = self._parse_baseline(self.tree)
-                return encode_column(source, self.label, columns[self.columns[0]], baseline)
-            case ast.Call(func=ast.Name("poly"), args=[_, *_]):
-                return self._evaluate_polynomial(source, self.tree, columns)
-            case ast.Call(args=[node], keywords=[]) if self.is_offset:
-                return Factor([self.label], [self._evaluate_vector(node, columns)], self.columns)
-        return Factor([self.label], [self._evaluate_vector(self.tree, columns)], self.columns)
+            case ast.Call(args=[_] as arguments, keywords=[]) if self.is_offset:
+                nodes = arguments
+            case ast.Call(args=[_, _] as arguments, keywords=[]) if self.is_counts:
+                nodes = arguments
+        vectors = [self._evaluate_vector(node, columns) for node in nodes]
+        return Factor([self.label] * len(nodes), vectors, self.columns)
 
-    def _parse_baseline(self, call: ast.Call) -> str | None:
-        """Validate C(g), C(g, Treatment('a')) or relevel(factor(g), ref='a'); return the level."""
-        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-        if {keyword.arg for keyword in call.keywords} - {"ref", "reference", "base", "contrasts"}:
-            raise self._build_error(call)
-        if _get_function_name(call) in _CATEGORICAL_FUNCTIONS:
-            match arguments:
-                case [ast.Call() as inner, *arguments] if _get_function_name(inner) in (
-                    "C",
-                    "factor",
-                ):
-                    self._parse_baseline(inner)
-                case [ast.Name(name), *arguments] if name in self.placeholders.columns:
-                    pass
-                case _:
-                    raise self._build_error(call)
-        match arguments:
-            case []:
-                return None
-            case [ast.Call() as inner] if _get_function_name(inner) in _TREATMENT_FUNCTIONS:
-                return self._parse_baseline(inner)
-            case [ast.Name(name)] if name in self.placeholders.strings:
-                return self.placeholders.strings[name]
-            case [ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()) as number]:
-                return ast.unparse(number)
-        raise self._build_error(call)
-
-    def _evaluate_polynomial(
-        self, source: str, call: ast.Call, columns: Mapping[str, Column]
-    ) -> Factor:
-        options = dict(zip(("degree", "raw"), map(ast.unparse, call.args[1:]), strict=False))
-        options |= {str(keyword.arg): ast.unparse(keyword.value) for keyword in call.keywords}
-        degree_text, raw_text = options.pop("degree", "1"), options.pop("raw", "False").title()
-        if options or not re.fullmatch("[1-9][0-9]?", degree_text) or raw_text[0] not in "TF":
-            raise self._build_error(call)
-        degree, is_raw = int(degree_text), raw_text[0] == "T"
-        values = self._evaluate_vector(call.args[0], columns)
-        check_size(source, len(values), degree)
-        if not is_raw and len(np.unique(values)) <= degree:
-            raise build_formula_error(f"needs more than {degree} distinct values for {self.label}.")
+    def call_basis[Result](
+        self, function: Callable[..., Result], call: ast.expr, columns: Mapping[str, Column]
+    ) -> tuple[Array, Result]:
+        """Return where the first argument of `call` is finite, and `function` of those rows."""
+        if not (isinstance(call, ast.Call) and call.args):
+            raise self.build_error(call)
+        options = self.bind_options(call, *list(inspect.signature(function).parameters)[1:])
+        x = self._evaluate_vector(call.args[0], columns)
+        if not (is_finite := np.isfinite(x)).any():
+            raise ValueError("its first argument has no finite value")
         with np.errstate(all="ignore"):
-            powers = np.asarray(poly(values, degree, raw=is_raw))
-        return Factor(
-            [f"{self.label}[{k + 1}]" for k in range(degree)], list(powers.T), self.columns
-        )
+            return is_finite, function(x[is_finite], **options)
+
+    def bind_options(self, call: ast.expr, *names: str, start: int = 1) -> dict[str, Any]:
+        """Match the arguments from index `start` to `names`: by name and then by position."""
+        assert isinstance(call, ast.Call)
+        nodes = {str(k.arg).lower().replace("__", "_"): k.value for k in call.keywords}
+        unnamed = [name for name in names if name not in nodes]
+        if nodes.keys() - set(names) or len(call.args) - start > len(unnamed):
+            raise self.build_error(call)
+        nodes |= dict(zip(unnamed, call.args[start:], strict=False))
+        return {name: self.get_constant(node) for name, node in nodes.items()}
+
+    def get_constant(self, node: ast.expr) -> Any:
+        """Return a number, a Boolean, a string, or the list that c(...) denotes."""
+        match node:
+            case ast.Call(ast.Name("c"), [_, *_] as items, []):
+                return [*map(self.get_constant, items)]
+            case ast.Name(name) if name in self.placeholders.strings:
+                return self.placeholders.strings[name]
+            case ast.Name(name) if name.lower() in _CONSTANTS:
+                return _CONSTANTS[name.lower()]
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self.get_constant(operand)
+        if self.placeholders.find_columns(ast.unparse(node)):
+            raise self.build_error(self.tree)
+        return float(self._evaluate_node(node, {}))
+
+    @contextmanager
+    def report_invalid_arguments(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except TypeError:  # a missing argument, or text for a number
+            raise self.build_error(self.tree) from None
+        except ValueError as error:
+            raise build_formula_error(f"cannot use {self.label}: {error}.") from None
 
     def _evaluate_vector(self, node: ast.expr, columns: Mapping[str, Column]) -> Any:
         with np.errstate(all="ignore"):  # Problem reports values that are not finite
             values = self._evaluate_node(node, columns)
         if not np.ndim(values):
-            raise self._build_error(node)
+            raise self.build_error(node)
         return values
 
     def _evaluate_node(self, node: ast.expr, columns: Mapping[str, Column]) -> Any:
@@ -235,17 +265,18 @@ class Expression:
             case ast.UnaryOp(op, operand) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](*evaluate_all(operand))
             case ast.Call(args=[x], keywords=[]) if (
-                function := _get_function_name(node)
+                function := get_function_name(node)
             ) in _TRANSFORMS:
                 return _TRANSFORMS[str(function)](*evaluate_all(x))
-        raise self._build_error(node)
+        raise self.build_error(node)
 
-    def _build_error(self, node: ast.AST) -> InputError:
+    def build_error(self, node: ast.AST) -> InputError:
         return build_formula_error(
             f"cannot use {self.placeholders.restore_text(ast.unparse(node))}. It accepts "
-            "columns, arithmetic, comparisons, C(x), C(x, Treatment('level')), offset(x), "
-            f"poly(x, degree, raw=False) and {', '.join(_TRANSFORMS)}. Put a column name in "
-            "backticks if it has spaces or punctuation."
+            "columns, arithmetic, comparisons, C(x), C(x, Treatment('level')), C(x, contr.sum), "
+            "C(x, contr.poly), factor(x, levels), ordered(x), cut(x, breaks), poly(x, degree), "
+            f"ns(x, df), bs(x, df), offset(x), cbind(y, n - y) and {', '.join(_TRANSFORMS)}. "
+            "Put a column name in backticks if it has spaces or punctuation."
         )
 
 

@@ -14,9 +14,15 @@ from regbench.errors import InputError, format_option
 from regbench.protocol import MAX_TERMS
 
 _QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
+# Names that are not columns, each in the only context where it is a constant.
+_CONSTANT = (
+    r"(?<=[\w ]=)\s*[TF](?=\s*[,)])|\bc\((?:[-+\d\s.,e]|Inf)*\)"
+    r"|(?<=[,=])\s*(?:contr\.)?(?:[Ss]um|[Pp]oly|[Tt]reatment)(?=\s*\))"
+)
 # Every name but a function's or a keyword's is replaced, so a column can be called "class".
 _NAME_OR_STRING = re.compile(
-    rf"{_QUOTED}|(?<![\w.])(?!(?i:true|false)\b|(?:and|or|not)\s+[\w(`])[^\W\d][\w.]*+(?!\s*(?:\(|=(?!=)))"
+    rf"(?P<constant>{_CONSTANT})|(?P<prefix>\bsplines::)|{_QUOTED}|"
+    r"(?<![\w.])(?!(?i:true|false)\b|(?:and|or|not)\s+[\w(`])[^\W\d][\w.]*+(?!\s*(?:\(|=(?!=)))"
 )
 _DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 _MAX_EXPANSION = 100 * MAX_TERMS
@@ -24,8 +30,8 @@ _UNSUPPORTED_SYNTAX = {
     r"%\w*%": "R's % operators are not supported. For nesting, write a / b",
     r"\$": "$ is not supported. Name the column alone",
     r"[\[\]]": "indexing is not supported. Put a name that has brackets in backticks",
-    r"\bcontr\.(?!treatment)|\b(C|factor)\([^,()]*,\s*(Sum|Poly|Helmert|Diff)\b": (
-        "only treatment contrasts are supported, as in C(g, Treatment('level'))"
+    r"\bcontr\.(?!treatment|sum|poly)|\bC\([^,()]*,\s*(Helmert|helmert|Diff)\b": (
+        "only treatment, sum and polynomial contrasts are supported, as in C(g, contr.sum)"
     ),
 }
 _UNSUPPORTED_OPERATORS = {
@@ -108,12 +114,15 @@ def parse_formula(
     placeholders = Placeholders()
 
     def replace_token(match: re.Match[str]) -> str:
+        if match.lastgroup:
+            return match["constant"] or ""
         if match[0][0] in "\"'":
             return placeholders.add_string(match[0][1:-1])
         return placeholders.add_column(resolve_name(match[0].strip("`")))
 
     code = _NAME_OR_STRING.sub(replace_token, text)
-    code = code.replace("^", "**").replace("as.factor(", "factor(")
+    code = re.sub(r"as\.(?=(factor|ordered)\()", "", code.replace("^", "**"))
+    code = re.sub(r"\.(?=[a-z]+\s*=(?!=))", "__", code)  # Boundary.knots= is not valid Python
     left, right = code.split("~", 1) if "~" in code else ("", code)
     if not left.strip() and target is None:
         raise build_formula_error('needs a target, as in "y ~ a + b".')
@@ -144,6 +153,8 @@ def parse_formula(
     )
     if sum(map(len, targets)) != 1:
         raise build_formula_error("needs one target before the ~. For a sum, write I(a + b).")
+    if any(factor.is_counts for term in terms for factor in term):
+        raise _build_syntax_error(text, "cbind() can only be the target")
     offsets = [term for term in terms if any(factor.is_offset for factor in term)]
     if any(len(term) > 1 for term in offsets):
         raise _build_syntax_error(text, "offset() cannot be part of an interaction")

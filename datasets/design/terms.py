@@ -1,16 +1,17 @@
-"""Encode a model's terms as a design matrix, with R's treatment coding."""
+"""Encode a model's terms as a design matrix, with R's rules for contrasts."""
 
 import math
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 import pyarrow.compute as pc
 
 from regbench.datasets import limits
+from regbench.datasets.design.contrasts import CONTRASTS
 from regbench.datasets.table import Column, ColumnKind, normalize_whitespace
 from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
@@ -29,8 +30,12 @@ class Factor:
     columns: tuple[str, ...]  # the source columns
     levels: tuple[str, ...] = ()  # empty unless it is categorical
     note: str | None = None
+    contrasts: str = "treatment"  # or a key of CONTRASTS
+    matrix: Array | None = None  # the contrasts, if they replace the levels' indicators
 
     def get_column(self, index: int) -> Array:
+        if self.matrix is not None:
+            return self.matrix[self.values[0], index]
         return self.values[0] == index if self.levels else self.values[index]
 
 
@@ -73,23 +78,33 @@ def _describe_similar_levels(column: Column, levels: list[str]) -> str | None:
     return " ".join(notes) or None
 
 
-def encode_column(source: str, label: str, column: Column, baseline: str | None = None) -> Factor:
-    """Encode one column. A category's first level is `baseline`, if that is given."""
+def _get_spellings(column: Column, indexes: Array) -> list[str]:
+    return [*map(normalize_whitespace, column.levels.take(indexes.astype(int)).to_pylist())]
+
+
+def list_levels(column: Column, leading_levels: Sequence[str] = ()) -> list[str]:
+    """Return the levels that occur in `column`, starting with `leading_levels`."""
+    indexes = np.unique(column.values[~np.isnan(column.values)])
+    levels = list(dict.fromkeys(_get_spellings(column, indexes)))
+    levels = levels if column.is_ordered else _sort_levels(levels)
+    if unknown := [level for level in leading_levels if level not in levels]:
+        raise InputError(
+            f"{format_option('formula')} names the baseline {unknown[0]!r}, but the "
+            f"levels of {column.name!r} are {join_quoted_names(levels)}."
+        )
+    return list(dict.fromkeys([*leading_levels, *levels]))
+
+
+def encode_column(
+    source: str, label: str, column: Column, leading_levels: Sequence[str] = ()
+) -> Factor:
+    """Encode one column. A category's levels start with `leading_levels`."""
     if column.kind is not ColumnKind.CATEGORY:
         return Factor([label], [column.values], (column.name,))
     indexes, codes = np.unique(column.values, return_inverse=True)
     unit, advice = f"levels in {column.name!r}", "Group them, or leave the column out."
     limits.check_limit(source, len(indexes), limits.MAX_LEVELS, unit, advice)
-    spellings = [*map(normalize_whitespace, column.levels.take(indexes.astype(int)).to_pylist())]
-    levels = list(dict.fromkeys(spellings))
-    levels = levels if column.is_ordered else _sort_levels(levels)
-    if baseline is not None:
-        if baseline not in levels:
-            raise InputError(
-                f"{source}: {format_option('formula')} names the baseline {baseline!r}, but the "
-                f"levels of {column.name!r} are {join_quoted_names(levels)}."
-            )
-        levels.insert(0, levels.pop(levels.index(baseline)))
+    spellings, levels = _get_spellings(column, indexes), list_levels(column, leading_levels)
     level_indexes = {level: index for index, level in enumerate(levels)}
     codes = np.array([level_indexes[spelling] for spelling in spellings])[codes]
     labels, note = (
@@ -111,20 +126,30 @@ def _get_matrix_view(columns: Sequence[Array]) -> Array | None:
     return block[start:stop].T if available[start:stop] == expected else None
 
 
-def _select_levels(
+def _code_terms(
     terms: Sequence[Term], factors: Mapping[str, Factor], intercept: bool
-) -> list[list[range]]:
-    """Return the column indexes of each factor of each term.
+) -> list[list[tuple[str, Factor, range]]]:
+    """Return the expression, the coded factor and its column indexes for each factor of each term.
 
-    A factor omits its baseline if the term without that factor is already in the model.
+    A category has contrasts if the term without it is already in the model, and otherwise an
+    indicator for every level.
     """
+
+    def code_factor(name: str, is_reduced: bool) -> tuple[str, Factor, range]:
+        factor = factors[name]
+        if is_reduced and factor.contrasts != "treatment" and len(factor.levels) > 1:
+            suffixes, matrix = CONTRASTS[factor.contrasts](factor.levels)
+            labels = [name + suffix for suffix in suffixes]
+            return name, replace(factor, labels=labels, matrix=matrix), range(len(labels))
+        return name, factor, range(is_reduced, len(factor.labels))
+
     spanned: set[frozenset[str]] = {frozenset()} if intercept else set()
-    ranges = []
+    plan = []
     for term in terms:
         margins = {name: frozenset(term) - {name} for name in term if factors[name].levels}
-        ranges.append([range(margins.get(n) in spanned, len(factors[n].labels)) for n in term])
+        plan.append([code_factor(name, margins.get(name) in spanned) for name in term])
         spanned.update([frozenset(term), *margins.values()])
-    return ranges
+    return plan
 
 
 def build_design_matrix(
@@ -134,39 +159,39 @@ def build_design_matrix(
     intercept: bool,
     row_count: int,
 ) -> DesignMatrix:
-    plan = list(zip(terms, _select_levels(terms, factors, intercept), strict=True))
-    check_size(source, row_count, sum(math.prod(map(len, ranges)) for _, ranges in plan))
-    # One entry per column of X: (expression, index) of each factor. The first varies fastest.
+    plan = _code_terms(terms, factors, intercept)
+    check_size(source, row_count, sum(math.prod(len(r) for *_, r in term) for term in plan))
+    # One entry per column of X: (expression, factor, index) of each. The first varies fastest.
     products = [
-        list(zip(term, reversed(indexes), strict=True))
-        for term, ranges in plan
-        for indexes in product(*reversed(ranges))
+        each[::-1]
+        for term in plan
+        for each in product(*([(n, f, i) for i in indexes] for n, f, indexes in reversed(term)))
     ]
     X = None
     if products and all(len(term) == 1 and not factors[term[0]].levels for term in terms):
-        X = _get_matrix_view([factors[name].values[index] for ((name, index),) in products])
+        X = _get_matrix_view([factor.values[index] for ((_, factor, index),) in products])
     if X is None:
         X = np.empty((row_count, len(products)), order="F")
-        for column, ((name, index), *others) in zip(X.T, products, strict=True):
-            column[:] = factors[name].get_column(index)
+        for column, ((_, factor, index), *others) in zip(X.T, products, strict=True):
+            column[:] = factor.get_column(index)
             with np.errstate(all="ignore"):  # Problem reports values that are not finite
-                for name, index in others:
-                    column *= factors[name].get_column(index)
+                for _, factor, index in others:
+                    column *= factor.get_column(index)
 
-    def describe_factor(name: str, index: int) -> TermFactor:
-        factor = factors[name]
-        if factor.levels:
+    def describe_factor(name: str, factor: Factor, index: int) -> TermFactor:
+        if factor.levels and factor.matrix is None:
             return TermFactor(name, factor.columns, factor.levels[index])
         return TermFactor(factor.labels[index], factor.columns)
 
-    names = [":".join(factors[name].labels[index] for name, index in each) for each in products]
-    term_factors = [tuple(describe_factor(*pair) for pair in each) for each in products]
-    with_baseline = {
-        n for term, ranges in plan for n, r in zip(term, ranges, strict=True) if r.start
-    }
+    names = [":".join(factor.labels[index] for _, factor, index in each) for each in products]
+    term_factors = [tuple(describe_factor(*item) for item in each) for each in products]
+    with_baseline = {name for term in plan for name, _, indexes in term if indexes.start}
     codings = {
         name: CategoricalCoding(
-            factor.columns[0], factor.levels, factor.levels[0] if name in with_baseline else None
+            factor.columns[0],
+            factor.levels,
+            factor.levels[0] if name in with_baseline else None,
+            factor.contrasts,
         )
         for term in terms
         for name in term

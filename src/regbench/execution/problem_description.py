@@ -11,7 +11,12 @@ def build_term_structure(problem: Problem) -> TermStructure:
         tuple(Factor(factor.expression, factor.level) for factor in problem.get_term_factors(term))
         for term in problem.terms
     )
-    levels = {expression: coding.levels for expression, coding in problem.codings.items()}
+    expressions = {factor.expression for term in factors for factor in term}
+    levels = {  # of the factors that have indicators; other contrasts are numeric
+        expression: coding.levels
+        for expression, coding in problem.codings.items()
+        if coding.contrasts == "treatment" or expression in expressions
+    }
     return TermStructure(problem.terms, factors, levels, problem.intercept)
 
 

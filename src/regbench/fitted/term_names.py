@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 _INTERCEPT_KEYS = frozenset({"intercept", "const", "constant", "cons", "bias"})
-_WRAPPER_CALL = re.compile(r"(?<![\w.])(?:C|I|Q|factor|as\.factor|relevel)\(")
+_WRAPPER_CALL = re.compile(r"(?<![\w.])(?:C|I|Q|factor|as\.factor|(?:as\.)?ordered|relevel)\(")
 _TOKEN = re.compile(r"""`[^`]*`|"[^"]*"|(?<!\w)'[^']*'|.""", re.DOTALL)
 _ARITHMETIC = re.compile(r"[\^*/+<>]|\bI\(")
 _BINARY_LEVELS = {"1": ("1", "1.0", "true", "yes"), "0": ("0", "0.0", "false", "no")}
@@ -100,6 +100,7 @@ class TermNameParser:
             return (factor,)
         if _compute_keys(name)[-1] in _INTERCEPT_KEYS or name == "1":
             return ()
+        name = name.replace("splines::", "")
         # Splitting comes first, because the loose keys do not distinguish "a:b" from "ab".
         cuts = [t.start() for t in _iter_top_level_tokens(name) if t[0] in (":", "#", "*")]
         parts = [name[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(name)])]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 MAX_MAGNITUDE = 1e153  # squares must not overflow float64
-_ROW_FIELDS = ("X", "y", "weights", "offset")
+_ROW_FIELDS = ("X", "y", "weights", "offset", "trials")
 
 
 def check_size(name: str, row_count: int, term_count: int) -> None:
@@ -46,11 +46,12 @@ class TermFactor:
 
 @dataclass(frozen=True)
 class CategoricalCoding:
-    """The treatment coding of one categorical factor."""
+    """The coding of one categorical factor."""
 
     column: str
     levels: tuple[str, ...]  # those in the complete rows, in coding order
-    baseline: str | None  # `levels[0]`, or None if every level has a term
+    baseline: str | None  # `levels[0]`, if a term omits its indicator
+    contrasts: str = "treatment"  # any other has numeric `TermFactor`s, such as "g.L"
 
 
 class SourceTable(Protocol):
@@ -88,6 +89,7 @@ class Problem:
     is_unencoded: bool = False  # True if only `to_source_frame` has the features; X is their hash
     inputs: "Problem | None" = None  # if X is a pipeline's output, what the pipeline receives
     source_fingerprint: str = ""  # for a pipeline: the input fingerprint of the untransformed data
+    trials: Array | None = None  # (row_count,), of a cbind() target; a factor of `weights`
 
     def __post_init__(self) -> None:
         row_count, term_count = self.X.shape

@@ -186,7 +186,7 @@ class Request:
 OPTION_TYPES: dict[str, Any] = {
     option.name: option.type
     for option in (*fields(Selection), *fields(Request))
-    if option.name not in ("selection", "explicit_model", "explicit_cov_type")
+    if option.name not in ("selection", "codings", "explicit_model", "explicit_cov_type")
 }
 
 

@@ -25,6 +25,8 @@ class Selection:
     categorical: tuple[str, ...] = ()
     offset: str | None = None
     cluster: tuple[str, ...] = ()
+    # Not an option: (expression, contrasts, leading levels) of each factor to recode.
+    codings: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
