@@ -28,6 +28,7 @@ class Table:
     visible_rows: range  # the numbers of all rows below the header, including dropped ones
     notes: tuple[str, ...] = ()
     may_have_summary_rows: bool = False  # True for text files and workbooks
+    is_file: bool = False  # a caller's own rows are never taken for summaries
     delimiter: str = ""
     encoding: str = "utf-8"
     decimal_separators: frozenset[str] = frozenset()  # seen in numbers that the reader converted
@@ -51,8 +52,7 @@ class Table:
             return []
         return [
             f"Decoded the file as {self.encoding}. If its names are garbled, "
-            "choose another encoding, such as cp1250, cp1251, cp932 or gbk, "
-            f"with {format_option('encoding')}."
+            f"choose another encoding with {format_option('encoding')}."
         ]
 
     def drop_rows(self, numbers: Array | Sequence[int], reason: str | None = None) -> Self:
@@ -114,6 +114,15 @@ class Column:
     def select_rows(self, mask: Array) -> Self:
         codes = None if self.label_codes is None else self.label_codes[mask]
         return replace(self, values=self.values[mask], label_codes=codes)
+
+    def get_level_codes(self) -> dict[str, float]:
+        """Map each level to its numeric code. The result is empty if the levels are only text."""
+        if self.label_codes is None:
+            return {}
+        rows = np.flatnonzero(~np.isnan(self.values))
+        indexes, first_rows = np.unique(self.values[rows].astype(int), return_index=True)
+        levels = map(normalize_whitespace, self.levels.take(indexes).to_pylist())
+        return dict(zip(levels, self.label_codes[rows[first_rows]].tolist(), strict=True))
 
     def get_numbers(self) -> Array | None:
         """Return the values for arithmetic, or None for a category that has only text."""

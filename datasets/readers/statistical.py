@@ -1,5 +1,6 @@
 """Stata, SPSS and SAS data files, through ReadStat."""
 
+import mmap
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,19 @@ import pyarrow as pa
 
 from regbench.datasets import limits
 from regbench.datasets.readers.frames import convert_series
-from regbench.datasets.table import Table
+from regbench.datasets.table import Table, normalize_whitespace
 from regbench.errors import InputError
 from regbench.inputs.selection import Selection
+
+
+def _check_transport_file(source: str, path: Path, row_width: int) -> None:
+    """XPORT stores no row count: one table's rows follow its header, space-padded to 80 bytes."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        start, size = content.find(b"HEADER RECORD*******OBS") + 80, len(content)
+        if content.find(b"HEADER RECORD*******MEMB", start) >= 0:
+            raise InputError(f"{source} holds several data sets. Export one of them alone.")
+        if size % 80 or content[size - (size - start) % max(row_width, 1) :].strip(b" \0"):
+            raise InputError(f"{source} is truncated at byte {size:,}. Copy or export it again.")
 
 
 def _read_with_readstat(function_name: str, source: str, path: Path, selection: Selection) -> Table:
@@ -22,8 +33,10 @@ def _read_with_readstat(function_name: str, source: str, path: Path, selection: 
         _, metadata = read_file(metadataonly=True)
         row_count = metadata.number_rows or 0
         limits.check_table_shape(source, row_count, metadata.number_columns)
-        size = row_count * sum(metadata.variable_storage_width.values())
-        limits.check_decompressed_size(source, size, limits.MAX_COLUMNAR_BYTES)
+        row_width = sum(metadata.variable_storage_width.values())
+        limits.check_decompressed_size(source, row_count * row_width, limits.MAX_COLUMNAR_BYTES)
+        if function_name == "read_xport":
+            _check_transport_file(source, path, row_width)
         frame, metadata = read_file()
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise InputError(f"{source}: cannot be read ({error}).") from None
@@ -34,8 +47,11 @@ def _read_with_readstat(function_name: str, source: str, path: Path, selection: 
         if not labels or table.arrays[index].type in ("string", "large_string"):
             continue
         codes = sorted(series.dropna().unique())
-        if codes and all(code in labels for code in codes):
-            levels = pa.array([str(labels[code]) for code in codes])
+        texts = [normalize_whitespace(str(labels.get(code) or "")) for code in codes]
+        if codes and all(texts):
+            if len(set(texts)) < len(texts):  # equal labels would merge their codes
+                texts = [f"{code:.15g} {text}" for code, text in zip(codes, texts, strict=True)]
+            levels = pa.array(texts)
             indexes = pa.array(
                 series.map({c: i for i, c in enumerate(codes)}), pa.int32(), from_pandas=True
             )

@@ -16,9 +16,29 @@ from regbench.datasets.inference.numerals import is_number
 from regbench.errors import InputError, format_option
 
 DELIMITERS = "\t;|, "  # in order of preference: commas and spaces also occur inside values
-# Another single-byte candidate would be chosen for some Western files: £ is a letter in cp1250
-# and cp1251, and katakana in Shift-JIS. benchmarks/encoding_detection.py measures this.
-ENCODINGS = ["cp1252", "gb2312", "utf_8", "utf_8_sig", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# Each further candidate is chosen for more Western files: benchmarks/encoding_detection.py.
+ENCODINGS = [
+    *("utf_8", "utf_8_sig", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "gb2312", "big5", "cp932", "cp949"),
+]
+TRUSTED_ENCODINGS = ("utf", "cp1252")  # prefixes; any other answer needs the user's confirmation
+
+
+def _detect_encoding(source: str, content: bytes) -> str:
+    encoding = bytesense.from_bytes(content, cp_isolation=ENCODINGS).encoding
+    if encoding is None:
+        raise UnicodeError
+    if encoding.startswith(TRUSTED_ENCODINGS):
+        return encoding
+    start = match.start() if (match := re.search(rb"[\x80-\xff]", content)) else 0
+    start = max(content.rfind(b"\n", 0, start) + 1, start - 20)
+    sample = content[start : start + 60].partition(b"\n")[0].strip()
+    raise InputError(
+        f"{source} is not Unicode, and seems to be {encoding}. It has "
+        f"{sample.decode(encoding, 'ignore')!r} with {format_option('encoding', encoding)} or "
+        f"{sample.decode('cp1252', 'ignore')!r} with {format_option('encoding', 'cp1252')}. "
+        "Give the encoding that reads correctly, or save the file as UTF-8."
+    )
 
 
 @dataclass(frozen=True)
@@ -32,9 +52,7 @@ class TextFile:
         if encoding is None:
             advice = f"Name its encoding with {format_option('encoding', 'NAME')}."
             limits.check_limit(source, path.stat().st_size, limits.MAX_TEXT_BYTES, "bytes", advice)
-            encoding = bytesense.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).encoding
-        if encoding is None:
-            raise UnicodeError
+            encoding = _detect_encoding(source, path.read_bytes())
         try:
             "".encode(encoding)
         except LookupError:

@@ -266,10 +266,9 @@ def test_limits_on_width(load_content):
 @pytest.mark.parametrize(
     ("names", "encoding"),
     [
-        *((name, "cp1252") for name in ("Größe", "Höhe", "año", "população", "créé", "¿Edad?")),
-        *((name, "cp1252") for name in ("Preis (€)", "cost £", "Temp °C", "µg/m³", "Owner’s")),
-        *((name, "cp1252") for name in ("âge", "Grüße", "Conceição", "Price (£);± error")),
-        ("年龄;收入;温度", "gb2312"),
+        *((name, "cp1252") for name in ("Größe", "Höhe", "año", "população", "créé")),
+        *((name, "cp1252") for name in ("Preis (€)", "Temp °C", "µg/m³", "Owner’s")),
+        *((name, "cp1252") for name in ("âge", "Grüße", "Conceição")),
         *(("вес;€£¥;面积", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),
         *(("Größe;вес", encoding) for encoding in ("utf-16-le", "utf-16-be")),
     ],
@@ -281,7 +280,7 @@ def test_encoding_is_detected_and_reported(load_content, names, encoding):
     assert (f"as {encoding}." in problem.notes[0]) == (not encoding.startswith("utf-8"))
 
 
-@pytest.mark.parametrize("template", ["£{}.50", "{},50 €", "{},50\xa0€", "{} °C", "{} µm"])
+@pytest.mark.parametrize("template", ["{},50 €", "{},50\xa0€", "{} °C", "{} µm"])
 def test_western_symbols_in_every_row_stay_cp1252(load_content, template):
     rows = "".join(
         f"{template.format(value)};{template.format(value + 2)}\n" for value in range(20)
@@ -290,22 +289,34 @@ def test_western_symbols_in_every_row_stay_cp1252(load_content, template):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-@pytest.mark.parametrize("level", ["Größe", "Conceição", "£5 or less"])
+@pytest.mark.parametrize("level", ["Größe", "Conceição", "5 € or less"])
 def test_only_non_ascii_cell_is_in_the_last_row(load_content, level, encoding):
     content = "g,y\n" + "0 to 4,1\n" * 2000 + f"{level},3\n"
     assert load_content(content.encode(encoding)).terms == (f"g[{level}]",)
 
 
 def test_unknown_column_error_names_the_encoding(load_content):
-    content = "вес,год\n1,2\n3,5\n".encode("cp1251")
-    with pytest.raises(InputError, match=r"no column 'год'.* as cp1252\..*cp1251.*--encoding"):
-        load_content(content, target="год")
-    assert load_content(content, target="год", encoding="cp1251").terms == ("вес",)
+    with pytest.raises(InputError, match=r"no column 'año'.* as cp1252\..*--encoding"):
+        load_content("Größe,y\n1,2\n3,5\n".encode("cp1252"), target="año")
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        *[("площадь", "cp1251"), ("Wysokość", "cp1250"), ("ηλικία", "cp1253"), ("年龄", "gb2312")],
+        *[("データ　量", "cp932"), ("가격", "cp949"), ("cost £", "cp1252"), ("¿Edad?", "cp1252")],
+    ],
+)
+def test_other_code_page_stops_and_the_encoding_option_resolves_it(load_content, name, encoding):
+    content = f"{name},y\n1.5,2\n3,5\n8,9\n".encode(encoding)
+    with pytest.raises(InputError, match=r"seems to be (\w+)\. It has '.*,y' with --encoding \1"):
+        load_content(content)
+    assert load_content(content, encoding=encoding).terms == (" ".join(name.split()),)
 
 
 def test_undecodable_file_is_rejected(load_content):
     with pytest.raises(InputError, match="--encoding NAME"):
-        load_content("データ　量,y\n1,2\n3,5\n".encode("cp932"))
+        load_content(b"a,y\n1,2\n\0\0\0\x813,5\n")
 
 
 def test_small_files_are_read_as_text_and_as_cells(tmp_path):
