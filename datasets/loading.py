@@ -14,7 +14,7 @@ _FRAME_NAME = "data"  # of a problem from memory
 
 
 def load_file(path: Path, selection: Selection, *, binary_target: bool = False) -> Problem:
-    """Read a table. With `binary_target`, the target must have two classes and becomes 0 or 1."""
+    """Read a table. With `binary_target`, the target is two classes, as 0 or 1, or proportions."""
     from regbench.datasets.design.builder import build_problem
     from regbench.datasets.readers.formats import read_table
 
@@ -89,8 +89,8 @@ def _is_complete(data: Any, shape: tuple[int, ...]) -> bool:
     return is_float_array and data.shape == shape and data.size > 0 and not np.isnan(data.min())
 
 
-def _is_binary(y: Any) -> bool:
-    return bool(0 < np.count_nonzero(y == 1) == np.count_nonzero(y) < len(y))
+def _is_proportion(y: Any) -> bool:
+    return bool(0 <= y.min() < y.max() <= 1)
 
 
 def load_frame(
@@ -121,7 +121,7 @@ def load_frame(
         and clusters is None
         and _is_complete(X, getattr(X, "shape", ()))
         and all(_is_complete(data, (len(X),)) for data in arguments.values())
-        and (not binary_target or _is_binary(arguments["y"]))
+        and (not binary_target or _is_proportion(arguments["y"]))
     ):
         X = X[:, None] if X.ndim == 1 else X
         terms = tuple(f"x{index}" for index in range(X.shape[1]))

@@ -32,6 +32,7 @@ _DATE_SHAPE = re.compile(
     rf"|\d\d?[-. ]+{_MONTH}{_MONTH_SUFFIX}|{_MONTH}{_MONTH_SUFFIX}[- ]\d{{1,4}})(?:,?[T ].*)?"
 )
 _QUANTITY = re.compile(r"(?:[^\w#]|_)*[0-9][0-9.,]*[^0-9]*")  # such as <0.5, '12 and 3.4M
+_LABEL = re.compile(r"([0-9]{1,2} ?)?[^\W\d][^0-9]+")
 # Beside these levels or two-letter codes, NA can be North America or Namibia.
 _REGION = re.compile(r"(?i)^(eu|emea|ap(ac|j)|latam|mena|europe|africa|oceania|asia(.pacific)?)$")
 
@@ -212,7 +213,10 @@ class _ColumnParser:
         )
         is_mostly_text = number_count < len(rows) and distinct_count <= max(2, len(strays))
         is_frequent = 4 * len(rows) > number_count or distinct_count <= len(strays)
-        if not is_quantity and (is_mostly_text or (has_unit and len(strays) > 1 and is_frequent)):
+        is_labels = (len(strays) > 1 and is_frequent) or (  # such as 2Door, 4Door and Van
+            distinct_count <= min(10, number_count / 2) and all(map(_LABEL.fullmatch, shapes))
+        )
+        if not is_quantity and (is_mostly_text or (has_unit and is_labels)):
             return self._parse_category(name, cells.cells)
         markers = format_option("na", [cell[:60] for cell in strays[:3].to_pylist()])
         if len(rows) <= 3:

@@ -11,7 +11,7 @@ from regbench.datasets.inference.columns import is_missing
 from regbench.datasets.inference.numerals import is_number
 from regbench.datasets.table import normalize_column_name
 from regbench.errors import InputError, format_option
-from regbench.inputs.selection import Selection
+from regbench.inputs.selection import Selection, match_rows
 
 SAMPLE_ROW_COUNT = 200
 _DECIMAL = "-?[0-9]+([.,][0-9]+)?"
@@ -89,8 +89,10 @@ def find_header(
 ) -> Header:
     """Locate the header in `sample`, the trimmed cells of the rows from visible row `first_row`."""
     index = selection.header_row - first_row if isinstance(selection.header_row, int) else None
+    numbers = range(first_row, first_row + len(sample))
+    is_dropped = match_rows(selection.drop_rows, numbers)
     rows = [
-        _Row([] if i < (index or 0) or i + first_row in selection.drop_rows else cells, selection)
+        _Row([] if i < (index or 0) or is_dropped[i] else cells, selection)
         for i, cells in enumerate(sample)
     ]
     if index is not None and not (0 <= index < len(rows) and rows[index].filled_count):
@@ -151,11 +153,8 @@ def find_header(
     else:
         start, names = index + 1, rows[index].cells
         notes = [f"The header is row {index + first_row}."] if any(map(any, sample[:index])) else []
-        is_units = (
-            start < first_data
-            and is_text_row(start)
-            and start + first_row not in selection.keep_rows
-        )
+        is_kept = match_rows(selection.keep_rows, numbers)
+        is_units = start < first_data and is_text_row(start) and not is_kept[start]
         if is_units and (len(numeric) > 1 or len(rows[start].words) < usual_count):
             notes.append(f"Left out row {start + first_row}: units or labels, not numbers.")
             start += 1

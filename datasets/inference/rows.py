@@ -5,7 +5,6 @@ sums in two columns. With one it is ambiguous, and the run stops if the row woul
 """
 
 import re
-from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,10 +12,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from regbench.datasets.inference.columns import infer_columns
-from regbench.datasets.inference.numerals import is_number
 from regbench.datasets.table import Column, ColumnKind, Table, convert_to_numpy
 from regbench.errors import format_option
-from regbench.inputs.selection import Selection
+from regbench.inputs.selection import Selection, match_rows
 from regbench.protocol import Array
 
 _TOTAL = (
@@ -26,56 +24,12 @@ _TOTAL = (
 _MEAN = r"(?i)(^|[ (_-])(mean|average|avg|mittelwert|moyenne)($|[ :.,(_-])"
 _STATISTIC = (
     r"(?i)^\s*(median|s\.?d|st(an)?d(ard)?\.? ?(dev[a-z]*)?|min(imum)?|max(imum)?|variance|count"
-    r"|overall|25%|50%|75%)[ :.]*$"
+    r"|overall|25%|50%|75%|(valid |total )?n|(n(o|umber)?\.? ?(of )?)?obs(ervations)?|range|iqr"
+    r"|s\.?e\.?m?|st(an)?d(ard)?\.? ?err(or)?|c\.?v|var|skew(ness)?|kurt(osis)?)[ :.]*$"
 )
 _MAX_FOOTER_ROWS = 8
 _MAX_GROUP_ROWS = 1_000
 _MAX_SCANNED_COLUMNS = 10
-
-
-def _find_rows(arrays: Sequence[Any], test: Callable[[int, Any], Any], max_failures: int) -> Array:
-    """Return, per row, the number of columns that fail `test`, counted up to `max_failures` + 1."""
-    failures = np.zeros(len(arrays[0]), dtype=np.int32)
-    for index, array in enumerate(arrays):
-        if not len(rows := np.flatnonzero(failures <= max_failures)):
-            break
-        cells = array if len(rows) == len(array) else array.take(rows)
-        cells = pc.utf8_trim_whitespace(cells) if array.type != "float64" else cells
-        failures[rows] += ~convert_to_numpy(test(index, cells), "bool")
-    return failures
-
-
-def drop_layout_rows(
-    table: Table, header_names: Sequence[str], numeric_columns: set[int], selection: Selection
-) -> Table:
-    """Drop blank rows, repeated headers, section titles and footnotes."""
-
-    def is_blank(index: int, cells: Any) -> Any:
-        return cells.is_null() if cells.type == "float64" else pc.equal(cells, "")
-
-    def is_name(index: int, cells: Any) -> Any:
-        name = header_names[index]
-        return (
-            pc.equal(cells, name) if cells.type != "float64" else pc.and_(cells.is_null(), not name)
-        )
-
-    filled_counts = _find_rows(table.arrays, is_blank, max_failures=1)
-    is_repeat = (_find_rows(table.arrays, is_name, max_failures=0) == 0) & (filled_counts > 0)
-    last_data_row = np.flatnonzero(filled_counts > 1).max(initial=-1)
-    rows = np.flatnonzero(filled_counts == 1) if last_data_row >= 0 else np.zeros(0, int)
-    is_text_line = np.zeros(len(filled_counts), dtype=bool)
-    for index, array in enumerate(table.arrays if len(rows) else []):
-        if array.type != "float64":
-            tested = rows if index in numeric_columns else rows[rows > last_data_row]
-            cells = pc.utf8_trim_whitespace(array.take(tested)).to_pylist()
-            is_text_line[tested] |= np.array(
-                [c != "" and not is_number(c, True) for c in cells], bool
-            )
-    numbers = table.visible_row_numbers
-    is_droppable = ~np.isin(numbers, selection.keep_rows)
-    table = table.drop_rows(numbers[is_repeat & is_droppable], "the header, repeated")
-    table = table.drop_rows(numbers[is_text_line & is_droppable], "a title or footnote")
-    return table.drop_rows(numbers[filled_counts == 0])
 
 
 def _match_aggregates(numbers: list[Array], rows: Array) -> tuple[Array, Array]:
@@ -110,8 +64,10 @@ def _find_labels(columns: list[Column], is_kept: Array) -> dict[tuple[Column, st
         if column.text is not None and (column.kind is not ColumnKind.NUMBER or column.error):
             is_label = pc.match_substring_regex(column.text, f"{_TOTAL}|{_MEAN}|{_STATISTIC}")
             rows = np.flatnonzero(convert_to_numpy(is_label.fill_null(False), "bool") & ~is_kept)
+            code = re.fullmatch("[A-Z]{1,2}", str(column.text[0]))  # below DK, SE is a country
             for row, label in zip(rows, column.text.take(rows).to_pylist(), strict=True):
-                labels.setdefault((column, label.strip()), []).append(int(row))
+                if not code or len(label) != len(code[0]):
+                    labels.setdefault((column, label.strip()), []).append(int(row))
     return labels
 
 
@@ -209,21 +165,28 @@ def _classify_edge_row(numbers: list[Array], row: int, is_data: Array) -> int:
     if (sum_count := len(filled) - len(rest)) >= max(2, len(filled) / 2):
         return 2
     # The other cells of a total are weighted means, or sums that include missing values.
+    matches = np.array([True, *[not sum_count] * 4])  # the mean, then each of `statistics`
     for values in rest:
         data = values[others][~np.isnan(values[others])]
         mean = data.sum() / len(data)
         std = np.sqrt(((data - mean) ** 2).sum() / len(data))
         tolerance = (std or np.inf) if sum_count else 0.02 * min(abs(mean), std)
         is_partial_sum = sum_count and len(data) < len(others) and values[row] > data.sum()
-        if not (abs(values[row] - mean) < tolerance or is_partial_sum):
+        count, minimum = np.float64(len(data)), data.min(initial=np.inf)
+        spread = data.max(initial=-np.inf) - (minimum or np.nan)  # from 0, it is a data value
+        statistics = np.r_[count, spread, std * np.sqrt(np.r_[count, 1] / (count - 1))]  # SD, SE
+        is_rounded = [np.isclose(statistics.round(d), values[row], 1e-6, 0) for d in range(1, 10)]
+        matches[0] &= bool(abs(values[row] - mean) < tolerance or is_partial_sum)
+        matches[1:] &= np.any(is_rounded, axis=0) & (values[row] > 0)
+        if not matches.any():
             return int(sum_count > 1)
     return int(sum_count > 0 or len(filled) > 1)
 
 
 def _classify_summary_rows(table: Table, columns: list[Column], selection: Selection) -> Array:
     numbers = [column.values for column in columns if column.kind is ColumnKind.NUMBER]
-    is_kept = np.isin(table.visible_row_numbers, selection.keep_rows)
-    if not (table.may_have_summary_rows and numbers):
+    is_kept = match_rows(selection.keep_rows, table.visible_row_numbers)
+    if not (table.is_file and numbers):
         return np.zeros(len(is_kept), dtype=int)
     with np.errstate(all="ignore"):
         labels, evidence = _find_labels(columns, is_kept), np.zeros(len(is_kept), dtype=int)
@@ -258,7 +221,8 @@ def infer_table(table: Table, selection: Selection) -> tuple[Table, list[Column]
         remaining = table.drop_rows(
             numbers[evidence == 2], f"a total or mean; {format_option('keep_rows')} overrides this"
         )
-        remaining = remaining.drop_rows(listed_rows, f"listed in {format_option('drop_rows')}")
+        listed = numbers[match_rows(listed_rows, numbers)]
+        remaining = remaining.drop_rows(listed, f"listed in {format_option('drop_rows')}")
         if remaining is not table:
             table, columns = remaining, infer_columns(remaining, selection)
     return table, columns, ambiguous_rows

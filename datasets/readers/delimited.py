@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, islice
 from pathlib import Path
@@ -17,7 +17,7 @@ from regbench.datasets import limits
 from regbench.datasets.inference.columns import MISSING_MARKERS, is_missing
 from regbench.datasets.inference.header import SAMPLE_ROW_COUNT, find_header
 from regbench.datasets.inference.numerals import infer_decimal_separator, is_number
-from regbench.datasets.inference.rows import drop_layout_rows
+from regbench.datasets.readers.layout import drop_layout_rows
 from regbench.datasets.readers.text import (
     DELIMITERS,
     TextFile,
@@ -27,7 +27,7 @@ from regbench.datasets.readers.text import (
 )
 from regbench.datasets.table import Table, make_unique_names, normalize_column_name
 from regbench.errors import InputError, format_option
-from regbench.inputs.selection import Selection
+from regbench.inputs.selection import Selection, match_rows
 
 _BLOCK_SIZE = 1 << 20
 _MAX_SAMPLE_CHARACTERS = 200_000
@@ -87,17 +87,19 @@ class _Body:
         return list(table.columns)
 
     def read_with_python(
-        self, is_numeric: list[bool], drop_rows: Iterable[int]
+        self, is_numeric: list[bool], drop_rows: Sequence[int | str]
     ) -> list[pa.ChunkedArray]:
         """Read irregular rows, more slowly. A row may omit fields after its last numeric one."""
-        rows = self._iter_padded_rows(is_numeric, set(drop_rows))
+        rows = self._iter_padded_rows(is_numeric, drop_rows)
         columns: list[list[pa.Array]] = [[] for _ in is_numeric]
         while block := list(islice(rows, 1 + _BLOCK_SIZE // len(columns))):
             for chunks, cells in zip(columns, zip(*block, strict=True), strict=True):
                 chunks.append(pa.array(cells, pa.string()))
         return [pa.chunked_array(chunks, pa.string()) for chunks in columns]
 
-    def _iter_padded_rows(self, is_numeric: list[bool], drop_rows: set[int]) -> Iterator[list[str]]:
+    def _iter_padded_rows(
+        self, is_numeric: list[bool], drop_rows: Sequence[int | str]
+    ) -> Iterator[list[str]]:
         width, previous_line = len(is_numeric), self.skipped_lines
         required_width = max(compress(range(1, width + 1), is_numeric), default=width)
         for number, (line, row) in enumerate(self.iter_records(strict=True), self.first_row):
@@ -111,7 +113,7 @@ class _Body:
             if row and len(row) != width and row[0].startswith("#"):
                 row = []
             elif is_too_long or is_too_short:
-                if number not in drop_rows:
+                if not match_rows(drop_rows, [number])[0]:
                     raise InputError(
                         f"{self.file.source}: line {line} has {len(row)} fields; expected {width}. "
                         f"Quote values that contain {self.delimiter!r}, or leave the row out with "
@@ -271,7 +273,8 @@ def _read_table(file: TextFile, selection: Selection) -> Table:
     is_padded = bool(re.search(padding, "".join(lines)))
     table = _read_body(body, names, regular_rows, is_padded, selection)
     table = replace(table, notes=header.notes, encoding=file.encoding)
-    return body.renumber_rows(drop_layout_rows(table, names, header.numeric_columns, selection))
+    table = drop_layout_rows(file.source, table, names, header.numeric_columns, selection)
+    return body.renumber_rows(table)
 
 
 def read_delimited(source: str, path: Path, selection: Selection) -> Table:

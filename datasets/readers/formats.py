@@ -9,13 +9,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import pyarrow as pa
 
 from regbench.datasets import limits
-from regbench.datasets.readers import columnar, delimited, json_lines, statistical, workbook
+from regbench.datasets.readers import columnar, delimited, json_lines, libsvm, statistical, workbook
 from regbench.datasets.table import Table
 from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
@@ -34,6 +35,9 @@ _READERS: dict[bytes, Callable[[str, Path, Selection], Table]] = {
     rb"\$FL[23]": statistical.read_spss,
     rb"\0{12}\xc2\xea\x81\x60": statistical.read_sas,
     rb"HEADER RECORD\*{7}LIB": statistical.read_sas_transport,
+    # The first rows can have a label and no feature. The lookahead excludes a time of day.
+    rb"((#[^\n]*|[-+\d.eE]*[ \t\r]*)\n)*+[-+\d.eE,]+(?![ \t]+\d\d?:[0-5]\d\s*\n)"
+    rb"([ \t]+(qid|\d+):[-+\d.eE]+)+([ \t]*([\r\n#]|\Z)|[ \t]\d*:?\Z)": libsvm.read_libsvm,
 }
 _UNSUPPORTED_FORMATS = {
     "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a",
@@ -58,11 +62,6 @@ _UNSUPPORTED_FORMATS = {
     "a JSON document": _TEXT_START + rb'(\[\s*[\[{]|\{\s*\n\s*")',
     "JSON Lines of arrays": _TEXT_START + rb'\[[-\d"][^\n]*\]\r?\n\[',
     "an ARFF file": rb"(%[^\n]*\n|\s)*+(?i:@relation)\s",
-    # The lookahead excludes a time of day.
-    "a libsvm file": (
-        rb"(#[^\n]*\n)*+[-+\d.eE,]+(?![ \t]+\d\d?:[0-5]\d\s*\n)([ \t]+(qid|\d+):[-+\d.eE]+)+"
-        rb"([ \t]*([\r\n#]|\Z)|[ \t]\d*:?\Z)"
-    ),
 }
 _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -157,10 +156,10 @@ def read_table(path: Path, selection: Selection) -> Table:
         signature = _read_signature(content_path)
         for pattern, read_format in _READERS.items():
             if re.match(pattern, signature):
-                return read_format(path.name, content_path, selection)
+                return replace(read_format(path.name, content_path, selection), is_file=True)
         for description, pattern in _UNSUPPORTED_FORMATS.items():
             if re.match(pattern, signature):
                 raise _build_format_error(path.name, description)
         if any(re.match(pattern, signature) for pattern in _DECOMPRESSORS):
             raise InputError(f"{path.name} is compressed twice. Decompress it first.")
-        return delimited.read_delimited(path.name, content_path, selection)
+        return replace(delimited.read_delimited(path.name, content_path, selection), is_file=True)

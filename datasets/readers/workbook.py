@@ -17,7 +17,7 @@ from python_calamine import (
 from regbench.datasets import limits
 from regbench.datasets.inference.header import SAMPLE_ROW_COUNT, find_header
 from regbench.datasets.inference.numerals import is_number
-from regbench.datasets.inference.rows import drop_layout_rows
+from regbench.datasets.readers.layout import drop_layout_rows
 from regbench.datasets.table import Table, convert_cells, format_cell, normalize_column_name
 from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
@@ -163,4 +163,4 @@ def read_workbook(source: str, path: Path, selection: Selection) -> Table:
     arrays = [convert_cells([row[index] for row in body]) for index in range(len(header.names))]
     first_row += header.data_start
     table = Table.create(header.names, arrays, first_row, notes=notes, may_have_summary_rows=True)
-    return drop_layout_rows(table, header.names, header.numeric_columns, selection)
+    return drop_layout_rows(source, table, header.names, header.numeric_columns, selection)

@@ -104,17 +104,22 @@ def _convert_option(name: str, value: Any) -> Any:
         return np.dtype(value).name
     if item_type := get_item_type(name):
         is_scalar = isinstance(value, str) or not isinstance(value, Iterable)
-        items = [_unwrap_scalar(item) for item in ([value] if is_scalar else value)]
+        if item_type == int | str and isinstance(value, range) and value.step == 1:
+            is_scalar = bool(value)  # a range of rows is one item, and is never expanded
+        items = [_convert_scalar(item) for item in ([value] if is_scalar else value)]
         value = list(map(str, items)) if item_type is str else items
     elif name in ("intercept", "points", "standardize"):
         return bool(value)
     try:
-        return msgspec.convert(_unwrap_scalar(value), OPTION_TYPES[name])
+        return msgspec.convert(_convert_scalar(value), OPTION_TYPES[name])
     except msgspec.ValidationError as error:
         raise InputError(f"{name} is {value!r}. {error}.") from None
 
 
-def _unwrap_scalar(value: Any) -> Any:
+def _convert_scalar(value: Any) -> Any:
+    """Convert a NumPy scalar to Python's, and a range of rows to the inclusive form "8-12"."""
+    if isinstance(value, range) and value.step == 1:
+        return f"{value.start}-{value.stop - 1}"
     return value.item() if isinstance(value, np.generic) else value
 
 

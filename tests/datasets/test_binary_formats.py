@@ -153,8 +153,6 @@ def write_tar(buffer):
 @pytest.mark.parametrize(
     ("content", "description"),
     [
-        ("1.5 1:0.2 3:7\n2 1:0.4 2:1\n", "libsvm"),
-        ("+1 1:0.25\n-1 1:0.5\n", "libsvm"),
         ("% weka\n@RELATION r\n@DATA\n1,2\n", "ARFF"),
         (FRAME.to_json(orient="records"), "JSON document"),
         (FRAME.to_json(), "JSON document"),

@@ -77,7 +77,7 @@ def test_summary_row_with_clear_evidence_is_dropped(load_content, body):
         ("Total,30,5.7\n" + SITES, (2,)),
         (SITES + "Everything,167,5.7\n", (8,)),
         (SITES + "National,27.8,5.38\n", (8,)),
-        (SITES + "Mean,27.8,5.38\nSEM,6.1,0.94\nCV,54,43\n", (8, 9, 10)),
+        (SITES + "Mean,27.8,5.38\nError,6.1,0.94\nRel. SD,54,43\n", (8, 9, 10)),
         (SITES + "Min,9,2.8\nMax,48,8.5\n", (8, 9)),
     ],
 )

@@ -28,8 +28,8 @@ _HELP = {
         "na": ("VALUE", "Marks a missing value. Repeatable."),
         "decimal": (".|,", "The decimal separator, if it is ambiguous."),
         "header_row": ("N|none", "The row that holds the column names."),
-        "drop_rows": ("N,M", "Leave out these rows of the file."),
-        "keep_rows": ("N,M", "Treat these rows of the file as data."),
+        "drop_rows": ("N,M-K", "Leave out these rows and ranges of rows."),
+        "keep_rows": ("N,M-K", "Treat these rows and ranges of rows as data."),
         "encoding": ("NAME", "The text encoding, such as cp1252."),
         "sheet": ("NAME", "The sheet of a workbook."),
         "test_size": ("F", "Hold out this fraction of the rows."),
@@ -139,6 +139,8 @@ def _parse_value(name: str, value: Any) -> Any:
         return tuple(value)
     if item_type := get_item_type(name):
         items = (item.strip() for text in value for item in text.split(","))
+        if item_type == int | str:  # row numbers and ranges, which `Selection` validates
+            return tuple(int(item) if item.isdecimal() else item for item in items)
         return tuple(item_type(item) for item in items if item or item_type is not str)
     return value
 

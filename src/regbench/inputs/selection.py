@@ -1,9 +1,14 @@
 """The options that turn a table into a problem."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from regbench.errors import InputError, format_option
+from regbench.protocol import Array
 
 
 @dataclass(frozen=True)
@@ -20,8 +25,8 @@ class Selection:
     encoding: str | None = None
     sheet: str | None = None
     header_row: int | Literal["none"] | None = None  # visible row numbers, from 1
-    drop_rows: tuple[int, ...] = ()
-    keep_rows: tuple[int, ...] = ()
+    drop_rows: tuple[int | str, ...] = ()  # row numbers, and inclusive ranges such as "8-12"
+    keep_rows: tuple[int | str, ...] = ()
     categorical: tuple[str, ...] = ()
     offset: str | None = None
     cluster: tuple[str, ...] = ()
@@ -36,10 +41,17 @@ class Selection:
                 f"{format_option('header_row')} is {self.header_row!r}; "
                 "it must be a row number from 1, or none."
             )
-        for name, numbers in (("drop_rows", self.drop_rows), ("keep_rows", self.keep_rows)):
-            if not all(map(_is_row_number, numbers)):
-                raise InputError(f"{format_option(name)} is {list(numbers)}; rows start at 1.")
-        if conflicts := set(self.drop_rows) & set(self.keep_rows):
+        starts = []
+        for name in ("drop_rows", "keep_rows"):
+            for item in getattr(self, name):
+                if not (rows := parse_row_range(item)) or rows.start < 1:
+                    raise InputError(
+                        f"{format_option(name)} has {item!r}; expected a row number or an "
+                        "ascending range such as 8-12. Rows start at 1."
+                    )
+                starts.append(rows.start)
+        is_conflict = match_rows(self.drop_rows, starts) & match_rows(self.keep_rows, starts)
+        if conflicts := np.compress(is_conflict, starts).tolist():
             raise InputError(
                 f"Row {min(conflicts)} is in both {format_option('drop_rows')} and "
                 f"{format_option('keep_rows')}."
@@ -52,3 +64,23 @@ class Selection:
 
 def _is_row_number(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool) and 1 <= value < 2**62
+
+
+def parse_row_range(item: int | str) -> range:
+    """Convert 8 or "8-12" to a range, which is empty if `item` is invalid."""
+    match = re.fullmatch("([0-9]{1,18})(?: *- *([0-9]{1,18}))?", str(item))
+    return range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+
+
+def match_rows(items: Sequence[int | str], numbers: Array | Sequence[int]) -> Array:
+    """Return the mask of the `numbers` that lie in any of `items`. No range is expanded."""
+    ranges = [*map(parse_row_range, items)]
+    starts, stops = np.sort([[r.start for r in ranges], [r.stop for r in ranges]])
+    return np.searchsorted(starts, numbers, "right") > np.searchsorted(stops, numbers, "right")
+
+
+def merge_row_ranges(numbers: Array) -> tuple[int | str, ...]:
+    """Write ascending row `numbers` as option items: three or more consecutive ones as a range."""
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    groups = ([f"{run[0]}-{run[-1]}"] if len(run) > 2 else run.tolist() for run in runs)
+    return tuple(item for group in groups for item in group)

@@ -1,0 +1,30 @@
+"""libsvm (svmlight) files, through scikit-learn's loader, as dense tables."""
+
+from pathlib import Path
+
+from regbench.datasets import limits
+from regbench.datasets.table import Table
+from regbench.errors import InputError
+from regbench.inputs.selection import Selection
+from regbench.protocol import MAX_TERMS
+
+_SAMPLE_BYTES = 1 << 20
+
+
+def read_libsvm(source: str, path: Path, selection: Selection) -> Table:
+    """Index j becomes the column `xj`, and the label becomes `y`."""
+    from sklearn.datasets import load_svmlight_file
+
+    size = path.stat().st_size
+    limits.check_limit(source, size, limits.MAX_TEXT_BYTES, "bytes")
+    for length in (min(_SAMPLE_BYTES, size), size):  # the sample refuses a large file early
+        try:
+            with path.open("rb") as file:
+                X, y = load_svmlight_file(file, zero_based=True, length=length)
+        except (ValueError, OverflowError) as error:
+            raise InputError(f"{source}: invalid libsvm file ({str(error)[:200]}).") from None
+        indexes = range(int(X.indices.all()), X.shape[1])  # from 0 only if the file has index 0
+        limits.check_limit(source, len(indexes), MAX_TERMS, "features in a libsvm file")
+        limits.check_table_shape(source, len(y) * size // length, len(indexes))
+    columns = X[:, indexes.start :].toarray(order="F").T
+    return Table.create([*(f"x{index}" for index in indexes), "y"], [*columns, y])
