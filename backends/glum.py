@@ -7,11 +7,21 @@ from typing import Any
 
 from glum import GeneralizedLinearRegressor
 
+from regbench import families
 from regbench.backends import scripts, settings
-from regbench.families import GAUSSIAN, LOGISTIC, POISSON
 from regbench.protocol import Backend, Fit, Task
 
-_FAMILIES = {GAUSSIAN: "normal", LOGISTIC: "binomial", POISSON: "poisson"}
+# glum's `family` and `link`. Its negative binomial parameter is 1 / θ.
+_FAMILIES = {
+    families.GAUSSIAN: ("normal", "auto"),
+    families.LOGISTIC: ("binomial", "auto"),
+    families.CLOGLOG: ("binomial", "cloglog"),
+    families.POISSON: ("poisson", "auto"),
+    families.GAMMA: ("gamma", "auto"),
+    families.GAMMA_INVERSE: ("gamma", "tweedie (2)"),
+    families.TWEEDIE: ("tweedie ({parameter!r})", "auto"),
+    families.NEGATIVE_BINOMIAL: ("negative.binomial ({reciprocal!r})", "auto"),
+}
 
 
 class Glum(Backend):
@@ -21,21 +31,30 @@ class Glum(Backend):
     models = settings.list_models(_FAMILIES, l1_families=_FAMILIES)
     weighted = True
     supports_offset = True
+    supports_glm_l1 = True
     copies = 2.2
 
     def __init__(self, defaults: bool = False) -> None:
         self.uses_defaults = settings.parse_boolean_option("defaults", defaults)
 
     def load(self, task: Task) -> tuple[Task, dict[str, Any]]:
-        family = task.model.family.select(_FAMILIES, "glum")
+        settings.require_given_theta(task, "glum")
+        settings.require_valid_start(task, "glum")
+        family, link = task.model.family.select(_FAMILIES, "glum")
+        if parameter := task.model.family.parameter:
+            family = family.format(parameter=parameter, reciprocal=1 / parameter)
         penalty = task.model.penalty.to_mean(task.total_weight)
         keywords: dict[str, Any] = {"family": family, "alpha": penalty.alpha}
+        if link != "auto":
+            keywords["link"] = link
         if penalty.l1:
             keywords["l1_ratio"] = penalty.l1_ratio
         if not task.intercept:
             keywords["fit_intercept"] = False
         if not self.uses_defaults:
             keywords["gradient_tol"] = settings.compute_gradient_tolerance(task)
+            if not task.model.family.is_canonical:
+                keywords["max_iter"] = settings.MAX_SCORING_ITERATIONS
         return task, keywords
 
     def fit(self, data: tuple[Task, dict[str, Any]]) -> Fit:

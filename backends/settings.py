@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from regbench.families import Family
-from regbench.protocol import EXACT_FIT_RESIDUAL, MODEL_PRESETS, Array, Task
+from regbench.families import GAMMA, POISSON, TWEEDIE, Family
+from regbench.protocol import EXACT_FIT_RESIDUAL, MODEL_PRESETS, Array, Task, Unsupported
 
 # A stopping rule tests the last step, which slow convergence makes much smaller than the error.
 STDERR_FRACTION = 0.003
 _MAX_SAMPLED_TERMS = 500
+# Fisher scoring converges linearly on a non-canonical link: this gains 11 digits at a rate of 0.95.
+MAX_SCORING_ITERATIONS = 500
 
 
 def list_models(
@@ -25,6 +27,26 @@ def list_models(
         for kind, (family, penalty) in MODEL_PRESETS.items()
         if family in (l1_families if penalty.l1 else families)
     )
+
+
+def get_variance_power(family: Family) -> float | None:
+    """Return p if the link is the logarithm and the variance is μ^p, and otherwise None."""
+    return {POISSON: 1, GAMMA: 2, TWEEDIE: family.parameter}.get(family.with_parameter(None))
+
+
+def has_proportions(task: Task) -> bool:
+    return task.model.family.is_binary and not np.isin(task.y, (0, 1)).all()
+
+
+def require_given_theta(task: Task, function: str) -> None:
+    if task.model.estimates_theta:
+        raise Unsupported(f"{function} does not estimate θ; set the theta option")
+
+
+def require_valid_start(task: Task, function: str) -> None:
+    """Raise `Unsupported` if the library's initial coefficients, all zero, give an infinite μ."""
+    if task.model.family.link == "inverse" and not task.intercept:
+        raise Unsupported(f"without an intercept, {function} starts at η = 0, where μ is infinite")
 
 
 def parse_boolean_option(name: str, value: object) -> bool:
@@ -91,13 +113,14 @@ def compute_column_rms(values: Array) -> Array:
 
 
 def compute_gradient_tolerance(task: Task) -> float:
-    """Return an absolute tolerance for the gradient of the mean loss, Xᵀ (μ - y) / n.
+    """Return an absolute tolerance for the gradient of the mean loss, Xᵀ (μ - y) μ' / (n V(μ)).
 
-    It is proportional to the target's scale, and rises with the gradient's rounding error, which is
-    proportional to the largest column, up to rtol / 10.
+    It is proportional to the scale of y μ' / V(μ), and rises with the gradient's rounding error,
+    which is proportional to the largest column, up to rtol / 10.
     """
     eps = float(np.finfo(task.X.dtype).eps)
     rounding_error = 16 * eps * float(compute_column_rms(task.X).max())
     tolerance = max(_get_step_tolerance(task), min(rounding_error, 0.1 * task.rtol))
     y_scale = float(np.average(np.abs(task.y), weights=task.weights))
-    return round_tolerance(tolerance * (y_scale or 1.0))
+    exponent = 2 - (get_variance_power(task.model.family) or 1)
+    return round_tolerance(tolerance * min((y_scale or 1) ** exponent, task.model.theta or np.inf))

@@ -11,18 +11,22 @@ from sklearn import linear_model
 
 from regbench.backends import scripts, settings
 from regbench.backends.versions import require_version
-from regbench.families import POISSON
+from regbench.families import GAMMA, GAUSSIAN, LOGISTIC, POISSON, TWEEDIE
 from regbench.penalties import convert_to_parameters
 from regbench.protocol import Backend, Fit, Task, Unsupported
 
 _MIN_SWEEPS, _MAX_SWEEPS = 1000, 100_000  # the minimum is scikit-learn's default
-_ESTIMATORS = {
+_LEAST_SQUARES_ESTIMATORS = {
     "ols": "LinearRegression",
     "ridge": "Ridge",
     "lasso": "Lasso",
     "elastic-net": "ElasticNet",
-    "logistic": "LogisticRegression",
-    "poisson": "PoissonRegressor",
+}
+_GLM_ESTIMATORS = {
+    LOGISTIC: "LogisticRegression",
+    POISSON: "PoissonRegressor",
+    GAMMA: "GammaRegressor",
+    TWEEDIE: "TweedieRegressor",
 }
 _DIRECT_METHODS = {
     "LinearRegression": "SVD of the centred columns",
@@ -37,9 +41,10 @@ class Sklearn(Backend):
     """
 
     libraries: tuple[str, ...] = ("scikit-learn", "scipy")
-    models: tuple[str, ...] = tuple(_ESTIMATORS)
+    models: tuple[str, ...] = settings.list_models([GAUSSIAN, *_GLM_ESTIMATORS], [GAUSSIAN])
     weighted = True
     supports_offset = True
+    supports_glm_l1 = True
     copies = 2.2
     module: Any = linear_model
 
@@ -60,6 +65,8 @@ class Sklearn(Backend):
             )
         if keywords.get("C") == np.inf:  # before version 1.10; a script cannot spell it as inf
             keywords["C"] = 1e300
+        if task.model.family.parameter_name == "power":
+            keywords["power"] = task.model.family.parameter
         if not task.intercept:
             keywords["fit_intercept"] = False
         if self.uses_default_solver or name in _DIRECT_METHODS:
@@ -69,19 +76,23 @@ class Sklearn(Backend):
         # L-BFGS, the default, also stops on the loss's change, which limits its accuracy.
         require_version("scikit-learn", sklearn.__version__, "1.2", "solver='newton-cholesky'")
         tolerance = settings.compute_gradient_tolerance(task)
+        if penalty.l1:  # the default solver is then Newton's method with coordinate descent
+            return {**keywords, "tol": tolerance}
         return {**keywords, "solver": "newton-cholesky", "tol": tolerance}
 
     def load(self, task: Task) -> tuple[Task, Any, dict[str, Any]]:
-        name = _ESTIMATORS[task.model.kind]
-        if task.offset is not None and task.model.family is not POISSON:
+        name, family = _get_estimator_name(task), task.model.family
+        if task.offset is not None and not settings.get_variance_power(family):
             raise Unsupported(f"{name} takes no offset")
+        if task.model.penalty.l1 and not family.is_least_squares:
+            require_version("scikit-learn", sklearn.__version__, "1.10", "an L1 penalty in a GLM")
         keywords = self._choose_arguments(_convert_offset_to_weights(task), name)
         return task, getattr(self.module, name)(**keywords), keywords
 
     def fit(self, data: tuple[Task, Any, dict[str, Any]]) -> Fit:
-        task, estimator = _convert_offset_to_weights(data[0]), data[1]
+        task, estimator = _convert_proportions(_convert_offset_to_weights(data[0])), data[1]
         estimator.fit(task.X, task.y, sample_weight=task.weights)
-        is_direct = _ESTIMATORS[task.model.kind] in _DIRECT_METHODS
+        is_direct = _get_estimator_name(task) in _DIRECT_METHODS
         converged = is_direct or np.max(estimator.n_iter_) < estimator.max_iter
         if task.model.family.is_binary:  # a classifier has a row of coefficients for each class
             return Fit(estimator.intercept_[0], estimator.coef_[0], converged)
@@ -89,16 +100,13 @@ class Sklearn(Backend):
 
     def describe(self, data: tuple[Task, Any, dict[str, Any]], fit: Fit) -> Fit:
         task, estimator, keywords = data
-        name, family = _ESTIMATORS[task.model.kind], task.model.family
-        arguments = "X, y" if task.weights is None else "X, y, sample_weight=w"
-        if task.offset is not None:
-            weights = "np.exp(offset)" if task.weights is None else "w * np.exp(offset)"
-            arguments = f"X, y / np.exp(offset), sample_weight={weights}"
+        name, family = _get_estimator_name(task), task.model.family
+        arguments = _format_fit_arguments(task)
         call = f"{scripts.format_call(name, **keywords)}.fit({arguments})"
         index = "[0]" if family.is_binary else ""
         code = scripts.join_script(
             [
-                "import numpy as np" * (task.offset is not None),
+                "import numpy as np" * ("np." in arguments),
                 f"from {self.module.__name__} import {name}",
             ],
             [
@@ -114,21 +122,57 @@ class Sklearn(Backend):
         return replace(fit, r2=r2, translation=call, method=method, code=code)
 
     def describe_algorithm(self, task: Task, estimator: Any) -> str:
-        if direct_method := _DIRECT_METHODS.get(_ESTIMATORS[task.model.kind]):
+        if direct_method := _DIRECT_METHODS.get(_get_estimator_name(task)):
             # Ridge falls back to the SVD for a singular matrix.
             return "SVD" if getattr(estimator, "solver_", "") == "svd" else direct_method
         glm_solver = "the default solver" if self.uses_default_solver else "newton-cholesky"
+        if task.model.penalty.l1:
+            glm_solver = "Newton's method with coordinate descent"
         algorithm = "coordinate descent" if task.model.family.is_least_squares else glm_solver
         return f"{algorithm}, {np.max(estimator.n_iter_)} iterations"
 
 
+def _get_estimator_name(task: Task) -> str:
+    family = task.model.family
+    if family.is_least_squares:
+        return _LEAST_SQUARES_ESTIMATORS[task.model.kind]
+    if family.with_parameter(None) not in _GLM_ESTIMATORS:
+        raise Unsupported(f"scikit-learn has no {family.label}")
+    return family.select(_GLM_ESTIMATORS, "scikit-learn")
+
+
 def _convert_offset_to_weights(task: Task) -> Task:
-    """Express a Poisson offset as scikit-learn's guide does: a rate, weighted by the exposure."""
-    if task.offset is None:
+    """Fit the rate y / exposure with the weights w exposure^(2 - p), for the variance μ^p."""
+    power = settings.get_variance_power(task.model.family)
+    if task.offset is None or power is None:
         return task
-    exposure = np.exp(task.offset)
-    weights = exposure if task.weights is None else task.weights * exposure
-    return replace(task, y=task.y / exposure, weights=weights, offset=None)
+    factors = np.exp((2 - power) * task.offset)
+    weights = factors if task.weights is None else task.weights * factors
+    return replace(task, y=task.y / np.exp(task.offset), weights=weights, offset=None)
+
+
+def _convert_proportions(task: Task) -> Task:
+    """Give a classifier each row twice: as class 0 with weight w (1 - y), as class 1 with w y."""
+    if not settings.has_proportions(task):
+        return task
+    weights = (
+        np.array([1 - task.y, task.y]) * (1 if task.weights is None else task.weights)
+    ).ravel()
+    labels = np.repeat([0, 1], len(task.y))
+    return replace(task, X=np.vstack([task.X, task.X]), y=labels, weights=weights)
+
+
+def _format_fit_arguments(task: Task) -> str:
+    """Format the arguments of `fit`, with the two conversions above."""
+    factor = "w * " * (task.weights is not None)
+    if settings.has_proportions(task):
+        weights = f"np.append({factor}(1 - y), {factor}y)"
+        return f"np.vstack([X, X]), np.repeat([0, 1], len(y)), sample_weight={weights}"
+    if task.offset is not None:
+        power = settings.get_variance_power(task.model.family)
+        exponent = "offset" if power == 1 else f"(2 - {power!r}) * offset"
+        return f"X, y / np.exp(offset), sample_weight={factor}np.exp({exponent})"
+    return "X, y, sample_weight=w" if factor else "X, y"
 
 
 def _choose_stopping_rule(task: Task) -> dict[str, Any]:

@@ -14,7 +14,7 @@ class Sklearnex(Sklearn):
     libraries = ("scikit-learn-intelex", "scikit-learn")
     models = ("ols", "ridge")
     weighted = False  # weighted fits fall back to scikit-learn
-    supports_offset = False
+    supports_offset = supports_glm_l1 = False
     copies = 1.0
     module = linear_model
 

@@ -1,4 +1,4 @@
-"""statsmodels' `OLS`, `WLS` and `GLM`.
+"""statsmodels' `OLS`, `WLS`, `GLM` and discrete models.
 
 The calls differ much between models, so each is written once, as source text. `fit` executes the
 compiled text, and `describe` reports it.
@@ -11,15 +11,28 @@ from types import CodeType
 from typing import Any
 
 import numpy as np
+import statsmodels
 
+from regbench import families
 from regbench.backends import scripts, settings
-from regbench.families import GAUSSIAN, LOGISTIC, POISSON
+from regbench.backends.versions import require_version
+from regbench.families import GAUSSIAN
 from regbench.protocol import MODEL_PRESETS, Backend, Fit, Task
 
 _EPS = float(np.finfo(float).eps)  # statsmodels iterates in float64, whatever the input's dtype
 _MAX_COORDINATE_UPDATES = 200_000  # each constructs a model object, in about 0.15 ms
-# The family class of `GLM`, and the discrete model.
-_GLM_CLASSES = {LOGISTIC: ("Binomial", "Logit"), POISSON: ("Poisson", "Poisson")}
+_GLM_UPDATE_COST = 10  # of a coordinate update, relative to least squares
+# The `family` argument of `GLM`, and the discrete model if there is one.
+_GLM_CLASSES = {
+    families.LOGISTIC: ("Binomial()", "Logit"),
+    families.PROBIT: ("Binomial(links.Probit())", "Probit"),
+    families.CLOGLOG: ("Binomial(links.CLogLog())", ""),
+    families.POISSON: ("Poisson()", "Poisson"),
+    families.GAMMA: ("Gamma(links.Log())", ""),
+    families.GAMMA_INVERSE: ("Gamma()", ""),
+    families.TWEEDIE: ("Tweedie(var_power={!r})", ""),
+    families.NEGATIVE_BINOMIAL: ("NegativeBinomial(alpha=1 / {!r})", ""),
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,7 @@ class _Call:
 
 
 class Statsmodels(Backend):
-    """`defaults=True` keeps the default stopping rules, and uses `Logit` and `Poisson` if possible.
+    """`defaults=True` keeps the default stopping rules, and uses a discrete model if possible.
 
     `zero_tol` and `maxiter` are passed to the coordinate descent.
     """
@@ -44,6 +57,7 @@ class Statsmodels(Backend):
     models = settings.list_models([GAUSSIAN, *_GLM_CLASSES], l1_families=[GAUSSIAN])
     weighted = True
     supports_offset = True
+    supports_glm_l1 = True
     copies = 4.2
 
     def __init__(
@@ -61,7 +75,9 @@ class Statsmodels(Backend):
         import statsmodels.regression.linear_model  # noqa: F401
 
     def load(self, task: Task) -> tuple[Task, _Call, CodeType, dict[str, Any]]:
-        if not task.model.family.is_least_squares:
+        if task.model.estimates_theta:
+            call = self._build_negative_binomial_call(task)
+        elif not task.model.family.is_least_squares:
             call = self._build_glm_call(task)
         elif MODEL_PRESETS[task.model.kind].default_penalty:  # even if this task's alpha is 0
             call = self._build_regularized_call(task)
@@ -82,19 +98,23 @@ class Statsmodels(Backend):
         intercept = result.params[0] if task.intercept else 0.0
         converged = getattr(result, "mle_retvals", {}).get("converged", True)
         converged = converged and getattr(result, "converged", True)
-        return Fit(intercept, result.params[task.intercept :], converged, native=result)
+        coef = result.params[task.intercept :][: task.X.shape[1]]
+        theta = 1 / result.params[-1] if task.model.estimates_theta else None
+        return Fit(intercept, coef, converged, native=result, theta=theta)
 
     def describe(self, data: tuple[Task, _Call, CodeType, dict[str, Any]], fit: Fit) -> Fit:
         task, call, _, variables = data
         result = fit.native
+        index = "[:-1]" * task.model.estimates_theta  # the last parameter is 1 / θ
         code = scripts.join_script(
             ["import numpy as np", *call.imports],
             [
                 scripts.format_dtype_conversion(task),
                 scripts.format_design_matrix(task),
                 *call.statements,
-                scripts.format_solution_split(task, "result.params"),
-                call.inference and f"stderr = {call.inference}.bse",
+                scripts.format_solution_split(task, f"result.params{index}"),
+                index and "theta = 1 / result.params[-1]",
+                call.inference and f"stderr = {call.inference}.bse{index}",
             ],
         )
         translation = "; ".join(call.statements).replace("result = ", "")
@@ -106,9 +126,23 @@ class Statsmodels(Backend):
             return fit
         try:
             inference = eval(call.inference, {**variables, "result": result})
-            return replace(fit, stderr=inference.bse, p_values=inference.pvalues)
+            count = task.intercept + task.X.shape[1]
+            return replace(fit, stderr=inference.bse[:count], p_values=inference.pvalues[:count])
         except (np.linalg.LinAlgError, ZeroDivisionError):  # a singular Hessian, or n = k
             return fit
+
+    def _choose_descent_arguments(self, task: Task) -> dict[str, Any]:
+        """Return the keywords of `fit_regularized`, other than `alpha`."""
+        keywords: dict[str, Any] = {"L1_wt": task.model.l1_ratio}
+        if not task.model.l1_ratio:
+            return keywords
+        if not self.uses_defaults:
+            is_glm = not task.model.family.is_least_squares
+            sweep_cost = (task.X.shape[1] + 1) * (_GLM_UPDATE_COST if is_glm else 1)
+            keywords["maxiter"] = max(1000, _MAX_COORDINATE_UPDATES // sweep_cost)
+            compute_tolerance = _compute_glm_tolerance if is_glm else _compute_parameter_tolerance
+            keywords["cnvrg_tol"] = compute_tolerance(task)
+        return {**keywords, **self.overrides}
 
     def _build_regularized_call(self, task: Task) -> _Call:
         # The objective divides the squared error by 2 Σ w for every model, including ridge.
@@ -117,12 +151,7 @@ class Statsmodels(Backend):
         if task.weights is not None:
             # WLS.fit_regularized makes this call, but drops `converged` from the result.
             model, statements = "OLS(root * y, root[:, None] * A)", ["root = np.sqrt(w / w.mean())"]
-        keywords: dict[str, Any] = {"L1_wt": task.model.l1_ratio}
-        if task.model.l1_ratio and not self.uses_defaults:
-            sweep_limit = max(1000, _MAX_COORDINATE_UPDATES // (task.X.shape[1] + 1))
-            keywords.update(maxiter=sweep_limit, cnvrg_tol=_compute_parameter_tolerance(task))
-        if task.model.l1_ratio:
-            keywords.update(self.overrides)
+        keywords = self._choose_descent_arguments(task)
         alphas = f"alpha={_format_penalty_weights(task, alpha)}"
         statements += [
             f"result = {scripts.format_call(f'{model}.fit_regularized', alphas, **keywords)}"
@@ -135,34 +164,53 @@ class Statsmodels(Backend):
         method = f"fit_regularized, {algorithm}"
         return _Call("OLS.fit_regularized", method, imports, statements, parameters=parameters)
 
+    def _build_negative_binomial_call(self, task: Task) -> _Call:
+        if task.model.penalty or task.weights is not None:
+            settings.require_given_theta(task, "with weights or a penalty, statsmodels")
+        call = _build_discrete_call(task, "NegativeBinomial", "BFGS")
+        if self.uses_defaults:
+            return call
+        # Newton's method alone can make 1 / θ negative, and BFGS stops at a gradient of 1e-5.
+        statements = [
+            call.statements[0].replace("disp=False", "maxiter=1000, disp=False"),
+            "result = result.model.fit(result.params, method='newton', disp=False)",
+        ]
+        method = f"{call.method}, then Newton's method"
+        inference = _format_refit(task, method="newton")
+        return replace(call, statements=statements, method=method, inference=inference)
+
     def _build_glm_call(self, task: Task) -> _Call:
         family, name = task.model.family.select(_GLM_CLASSES, "statsmodels")
         alpha = task.model.alpha
-        offset = ", offset=offset" * (task.offset is not None)
-        if self.uses_defaults and not alpha and task.weights is None:
-            imports = [f"from statsmodels.discrete.discrete_model import {name}"]
-            statement = f"result = {name}(y, A{offset}).fit(disp=False)"
-            return _Call(
-                name, f"{name}, Newton's method", imports, [statement], _format_refit(task)
-            )
+        # `Probit` assumes that y is 0 or 1.
+        is_plain = not (alpha or task.weights is not None or settings.has_proportions(task))
+        if self.uses_defaults and name and is_plain:
+            return _build_discrete_call(task, name, "Newton's method")
+        if "Probit" in family:
+            require_version("statsmodels", statsmodels.__version__, "0.14", "links.Probit")
+        names = family.partition("(")[0] + ", links" * ("links" in family)
         imports = [
-            f"from statsmodels.genmod.families import {family}",
+            f"from statsmodels.genmod.families import {names}",
             "from statsmodels.genmod.generalized_linear_model import GLM",
         ]
-        arguments = f"y, A, {family}(){offset}"
+        arguments = f"y, A, {family.format(task.model.family.parameter)}"
+        arguments += ", offset=offset" * (task.offset is not None)
         arguments += ", var_weights=w" * (task.weights is not None)
         if not alpha:
-            # IRLS stops on the absolute change in the deviance, whose scale is Σ w y.
-            scale = task.total_weight * float(np.average(task.y, weights=task.weights)) or 1.0
-            tolerance = settings.round_tolerance(max(1e-6 * task.rtol, 64 * _EPS) * scale)
-            keywords = {} if self.uses_defaults else {"tol": tolerance}
+            keywords = {} if self.uses_defaults else _choose_irls_stopping_rule(task)
             statement = scripts.format_call(f"result = GLM({arguments}).fit", **keywords)
             return _Call("GLM", "GLM, IRLS", imports, [statement], _format_refit(task), keywords)
-        if self.uses_defaults:
-            alphas = _format_penalty_weights(task, alpha / len(task.y))
-            statement = f"result = GLM({arguments}).fit_regularized(alpha={alphas}, L1_wt=0)"
-            name, keywords = "GLM.fit_regularized", {"alpha": alpha / len(task.y), "L1_wt": 0}
-            return _Call(name, f"{name}, BFGS", imports, [statement], parameters=keywords)
+        start = f"start = GLM({arguments}).fit(maxiter=3).params"
+        if self.uses_defaults or task.model.l1_ratio:
+            name, keywords = "GLM.fit_regularized", self._choose_descent_arguments(task)
+            keywords["L1_wt"] = keywords["L1_wt"] or 0
+            values = [f"alpha={_format_penalty_weights(task, alpha / len(task.y))}"]
+            values += ["start_params=start"] * (not self.uses_defaults)
+            call = scripts.format_call(f"GLM({arguments}).fit_regularized", *values, **keywords)
+            statements = [start] * (not self.uses_defaults) + [f"result = {call}"]
+            method = f"{name}, {'coordinate descent' if task.model.l1_ratio else 'BFGS'}"
+            parameters = {"alpha": alpha / len(task.y), **keywords}
+            return _Call(name, method, imports, statements, parameters=parameters)
         # fit_regularized(L1_wt=0) runs BFGS to a gradient of 1e-5, and has no tolerance parameter.
         imports += [
             "from statsmodels.base._penalized import PenalizedMixin",
@@ -170,7 +218,7 @@ class Statsmodels(Backend):
             "class PenalizedGLM(PenalizedMixin, GLM): pass",
         ]
         statements = [
-            f"start = GLM({arguments}).fit(maxiter=3).params",
+            start,
             f"penalty = L2(weights={_format_penalty_weights(task, alpha / 2)})",
             f"model = PenalizedGLM({arguments}, penal=penalty, pen_weight=1)",
             "result = model.fit(method='newton', start_params=start)",
@@ -190,9 +238,43 @@ def _build_ols_call(task: Task) -> _Call:
     return _Call(name, f"{name}, pseudoinverse", imports, [statement], inference)
 
 
-def _format_refit(task: Task) -> str:
+def _build_discrete_call(task: Task, name: str, algorithm: str) -> _Call:
+    imports = [f"from statsmodels.discrete.discrete_model import {name}"]
+    offset = ", offset=offset" * (task.offset is not None)
+    statement = f"result = {name}(y, A{offset}).fit(disp=False)"
+    return _Call(name, f"{name}, {algorithm}", imports, [statement], _format_refit(task))
+
+
+def _choose_irls_stopping_rule(task: Task) -> dict[str, Any]:
+    family = task.model.family
+    if family.is_canonical and not family.has_dispersion:
+        # IRLS stops on the absolute change in the deviance, whose scale is Σ w y.
+        scale = task.total_weight * float(np.average(task.y, weights=task.weights)) or 1.0
+        return {"tol": settings.round_tolerance(max(1e-6 * task.rtol, 64 * _EPS) * scale)}
+    # With linear convergence, a deviance that is constant to rounding leaves errors near √eps.
+    return {
+        "tol_criterion": "params",
+        "atol": _compute_glm_tolerance(task),
+        "rtol": settings.round_tolerance(max(1e-3 * task.rtol, 64 * _EPS)),
+        "maxiter": settings.MAX_SCORING_ITERATIONS,
+    }
+
+
+def _compute_glm_tolerance(task: Task) -> float:
+    """Return the change in any parameter that moves η by at most rtol / 10⁴ of its scale."""
+    eta_scale = 1 / float(task.y.mean(dtype=float)) if task.model.family.link == "inverse" else 1
+    column_rms = [*settings.compute_column_rms(task.X), *[1.0] * task.intercept]
+    rounding_error = 64 * _EPS / min(filter(None, column_rms), default=1)
+    tolerance = max(
+        1e-4 * task.rtol / (max(column_rms) or 1), min(rounding_error, 1e-4 * task.rtol)
+    )
+    return settings.round_tolerance(eta_scale * tolerance)
+
+
+def _format_refit(task: Task, method: str = "") -> str:
     """Refit from the solution, because IRLS takes the covariance from the previous iterate."""
     arguments = f"result.params, cov_type={task.cov_type!r}, disp=False"
+    arguments += f", method={method!r}" * bool(method)
     if task.cov_type == "cluster":
         arguments += f", cov_kwds={{'groups': {_format_groups(task)}}}"
     return f"result.model.fit({arguments})"
