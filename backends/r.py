@@ -182,6 +182,7 @@ class R(Backend):
         """Return statements that set `model` and `estimates`."""
         family = task.model.family
         arguments = "y ~ X" if task.intercept else "y ~ 0 + X"
+        arguments += " + offset(offset)" * (task.offset is not None)  # glm.nb takes no `offset`
         function = "MASS::glm.nb" if task.model.estimates_theta else "lm"
         if not (family.is_least_squares or task.model.estimates_theta):
             function, arguments = "glm", f"{arguments}, family = {format_family(family)}"
@@ -190,7 +191,6 @@ class R(Backend):
             is_small = not family.is_least_squares and task.weights.mean() < 0.1
             should_rescale = is_small and not self.uses_defaults
             arguments += ", weights = w / mean(w)" if should_rescale else ", weights = w"
-        arguments += ", offset = offset" * (task.offset is not None)
         statements = [f"model <- {function}({arguments})", _ESTIMATES]
         if family.is_least_squares or self.uses_defaults:
             return statements

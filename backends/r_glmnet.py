@@ -23,7 +23,9 @@ class RGlmnet(R):
     supports_glm_l1 = True
     copies = 4.0
     packages = ("glmnet", "MASS", "statmod")
-    convergence_test = "model$jerr == 0"
+    convergence_test = (
+        "!model$jerr && isTRUE(all.equal(model$beta[, last], model$beta[, max(last - 1, 1)]))"
+    )
 
     def check_task(self, task: Task) -> None:
         settings.require_given_theta(task, "glmnet")
@@ -46,8 +48,7 @@ class RGlmnet(R):
         else:
             arguments = f"X, y, {format_family(family)}"
             if not self.uses_defaults:
-                limit = settings.MAX_SCORING_ITERATIONS
-                statements.append(f"glmnet::glmnet.control(epsnr = 1e-14, mxitnr = {limit})")
+                statements.append("glmnet::glmnet.control(epsnr = 1e-14, mxitnr = 100)")
                 strength = f"rep({strength}, {_LAMBDA_REPETITIONS})"
         arguments += ", weights = w" * (task.weights is not None)
         arguments += ", offset = offset" * (task.offset is not None)

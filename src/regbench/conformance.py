@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import pytest
 
-from regbench import plugins
+from regbench import families, plugins
 from regbench.execution.backend_spec import parse_backend_spec
 from regbench.execution.environment import get_gpu_name
 from regbench.execution.pool import DeviceUnavailableError, WorkerPool
-from regbench.families import GAUSSIAN, LOGISTIC, POISSON, Family
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.protocol import MODEL_PRESETS, Model
+from regbench.links import get_link
+from regbench.protocol import MODEL_PRESETS, Array, Model
 from regbench.results.schema import Result, Verdict
 from regbench.runner.fitting import fit_problem
 from regbench.worker.messages import Capabilities, FailureKind, ModuleSource
@@ -27,20 +27,32 @@ from regbench.worker.messages import Capabilities, FailureKind, ModuleSource
 __all__ = ["test_conforms", "worker_pool"]
 
 _ROW_COUNT = 80
-_GLM_KINDS = [kind for kind, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares]
+_GLMS = {
+    **{kind: Model(kind) for kind in MODEL_PRESETS if not Model(kind).family.is_least_squares},
+    "gamma-inverse": Model("gamma", link="inverse"),
+    "negative-binomial-theta": Model("negative-binomial", theta=2.5),
+}
 _MODELS = {
     "ols": Model(),
     "ridge": Model("ridge", 20.0),
     "lasso": Model("lasso", 0.3, 1.0),
     "elastic-net": Model("elastic-net", 0.5, 0.7),
-    **{kind: Model(kind) for kind in _GLM_KINDS},
+    **_GLMS,
 }
-# Each draws y from (a random generator, X b).
-_TARGET_SAMPLERS: dict[Family, Callable[[np.random.Generator, Any], Any]] = {
-    GAUSSIAN: lambda rng, signal: 3 + signal + rng.normal(size=len(signal)) / 2,
-    LOGISTIC: lambda rng, signal: rng.binomial(1, 1 / (1 + np.exp(-0.5 - signal / 10))),
-    POISSON: lambda rng, signal: rng.poisson(np.exp(1 + signal / 20)),
+# Each draws y from (a random generator, μ). The key is the family's name.
+_TARGET_SAMPLERS: dict[str, Callable[[np.random.Generator, Array], Array]] = {
+    "binomial": lambda rng, mean: rng.binomial(1, mean),
+    "poisson": lambda rng, mean: rng.poisson(mean),
+    "gamma": lambda rng, mean: rng.gamma(4, mean / 4),
+    "tweedie": lambda rng, mean: rng.gamma(rng.poisson(mean), 1),
+    "negative-binomial": lambda rng, mean: rng.poisson(rng.gamma(1.5, mean / 1.5)),
 }
+
+
+def draw_target(family: families.Family, generator: np.random.Generator, eta: Array) -> Array:
+    """Draw a GLM's target, given the linear predictor `eta`."""
+    mean = get_link(family).apply_inverse(eta)
+    return _TARGET_SAMPLERS[family.name](generator, mean).astype(float)
 
 
 def _make_problem(model: Model, seed: int, term_count: int = 4, **fields: Any) -> Problem:
@@ -48,9 +60,15 @@ def _make_problem(model: Model, seed: int, term_count: int = 4, **fields: Any) -
     generator = np.random.default_rng(seed)
     X = generator.normal(size=(_ROW_COUNT, term_count)) * np.arange(1, term_count + 1) + 0.5
     signal = X @ np.resize([2.0, 0.0, -1.0], term_count)
-    y = model.family.select(_TARGET_SAMPLERS, "the conformance suite")(generator, signal).astype(
-        float
-    )
+    if model.family.is_least_squares:
+        y = 3 + signal + generator.normal(size=_ROW_COUNT) / 2
+    elif model.family.link == "inverse":  # every η must be positive, also without an intercept
+        X = np.abs(X)
+        y = draw_target(model.family, generator, X.mean(axis=1))
+    else:
+        intercept, scale = (0.5, 10) if model.family.is_binary else (1, 20)
+        eta = intercept * fields.get("intercept", True) + signal / scale
+        y = draw_target(model.family, generator, eta)
     terms = tuple(f"x{index}" for index in range(term_count))
     return Problem("conformance", X, y, terms, model=model, **fields)
 
@@ -63,9 +81,20 @@ def _build_checks() -> dict[str, Problem]:
         checks[name] = _make_problem(model, 1)
         checks[f"{name}-weighted"] = _make_problem(model, 2, weights=weights)
         checks[f"{name}-no-intercept"] = _make_problem(model, 3, intercept=False)
-    for kind in _GLM_KINDS:
-        checks[f"{kind}-offset"] = _make_problem(Model(kind), 6, offset=offset)
-        checks[f"{kind}-penalised"] = _make_problem(Model(kind, 20.0), 7, weights=weights)
+    for name, model in _GLMS.items():
+        penalized = replace(model, alpha=20.0)
+        checks[f"{name}-offset"] = _make_problem(model, 6, offset=offset)
+        checks[f"{name}-penalised"] = _make_problem(penalized, 7, weights=weights)
+        checks[f"{name}-l1"] = _make_problem(replace(model, alpha=12.0, l1_ratio=0.8), 8)
+        if model.family.is_binary:
+            trial_counts = np.ceil(weights)
+            problem = _make_problem(model, 9, weights=trial_counts)
+            successes = generator.binomial(trial_counts.astype(int), 0.25 + problem.y / 2)
+            checks[f"{name}-proportions"] = replace(problem, y=successes / trial_counts)
+    for name, model in {"lasso": _MODELS["lasso"], "logistic": Model("logistic", 20.0)}.items():
+        standardized = replace(model, standardize=True)
+        checks[f"{name}-standardize"] = _make_problem(standardized, 10, weights=weights)
+    checks["ols-offset"] = _make_problem(Model(), 11, offset=offset)
     checks["one-term"] = _make_problem(Model(), 4, term_count=1)
     problem = _make_problem(Model(), 5)
     return checks | {"fortran-order": replace(problem, X=np.asfortranarray(problem.X))}
@@ -90,12 +119,18 @@ def worker_pool(request: Any) -> Iterator[WorkerPool]:
 
 def list_requirements(problem: Problem, dtype: str) -> set[str]:
     """Return the declarations that a backend needs to fit `problem` in `dtype`."""
-    flags = {"weighted": problem.weights, "supports_offset": problem.offset}
-    return {problem.model.kind, dtype, *(name for name in flags if flags[name] is not None)}
+    is_glm = not problem.model.family.is_least_squares
+    flags = {
+        "weighted": problem.weights is not None,
+        "supports_offset": is_glm and problem.offset is not None,
+        "supports_glm_l1": is_glm and problem.model.penalty.l1,
+    }
+    return {problem.model.kind, dtype, *(name for name in flags if flags[name])}
 
 
 def list_declarations(capabilities: Capabilities) -> set[str]:
-    flags = (name for name in ("weighted", "supports_offset") if getattr(capabilities, name))
+    names = ("weighted", "supports_offset", "supports_glm_l1")
+    flags = (name for name in names if getattr(capabilities, name))
     return {*capabilities.models, *capabilities.dtypes, *flags}
 
 

@@ -20,7 +20,7 @@ def call_with_backend():
     def call_function(backend_name, function, *arguments, **keywords):
         modules = plugins.get_entry_points("backends")[backend_name].extras
         if not all(map(find_spec, modules)) or (
-            backend_name == "r" and not shutil.which("Rscript")
+            backend_name in ("r", "r-glmnet") and not shutil.which("Rscript")
         ):
             pytest.skip(f"the library of {backend_name} is not installed")
         library = next((name for name in ("torch", "tensorflow") if name in modules), None)

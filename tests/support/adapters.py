@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from regbench import plugins
+from regbench.conformance import draw_target
 from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.inputs.request import Request
 from regbench.protocol import Model, Task
@@ -26,32 +27,53 @@ MODELS = {
     "poisson": Model("poisson"),
     "poisson-l2": Model("poisson", 3.0),
 }
+# The other families and penalties, which only the tests of the quick backends iterate over.
+EXTENDED_MODELS = {
+    "probit": Model("probit"),
+    "cloglog": Model("cloglog"),
+    "gamma": Model("gamma"),
+    "gamma-inverse": Model("gamma", link="inverse"),
+    "tweedie": Model("tweedie", power=1.25),
+    "negative-binomial": Model("negative-binomial", theta=2.0),
+    "negative-binomial-estimated": Model("negative-binomial"),
+    "gamma-l2": Model("gamma", 3.0),
+    "logistic-l1": Model("logistic", 4.0, 1.0),
+    "poisson-elastic-net": Model("poisson", 30.0, 0.7),
+}
 _DTYPES, _LEAST_SQUARES = {"float64", "float32"}, {"ols", "ridge", "lasso", "elastic-net"}
-_GLMS = {"logistic", "poisson", "weighted", "supports_offset"}
+_GLMS = {"logistic", "poisson", "gamma", "weighted", "supports_offset"}
+_ALL_GLMS = _GLMS | {"probit", "cloglog", "tweedie", "negative-binomial"}
+_L1 = _LEAST_SQUARES | {"supports_glm_l1"}
 # Selects test cases without importing the libraries. test_conformance.py checks it.
 DECLARATIONS = {
     **dict.fromkeys(
-        ["sklearn", "statsmodels", "glum", "torch", "tensorflow", "keras-torch"],
-        _DTYPES | _LEAST_SQUARES | _GLMS,
+        ["statsmodels", "torch", "tensorflow", "keras-torch"], _DTYPES | _L1 | _ALL_GLMS
     ),
-    **dict.fromkeys(["numpy", "numba"], _DTYPES | {"ols", "ridge"} | _GLMS),
+    "sklearn": _DTYPES | _L1 | _GLMS | {"tweedie"},
+    "glum": _DTYPES | _L1 | _ALL_GLMS - {"probit"},
+    "skglm": {"float64"} | _L1 | _GLMS - {"supports_offset"},
+    **dict.fromkeys(["numpy", "numba"], _DTYPES | {"ols", "ridge"} | _ALL_GLMS),
     **dict.fromkeys(["numpy-lstsq", "torch-lstsq", "tensorflow-lstsq"], _DTYPES | {"ols"}),
     "torch-cg": _DTYPES | _LEAST_SQUARES | {"weighted"},
     "torch-cholesky": _DTYPES | {"ols", "ridge", "weighted"},
     "sklearnex": _DTYPES | {"ols", "ridge"},
-    "r": {"float64", "ols"} | _GLMS,
+    "r": {"float64", "ols"} | _ALL_GLMS,
+    "r-glmnet": {"float64"} | _L1 | _ALL_GLMS,
 }
 
 
 def make_model_problem(model_name, weighted=False, offset=False, row_count=120, **fields):
-    """A problem with columns of unequal scale and a target that suits MODELS[model_name]."""
-    model, generator = MODELS[model_name], np.random.default_rng(1)
+    """A problem with columns of unequal scale and a target that suits the named model."""
+    model, generator = (MODELS | EXTENDED_MODELS)[model_name], np.random.default_rng(1)
     problem = make_problem(row_count, model=model)
     predictor, y = 0.4 * (problem.X @ [1.0, -1.0, 0.5]), problem.y
     if model.kind == "logistic":
         y = (generator.random(row_count) < 1 / (1 + np.exp(-predictor))).astype(float)
     elif model.kind == "poisson":
         y = generator.poisson(3 * np.exp(predictor)).astype(float)
+    elif not model.family.is_least_squares:
+        eta = 1 + predictor / 4 if model.family.link == "inverse" else predictor
+        y = draw_target(model.family, generator, eta + (model.family.link == "log"))
     if weighted:
         fields["weights"] = generator.uniform(0.2, 4, row_count)
     if offset:
