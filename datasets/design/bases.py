@@ -113,6 +113,6 @@ def cut_intervals(
         if include_lowest:
             names[0 if right else -1] = f"[{names[0 if right else -1][1:-1]}]"
         labels = names
-    if np.shape(labels) != (len(breaks) - 1,):
+    if not isinstance(labels, list) or len(labels) != len(breaks) - 1:
         raise ValueError(f"it needs {len(breaks) - 1} labels, one for each interval")
     return np.where((indexes >= 0) & (indexes < len(labels)), indexes, np.nan), labels

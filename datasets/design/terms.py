@@ -35,7 +35,7 @@ class Factor:
 
     def get_column(self, index: int) -> Array:
         if self.matrix is not None:
-            return self.matrix[self.values[0], index]
+            return self.matrix[:, index].take(self.values[0])
         return self.values[0] == index if self.levels else self.values[index]
 
 
