@@ -27,7 +27,7 @@ class Table:
     visible_row_numbers: Array  # as an editor or a spreadsheet shows them
     visible_rows: range  # the numbers of all rows below the header, including dropped ones
     notes: tuple[str, ...] = ()
-    may_have_summary_rows: bool = False  # True for text files and workbooks
+    has_layout: bool = False  # True for text files and workbooks
     is_file: bool = False  # a caller's own rows are never taken for summaries
     delimiter: str = ""
     encoding: str = "utf-8"

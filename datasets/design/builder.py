@@ -20,10 +20,10 @@ from regbench.datasets.table import Column, ColumnKind, Table, format_row_number
 from regbench.errors import InputError, format_option
 from regbench.formatting import join_names, join_quoted_names
 from regbench.inputs.problem import Problem, encode_clusters
-from regbench.inputs.selection import Selection
+from regbench.inputs.selection import Selection, merge_row_ranges, parse_row_range
 from regbench.protocol import Array
 
-_MAX_LISTED_ROWS = 50
+_MAX_LISTED_RANGES = 50
 
 
 @dataclass(frozen=True)
@@ -130,9 +130,9 @@ class _ProblemBuilder:
         numbers = self.table.visible_row_numbers
         if not any(column.error for column in columns):
             numbers = numbers[self.is_complete]
-        numbers = numbers[np.isin(numbers, list(self.ambiguous_rows))][:_MAX_LISTED_ROWS]
+        numbers = numbers[np.isin(numbers, list(self.ambiguous_rows))]
         if len(numbers):
-            listed = tuple(numbers.tolist())
+            listed = merge_row_ranges(numbers)[:_MAX_LISTED_RANGES]
             raise InputError(
                 f"{self.source}: there are two readings of {format_row_numbers(numbers)}: a total "
                 f"or other summary with {format_option('drop_rows', listed)} or data with "
@@ -341,15 +341,16 @@ class _ProblemBuilder:
 def _check_row_options(source: str, table: Table, selection: Selection) -> None:
     rows = table.visible_rows
     header_option = format_option("header_row")
-    if selection.header_row is not None and not table.may_have_summary_rows:
+    if selection.header_row is not None and not table.has_layout:
         raise InputError(f"{source}: {header_option} applies only to text files and workbooks.")
     # A row above the header can be dropped, so that it is not taken for the header.
-    invalid = [("drop_rows", number) for number in selection.drop_rows if number >= rows.stop]
-    invalid += [("keep_rows", number) for number in selection.keep_rows if number not in rows]
-    for name, number in invalid:
-        advice = f" To move the header, use {header_option}." if number < rows.start else ""
+    invalid = [("drop_rows", r) for r in selection.drop_rows if parse_row_range(r)[0] >= rows.stop]
+    invalid += [("keep_rows", r) for r in selection.keep_rows if parse_row_range(r)[0] not in rows]
+    for name, item in invalid:
+        is_above = parse_row_range(item)[0] < rows.start
+        advice = f" To move the header, use {header_option}." if is_above else ""
         raise InputError(
-            f"{source}: {format_option(name, number)} is outside the data, which are rows "
+            f"{source}: {format_option(name, item)} is outside the data, which are rows "
             f"{rows.start} to {rows.stop - 1}.{advice}"
         )
 

@@ -12,6 +12,7 @@ from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1")
+_BLANK_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+")  # as pandas and readr rename it
 _IDENTIFIER = re.compile(r"(?i:id|idx|index|level_0|row[ _.]?names|.*[ _.]id)|.*[a-z]I[dD]")
 _COUNTER = re.compile(r"(?i)#|(s|sl|sr|serial|row)?[ _.]*(no|nr|num|number)\.?|row|obs|instant")
 _EXCLUSION_REASONS = {
@@ -60,7 +61,8 @@ class NameResolver:
 def _is_row_index(column: Column) -> bool:
     """Test both the name and the values, because a feature can also be 1, 2, 3."""
     is_saved, is_counter = _SAVED_INDEX.fullmatch(column.name), _COUNTER.fullmatch(column.name)
-    if not (is_saved or is_counter or _IDENTIFIER.fullmatch(column.name)):
+    is_identifier = _IDENTIFIER.fullmatch(column.name) or _BLANK_NAME.fullmatch(column.name)
+    if not (is_saved or is_counter or is_identifier):
         return False
     values = column.values[~np.isnan(column.values)]
     if (values != values.round()).any():
@@ -114,6 +116,7 @@ def select_default_target(
     advice = f"Choose with {format_option('target')}."
     for name, column in reversed([*columns.items()]):
         is_numeric = column.kind is ColumnKind.NUMBER and not _is_row_index(column)
-        if name not in excluded and (_is_binary(column) if binary else is_numeric):
+        is_candidate = name not in excluded and not _BLANK_NAME.fullmatch(name)
+        if is_candidate and (_is_binary(column) if binary else is_numeric):
             return name, f"The target is {name!r}, the last {description} column. {advice}"
     raise InputError(f"{source}: no {description} column to be the target. {advice}")

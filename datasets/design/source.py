@@ -34,6 +34,9 @@ class SourceColumns:
     def get_visible_row_number(self, row_number: int) -> int:
         return int(self.visible_row_numbers[np.searchsorted(self.row_numbers, row_number)])
 
+    def get_level_codes(self, name: str) -> dict[str, float]:
+        return self.columns[name].get_level_codes() if name in self.columns else {}
+
     def to_frame(self, row_numbers: Array, names: list[str] | None) -> "DataFrame":
         import pandas as pd
 

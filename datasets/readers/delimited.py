@@ -245,7 +245,7 @@ def _read_body(
         names,
         arrays or body.read_with_python(is_numeric, selection.drop_rows),
         body.first_row,
-        may_have_summary_rows=True,
+        has_layout=True,
         delimiter=body.delimiter,
         decimal_separators=separators,
         na_marks_missing_numbers=any("NA" in compress(row, is_numeric) for row in sample),

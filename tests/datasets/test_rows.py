@@ -82,7 +82,7 @@ def test_summary_row_with_clear_evidence_is_dropped(load_content, body):
     ],
 )
 def test_ambiguous_row_stops_and_each_option_resolves_it(load_content, body, rows):
-    listed = ",".join(map(str, rows))
+    listed = "8-10" if rows == (8, 9, 10) else ",".join(map(str, rows))
     with pytest.raises(
         InputError, match=f"--drop-rows {listed} or data with --keep-rows {listed}$"
     ):

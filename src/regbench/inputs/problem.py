@@ -60,6 +60,9 @@ class SourceTable(Protocol):
     def to_frame(self, row_numbers: Array, names: list[str] | None) -> "DataFrame":
         """Return those rows of the named columns, or of all columns, in the table's order."""
 
+    def get_level_codes(self, name: str) -> dict[str, float]:
+        """Map each level of a labelled or numeric category to its code; otherwise return {}."""
+
     def get_visible_row_number(self, row_number: int) -> int:
         """Return the number that an editor or a spreadsheet shows beside that row."""
 
