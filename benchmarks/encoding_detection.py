@@ -1,9 +1,10 @@
 """Measure encoding detection on small generated tables: python benchmarks/encoding_detection.py.
 
-A table counts as correct if the detected encoding decodes it to the original text. chardet and
-charset-normalizer are measured if they are installed.
+A table stops if the answer is neither Unicode nor Windows-1252. Otherwise it is garbled, unless it
+decodes to the original text. chardet and charset-normalizer are measured if they are installed.
 """
 
+import codecs
 import importlib
 import importlib.util
 import random
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator
 
 import bytesense
 
-from regbench.datasets.readers.text import ENCODINGS
+from regbench.datasets.readers.text import ENCODINGS, TRUSTED_ENCODINGS
 
 # For each encoding and language: column names, and the levels of a category.
 VOCABULARIES = [
@@ -26,10 +27,13 @@ VOCABULARIES = [
     ("cp1251", "площадь|этаж|Цена|Рост|Возраст|вес|Доход", "Москва|Казань|север|юг"),
     ("cp1250", "Wysokość|Długość|Sprzedaż|Příjem|Počet|Věk", "Łódź|Gdańsk|Plzeň|Třebíč"),
     ("cp932", "面積|価格|年齢|売上|気温|身長|データ", "東京|大阪|名古屋|さいたま"),
+    ("cp1253", "τιμή|ηλικία|βάρος|ύψος", "Αθήνα|Πάτρα|βόρεια"),
+    ("cp1254", "yaş|değer|Şehir|İşçi", "İzmir|Muğla|Eskişehir"),
+    ("cp949", "가격|면적|나이|온도", "서울|부산|대구"),
+    ("cp1257", "ūgis|amžius|vērtība|kainą", "Rīga|Šiauliai|Klaipėda"),
 ]
 WESTERN_CELL_TEMPLATES = ["£{}", "{} €", "{}\xa0€", "{} °C", "{} µm", "{} m²"]
 UNICODE_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
-WIDER_ENCODINGS = [*ENCODINGS, "cp1251", "cp1250", "cp932"]
 TABLES_PER_VOCABULARY = 50
 
 type Detector = Callable[[bytes], str | None]
@@ -83,21 +87,24 @@ def create_detectors(encodings: list[str]) -> dict[str, Detector]:
     return detectors
 
 
+def classify_answer(encoding: str | None, content: bytes, text: str) -> str:
+    if encoding is None or not codecs.lookup(encoding).name.startswith(TRUSTED_ENCODINGS):
+        return "stopped"
+    return "read" if content.decode(encoding, "replace").lstrip("\ufeff") == text else "garbled"
+
+
 def main() -> None:
     corpus = list(generate_corpus())
     table_counts = Counter(group for group, _, _ in corpus)
-    print(f"{'':36}", *(f"{group:>8}" for group in table_counts))
-    print(f"{'tables':36}", *(f"{count:8}" for count in table_counts.values()))
-    for label, encodings in (("regbench's", ENCODINGS), ("wider", WIDER_ENCODINGS)):
-        for name, detect in create_detectors(encodings).items():
-            correct_counts = Counter(
-                group
-                for group, content, text in corpus
-                if content.decode(detect(content) or "ascii", "replace").lstrip("\ufeff") == text
-            )
-            print(
-                f"{f'{name}, {label} list':36}", *(f"{correct_counts[g]:8}" for g in table_counts)
-            )
+    print(f"{'':28}", *(f"{group:>8}" for group in table_counts))
+    print(f"{'tables':28}", *(f"{count:8}" for count in table_counts.values()))
+    for name, detect in create_detectors(ENCODINGS).items():
+        counts = Counter(
+            (group, classify_answer(detect(content), content, text))
+            for group, content, text in corpus
+        )
+        for outcome in ("read", "stopped", "garbled"):
+            print(f"{f'{name}, {outcome}':28}", *(f"{counts[g, outcome]:8}" for g in table_counts))
 
 
 if __name__ == "__main__":

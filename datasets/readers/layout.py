@@ -71,17 +71,21 @@ def drop_layout_rows(
 
 
 def _has_scale_change(columns: list[Array], above: Array, below: Array) -> bool:
-    """Test the geometric mean, over `columns`, of the ratios of both magnitude and spread."""
+    """Test the geometric mean, over `columns`, of the ratios of both magnitude and spread.
 
-    def compute_log_scales(values: Array) -> Array:
+    The logarithm of a scale has a standard error near 1 / √n, so few rows need a larger ratio.
+    """
+
+    def compute_log_scales(values: Array) -> Any:
         values = values[np.isfinite(values)]
         lower, upper = np.percentile(values, [25, 75]) if len(values) > 2 else (0, 0)
-        return np.asarray(np.log([abs(lower) + abs(upper), upper - lower]))
+        return np.log([abs(lower) + abs(upper), upper - lower])
 
     with np.errstate(all="ignore"):
         ratios = [compute_log_scales(c[below]) - compute_log_scales(c[above]) for c in columns]
     ratios = [each for each in ratios if np.isfinite(each).all()]
-    return bool(ratios) and abs(np.mean(ratios, axis=0)).min() > np.log(_MAX_SCALE_RATIO)
+    threshold = max(np.log(_MAX_SCALE_RATIO), 2 * np.sqrt(1 / len(above) + 1 / len(below)))
+    return bool(ratios and abs(np.mean(ratios, axis=0)).min() > threshold)
 
 
 def _check_sections(
@@ -95,28 +99,30 @@ def _check_sections(
     numbers = table.visible_row_numbers
     table = table.drop_rows(numbers[match_rows(selection.drop_rows, numbers)])
     columns = [c for c in infer_columns(table, selection) if c.kind is not ColumnKind.EMPTY]
-    if not columns:
-        return
-    numbers, first = table.visible_row_numbers, columns[0]
-    labels = pa.array(first.values).cast("string") if first.text is None else first.text
-    forms = convert_to_numpy(pc.count_substring_regex(labels, "[0-9]"))
-    forms = forms + 100 * convert_to_numpy(pc.match_substring_regex(labels, r"\pL"))
-    values = [column.values for column in columns[1:] if column.kind is ColumnKind.NUMBER]
+    numbers, forms = table.visible_row_numbers, np.zeros(len(table.row_numbers))
+    if columns and not (columns[0].kind is ColumnKind.NUMBER and (columns[0].values % 1 > 0).any()):
+        first = columns.pop(0)
+        labels = pa.array(first.values).cast("string") if first.text is None else first.text
+        forms += convert_to_numpy(pc.count_substring_regex(labels, "[0-9]"))
+        forms += 100 * convert_to_numpy(pc.match_substring_regex(labels, r"\pL"))
+    values = [column.values for column in columns if column.kind is ColumnKind.NUMBER]
     starts = np.searchsorted(numbers, titles), np.searchsorted(numbers, headers)
     sections = filter(len, np.split(np.arange(len(numbers)), np.union1d(*starts)))
     is_kept, titled_starts = match_rows(selection.keep_rows, numbers), set(np.intersect1d(*starts))
-    for above, below in pairwise(sections):
-        if is_kept[below[0]]:
-            continue
-        if abs(np.median(forms[above]) - np.median(forms[below])) >= 2:
-            change = f"the form of the labels in {first.name!r}"
-        elif below[0] in titled_starts and _has_scale_change(values, above, below):
-            change = "the scale of the columns"
-        else:
-            continue
-        start = numbers[below[0]]
+    changed = [
+        numbers[below]
+        for above, below in pairwise(sections)
+        if not is_kept[below[0]]
+        and (
+            abs(np.median(forms[above]) - np.median(forms[below])) >= 2
+            or (below[0] in titled_starts and _has_scale_change(values, above, below))
+        )
+    ]
+    if changed:
+        start, ranges = changed[0][0], tuple(f"{rows[0]}-{rows[-1]}" for rows in changed[:50])
         raise InputError(
-            f"{source}: {change} changes at row {start}, so the rows from there have two readings: "
-            f"another table with {format_option('drop_rows', f'{start}-{numbers[-1]}')} or the "
-            f"same table with {format_option('keep_rows', f'{start}-{numbers[below[-1]]}')}"
+            f"{source}: from row {start}, the row labels change form or the columns change scale. "
+            "That has two readings: another table with "
+            f"{format_option('drop_rows', f'{start}-{numbers[-1]}')} or the same table with "
+            f"{format_option('keep_rows', ranges)}"
         )

@@ -1,5 +1,6 @@
 """libsvm (svmlight) files, through scikit-learn's loader, as dense tables."""
 
+from io import BytesIO
 from pathlib import Path
 
 from regbench.datasets import limits
@@ -20,7 +21,8 @@ def read_libsvm(source: str, path: Path, selection: Selection) -> Table:
     for length in (min(_SAMPLE_BYTES, size), size):  # the sample refuses a large file early
         try:
             with path.open("rb") as file:
-                X, y = load_svmlight_file(file, zero_based=True, length=length)
+                stream = file if length == size else BytesIO(file.read(length) + file.readline())
+                X, y = load_svmlight_file(stream, zero_based=True)
         except (ValueError, OverflowError) as error:
             raise InputError(f"{source}: invalid libsvm file ({str(error)[:200]}).") from None
         indexes = range(int(X.indices.all()), X.shape[1])  # from 0 only if the file has index 0
