@@ -1,8 +1,10 @@
 """Each backend's coefficients beside the reference's, split at the first incorrect digit."""
 
+import math
 from dataclasses import dataclass
 from decimal import Decimal
 
+from regbench.reports.content.text import format_number
 from regbench.results.schema import ProblemResult, Result, Verdict
 
 MAX_DISPLAYED_TERMS = 30
@@ -50,7 +52,7 @@ def split_at_first_error(
 
 def build_coefficient_rows(problem: ProblemResult) -> list[CoefficientRow]:
     """Return rows for the first terms, and the worst term of each result that is not `agree`."""
-    terms, reference = problem.terms, problem.reference
+    terms, reference, limits = problem.terms, problem.reference, problem.reference.limits
     results = [result for result in problem.results if len(result.coef) == len(terms)]
     if not results:
         return []
@@ -62,6 +64,8 @@ def build_coefficient_rows(problem: ProblemResult) -> list[CoefficientRow]:
             (result, split_at_first_error(value, expected if is_unique else value or 0.0))
             for result, value in zip(results, values, strict=True)
         ]
+        if math.isinf(expected):
+            return CoefficientRow(term, True, SplitNumber(format_number(expected)), cells)
         return CoefficientRow(term, is_unique, split_at_first_error(expected, expected), cells)
 
     worst_indexes = [
@@ -74,15 +78,14 @@ def build_coefficient_rows(problem: ProblemResult) -> list[CoefficientRow]:
         build_row(
             terms[index],
             terms[index] not in reference.dependent,
-            reference.coef[index],
+            limits[index + 1],
             [result.coef[index] for result in results],
         )
         for index in sorted(indexes)
     ]
     if problem.fit_intercept or any(result.intercept for result in results):
-        # The intercept may be one of the dependent columns, so it is then not compared either.
+        # The intercept may be one of the dependent columns, unless it has a standard error.
+        is_unique = not reference.dependent or any(reference.stderr[: problem.fit_intercept])
         intercepts = [result.intercept for result in results]
-        rows.insert(
-            0, build_row("intercept", not reference.dependent, reference.intercept, intercepts)
-        )
+        rows.insert(0, build_row("intercept", is_unique, limits[0], intercepts))
     return rows

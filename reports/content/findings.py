@@ -1,5 +1,6 @@
 """Sentences on the verdicts of a run. They contain users' names, so each format escapes them."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -217,9 +218,19 @@ def collect_problem_findings(
 def collect_problem_notes(problem: ProblemResult) -> list[str]:
     """Return the notes on the data and on the reference solution."""
     notes, reference = list(problem.notes), problem.reference
-    if reference.dependent:
+    limits = zip(("the intercept", *problem.terms), reference.limits, strict=True)
+    infinite = {term: text.format_number(limit) for term, limit in limits if math.isinf(limit)}
+    if count := reference.separated_rows:
+        values = join_names([f"{limit} for {term}" for term, limit in infinite.items()])
+        consequence = f", so the estimate is {values}" if infinite else ""
         notes.append(
-            f"The coefficients of {join_names(reference.dependent)} are not unique, "
+            f"Quasi-complete separation: {problem.target} is predicted perfectly in {count:,} of "
+            f"{problem.rows:,} rows{consequence}. Predictions for those rows must be near their "
+            "limits. The finite coefficients and the statistics are those of the other rows."
+        )
+    if dependent := [term for term in reference.dependent if term not in infinite]:
+        notes.append(
+            f"The coefficients of {join_names(dependent)} are not unique, "
             "so fitted values are compared instead."
         )
     if reference.deviance is not None:

@@ -28,9 +28,8 @@ def describe_covariance(summary: Summary) -> str:
 
 
 def build_estimate_table(problem: ProblemResult, summary: Summary) -> Table:
-    coefficients = list(zip(problem.terms, problem.reference.coef, strict=True))
-    if problem.fit_intercept:
-        coefficients.insert(0, ("intercept", problem.reference.intercept))
+    parameters = zip(("intercept", *problem.terms), problem.reference.limits, strict=True)
+    coefficients = list(parameters)[not problem.fit_intercept :]
     rows = [
         [
             term,

@@ -18,7 +18,9 @@ def escape_line(text: str) -> str:
 
 
 def format_number(value: float | None, significant_digits: int = 6) -> str:
-    return MISSING if value is None else f"{value + 0.0:.{significant_digits}g}"
+    if value is None:
+        return MISSING
+    return f"{value + 0.0:.{significant_digits}g}".replace("inf", "+∞" if value > 0 else "∞")
 
 
 def format_column_statistic(value: float | None, std: float | None) -> str:

@@ -150,7 +150,7 @@ def format_failure_message(problem: ProblemResult, result: Result) -> str:
         expected: float | None
         if index is not None:
             label = repr(problem.terms[index])
-            actual, expected = result.coef[index], reference.coef[index]
+            actual, expected = result.coef[index], reference.limits[index + 1]
         elif reference.dependent:
             label, actual, expected = "R²", result.r2, reference.r2
         else:

@@ -44,6 +44,7 @@ def test_levels_with_only_zeros_are_quasi_complete(kind):
     assert not error.is_complete
     assert "quasi-complete separation" in str(error)
     assert "in 40 of 200 rows" in str(error)
+    assert error.rows.tolist() == np.flatnonzero(np.isin(levels, [2, 7])).tolist()
 
 
 def test_ties_on_a_decimal_boundary_are_quasi_complete():

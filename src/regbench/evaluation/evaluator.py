@@ -3,15 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from regbench.evaluation.accuracy import count_digits
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.judgement import Judgement
-from regbench.evaluation.objectives import get_objective_class
+from regbench.evaluation.objectives import Objective, get_objective_class
 from regbench.evaluation.profile import compute_profile
 from regbench.evaluation.rounding import PrintedRounding
+from regbench.evaluation.separated_rows import (
+    CLOSE_LIMIT_RTOL,
+    MIN_LIMIT_RTOL,
+    LimitError,
+    SeparatedRows,
+)
 from regbench.evaluation.summary import compute_summary
 from regbench.evaluation.verdict import (
     DEFAULT_STDERR_LIMIT,
@@ -22,8 +29,10 @@ from regbench.evaluation.verdict import (
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.protocol import Fit
+from regbench.reference.limit import find_limit
+from regbench.reference.separation import SeparationError
 from regbench.reference.solution import finite_or_none
-from regbench.results.schema import ReferenceSolution, Result, Trace
+from regbench.results.schema import ReferenceSolution, Result, Trace, Verdict
 from regbench.results.statistics import MIN_GROUP_SIZE, Profile, Summary
 
 __all__ = ["Experiment", "ProblemEvaluator", "validate_problem"]
@@ -32,8 +41,27 @@ _DISTANCE_RTOL = 0.01  # a distance is shown with two digits, so its unit must b
 
 
 def validate_problem(problem: Problem) -> None:
-    """Raise `InputError` if `problem` has no finite optimum to judge against. Solves nothing."""
-    get_objective_class(problem.model.family).validate_problem(problem)
+    """Raise `InputError` if `problem` has no optimum or limit to judge against. Solves nothing."""
+    try:
+        get_objective_class(problem.model.family).validate_problem(problem)
+    except SeparationError as error:
+        if error.is_complete:
+            raise
+
+
+def _solve_problem(problem: Problem, cov_type: str) -> tuple[Objective, SeparatedRows | None]:
+    """Under quasi-complete separation, the objective has only the rows that are not separated."""
+    objective_class = get_objective_class(problem.model.family)
+    try:
+        return objective_class(problem, cov_type), None
+    except SeparationError as error:
+        if error.rows is None:
+            raise
+        remaining = problem.select_rows(np.delete(np.arange(len(problem.y)), error.rows))
+        objective, rows = objective_class(remaining, cov_type), problem.select_rows(error.rows)
+        if not (limit := find_limit(objective.reference, rows)):
+            raise
+        return objective, SeparatedRows(problem, rows, objective, limit)
 
 
 class ProblemEvaluator:
@@ -41,12 +69,16 @@ class ProblemEvaluator:
 
     def __init__(self, problem: Problem, request: Request) -> None:
         self.request = request
-        self.objective = get_objective_class(problem.model.family)(problem, request.cov_type)
+        self.objective, self._separated = _solve_problem(problem, request.cov_type)
         self.reference = self.objective.reference
         self.problem = self.reference.problem  # its model has the estimate of θ, if any
+        if self._separated:
+            self.problem = replace(problem, model=self.problem.model)
         self._is_private = problem.private and not request.points
         # With the coefficients and R², standard errors would determine the rows of a tiny table.
-        self._withholds_stderr = self._is_private and len(problem.y) <= MIN_GROUP_SIZE
+        self._withholds_stderr = (
+            self._is_private and len(self.reference.problem.y) <= MIN_GROUP_SIZE
+        )
 
     def judge_fits(
         self,
@@ -65,6 +97,40 @@ class ProblemEvaluator:
         `declared_cause` replaces the diagnosis of wrong coefficients. `allow_close` is for a single
         answer, and has no effect with `declared_cause` or a tolerance from the user.
         """
+        allow_close &= not (declared_cause or self.request.rtol or self.request.stderr_tol)
+        judge = partial(self._judge_optimum, key, declared_cause, allow_close)
+        if not (separated := self._separated):
+            return judge(fits, experiment, rounding, diagnose)
+        errors = [separated.measure_error(fit) for fit in fits]
+        error, worst_fit = max(zip(errors, fits, strict=True), key=lambda pair: pair[0].total)
+        if rounding and separated.are_omitted(fits[0]):
+            errors = [error := LimitError()]
+            rounding = replace(rounding, unjudged=(*rounding.unjudged, "the separated rows"))
+        first, rounding = separated.select_reported_values(fits[0], rounding)
+        rtol = max(self.request.get_tolerance(key[2]), MIN_LIMIT_RTOL)
+        loose_rtol = max(rtol, CLOSE_LIMIT_RTOL) if allow_close or self.request.stderr_tol else rtol
+        is_near = all(error.is_within(loose_rtol) for error in errors)
+        # An experiment would refit without the separated rows, and so test another fit.
+        result = judge([first, *fits[1:]], None, rounding, diagnose and is_near)
+        if not is_near:
+            cause = declared_cause or separated.diagnose_fit(worst_fit, error, key[2])
+            result = separated.apply_error(result, error, Verdict.DISAGREE, cause)
+        elif allow_close and result.verdict == Verdict.AGREE and not error.is_within(rtol):
+            result = separated.apply_error(
+                result, error, Verdict.CLOSE, separated.describe_error(error)
+            )
+        return result
+
+    def _judge_optimum(
+        self,
+        key: tuple[str, str, str],
+        declared_cause: Cause | None,
+        allow_close: bool,
+        fits: Sequence[Fit],
+        experiment: Experiment | None,
+        rounding: PrintedRounding | None,
+        diagnose: bool,
+    ) -> Result:
         objective, dtype, first = self.objective, key[2], fits[0]
         fits = [replace(fit, standardized=first.standardized) for fit in fits]
         tolerance = Tolerance(
@@ -74,7 +140,6 @@ class ProblemEvaluator:
         )
         judgement = Judgement(objective, fits, dtype, tolerance, rounding)
         cause = judgement.find_cause(experiment, declared_cause) if diagnose else None
-        allow_close &= not (declared_cause or self.request.rtol or self.request.stderr_tol)
         if cause and allow_close and judgement.accept_if_close(cause):
             cause = judgement.find_cause()
         fit, errors, stderr_error = judgement.fit, judgement.errors, judgement.stderr_error
@@ -116,15 +181,17 @@ class ProblemEvaluator:
 
     def describe_reference(self) -> ReferenceSolution:
         solution = self.objective.describe_reference()
+        if self._separated:
+            solution = self._separated.extend_reference(solution)
         return replace(solution, stderr=()) if self._withholds_stderr else solution
 
     def compute_summary(self) -> Summary | None:
         return compute_summary(
-            self.problem, self.reference, self.request.points, self.request.cov_type
+            self.reference.problem, self.reference, self.request.points, self.request.cov_type
         )
 
     def compute_profile(self) -> Profile | None:
-        return compute_profile(self.problem, self.reference, self.request.points)
+        return compute_profile(self.reference.problem, self.reference, self.request.points)
 
     @np.errstate(all="ignore")
     def _compute_max_prediction_error(self, fit: Fit) -> float | None:

@@ -20,13 +20,16 @@ _MAX_PRUNED_COLUMNS = 16
 
 
 class SeparationError(InputError):
-    """No finite coefficients minimise the objective. `columns` are the terms that separate."""
+    """No finite coefficients minimise the objective. `columns` are the terms that separate.
+
+    Under quasi-complete separation, `rows` has the indexes of every row that can be separated.
+    """
 
     def __init__(
-        self, message: str, columns: tuple[str, ...] = (), is_complete: bool = True
+        self, message: str, columns: tuple[str, ...] = (), rows: Array | None = None
     ) -> None:
         super().__init__(message)
-        self.columns, self.is_complete = columns, is_complete
+        self.columns, self.rows, self.is_complete = columns, rows, rows is None
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def check_separation(problem: Problem, tolerance: float = STRICT_TOLERANCE) -> N
         f"{format_option('alpha')}, leave out "
         f"{'that column' if len(columns) == 1 else 'those columns'}, or merge rare levels.",
         columns,
-        is_complete,
+        None if is_complete else np.flatnonzero(problem.row_weights)[separated],
     )
 
 
@@ -108,7 +111,7 @@ def _find_separated_rows(constraints: _Constraints, columns: Array) -> tuple[Arr
     separated, importance = np.zeros(len(rows), bool), np.zeros(constraints.rows.shape[1])
     while (candidates := ~separated & ~constraints.is_equality).any():
         objective = candidates @ rows
-        direction = _maximize_margins(rows, objective, ~separated, constraints.is_equality)
+        direction = maximize_margins(rows, objective, ~separated, constraints.is_equality)
         margins, magnitudes = rows @ direction, np.abs(direction)
         rounding = constraints.tolerance * (np.abs(rows) @ magnitudes)
         rounding += constraints.shift_errors[selected] @ magnitudes / constraints.row_scales
@@ -121,7 +124,7 @@ def _find_separated_rows(constraints: _Constraints, columns: Array) -> tuple[Arr
     return separated, importance[1:]
 
 
-def _maximize_margins(rows: Array, objective: Array, included: Array, is_equality: Array) -> Array:
+def maximize_margins(rows: Array, objective: Array, included: Array, is_equality: Array) -> Array:
     """Maximise objective·d over |d| ≤ 1 and the `included` constraints, by row generation."""
     from scipy.optimize import linprog
     from scipy.sparse import csr_array

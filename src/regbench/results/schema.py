@@ -4,9 +4,11 @@ Saved results must open in every later release: give a new field a default. For 
 increment `FORMAT_VERSION` and add a migration to `storage`.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import zip_longest
 
 from regbench.inputs.request import Request
 from regbench.protocol import Model
@@ -145,6 +147,17 @@ class ReferenceSolution:
     stderr: tuple[float | None, ...] = ()  # of type `request.cov_type`; the intercept's first
     deviance: float | None = None  # for a GLM, whose `r2` is 1 - deviance / null_deviance
     null_deviance: float | None = None
+    # Under quasi-complete separation, the statistics above describe the other rows, and `intercept`
+    # and `coef` are finite values whose predictions equal their limits in float64.
+    separated_rows: int = 0
+    infinite_signs: tuple[int, ...] = ()  # for [intercept, *coef]: ±1 for a limit of ±∞, or 0
+
+    @property
+    def limits(self) -> list[float]:
+        """[intercept, *coef], with ±inf for each infinite parameter."""
+        parameters = [self.intercept, *self.coef]
+        pairs = zip_longest(parameters, self.infinite_signs)
+        return [sign * math.inf if sign else value for value, sign in pairs]
 
 
 @dataclass(frozen=True)
@@ -187,6 +200,7 @@ def _needs_format_2(problem: ProblemResult) -> bool:
     return (
         model.kind not in ("ols", "ridge", "lasso", "elastic-net", "logistic", "poisson")
         or model.standardize
+        or problem.reference.separated_rows > 0
         or (problem.has_offset if model.family.is_least_squares else model.l1_ratio > 0)
         or any(result.verdict == Verdict.CLOSE for result in problem.results)
     )

@@ -83,6 +83,8 @@ def _find_inconsistencies(results: RunResults) -> Iterator[str]:
 def _iter_ranges(problem: ProblemResult) -> Iterator[tuple[str, float | None, float, float]]:
     """Yield the key, value and bounds of each number that the reports and checks compute with."""
     yield "rows", problem.rows, 1, _MAX_COUNT
+    for sign in problem.reference.infinite_signs:
+        yield "infinite_signs", sign, -1, 1
     for result in problem.results:
         yield "digits", result.digits, 0, 16
         yield "stderr_digits", result.stderr_digits, 0, 16
@@ -108,6 +110,7 @@ def _iter_lengths(problem: ProblemResult) -> Iterator[tuple[str, int, tuple[int,
     parameter_count = term_count + problem.fit_intercept
     yield "reference.coef", len(problem.reference.coef), (term_count,)
     yield "reference.stderr", len(problem.reference.stderr), (parameter_count, term_count + 1, 0)
+    yield "infinite_signs", len(problem.reference.infinite_signs), (term_count + 1, 0)
     if problem.summary:
         yield "summary.estimates", len(problem.summary.estimates), (parameter_count,)
     for result in problem.results:
