@@ -113,7 +113,9 @@ class ProblemEvaluator:
         # An experiment would refit without the separated rows, and so test another fit.
         result = judge([first, *fits[1:]], None, rounding, diagnose and is_near)
         if not is_near:
-            cause = declared_cause or separated.diagnose_fit(worst_fit, error, key[2])
+            cause = declared_cause or separated.describe_error(error)
+            if diagnose and not declared_cause:
+                cause = separated.diagnose_fit(worst_fit, key[2]) or cause
             result = separated.apply_error(result, error, Verdict.DISAGREE, cause)
         elif allow_close and result.verdict == Verdict.AGREE and not error.is_within(rtol):
             result = separated.apply_error(

@@ -49,9 +49,10 @@ class SeparatedRows:
 
     @np.errstate(all="ignore")
     def measure_error(self, fit: Fit) -> LimitError:
+        if not np.isfinite([fit.intercept, *fit.coef]).all():
+            return LimitError()  # the other rules reject it
         rows = self._rows
         errors = np.abs(self._objective.reference.predict(rows, fit.intercept, fit.coef) - rows.y)
-        errors[np.isnan(errors)] = np.inf
         return LimitError(
             float(rows.row_weights @ errors / self._total_deviation),
             float((errors / np.abs(rows.y - self._target_mean)).max()),
@@ -94,11 +95,11 @@ class SeparatedRows:
             f"Iterate further, or name the penalty with {format_option('alpha')}.",
         )
 
-    def diagnose_fit(self, fit: Fit, error: LimitError, dtype: str) -> Cause:
+    def diagnose_fit(self, fit: Fit, dtype: str) -> Cause | None:
         """Explain why `fit` is far from the limit. Only all rows can reproduce such an answer."""
         exact = Fit(float(self._limit.parameters[0]), self._limit.parameters[1:])
         cause = diagnose_glm_fit(fit, self._problem, exact, dtype)
-        return self.describe_error(error) if cause.kind == CauseKind.UNKNOWN else cause
+        return None if cause.kind == CauseKind.UNKNOWN else cause
 
     def apply_error(
         self, result: Result, error: LimitError, verdict: Verdict, cause: Cause

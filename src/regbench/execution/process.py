@@ -33,7 +33,7 @@ from regbench.worker.messages import (
     WorkerRequest,
     serialize_message,
 )
-from regbench.worker.redaction import REDACTION_ADVICE, redact_message
+from regbench.worker.redaction import REDACTION_MARK, redact_message
 
 # Receives the messages that results hold in redacted form. No application's handler inherits it.
 UNREDACTED_LOGGER = logging.Logger("regbench.unredacted", logging.INFO)
@@ -47,6 +47,13 @@ kill -s TERM -- "-$0"; kill -s CONT -- "-$0"; kill -s KILL "$0"; rm -rf -- "$1"
 sleep {_CLEANUP_TIMEOUT_SECONDS}; kill -s KILL -- "-$0"; rm -rf -- "$1"
 """
 _OUTPUT_TAIL_BYTES = 65536
+
+
+def _add_redaction_advice(message: str) -> str:
+    advice = (
+        f"“{REDACTION_MARK}” may hold your data; a run with {format_option('points')} shows it."
+    )
+    return f"{message.rstrip('.')}. {advice}"
 
 
 class WorkerError(Exception):
@@ -178,6 +185,12 @@ class Worker:
         reply = pickle.loads(payload)
         if isinstance(reply, Failure):
             self._log_unredacted(reply.unredacted_message)
+            if (
+                reply.unredacted_message
+                and reply.kind is FailureKind.ERROR
+                and self._has_private_data
+            ):
+                reply = replace(reply, message=_add_redaction_advice(reply.message))
             raise WorkerError(replace(reply, unredacted_message=""))
         return reply
 
@@ -202,7 +215,7 @@ class Worker:
                 redacted = redact_message(last_line, constants=self.capabilities.literals)
                 if redacted != last_line:
                     self._log_unredacted(last_line)
-                    last_line = f"{redacted}. {REDACTION_ADVICE}"
+                    last_line = _add_redaction_advice(redacted)
             message += f" Its last output: {last_line}"
         return WorkerError(Failure(FailureKind.ERROR, message))
 

@@ -12,7 +12,6 @@ from itertools import chain
 from types import CodeType
 
 REDACTION_MARK = "…"
-REDACTION_ADVICE = f"“{REDACTION_MARK}” may hold your data; a run with --points shows it."
 _MAX_SEARCHED_LENGTH = 100_000
 _PLACEHOLDER_PATTERN = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[-+#0-9.]*[a-zA-Z]")
 # Compiled code, R and a dead process have no literals to read. Each pattern matches fixed text.

@@ -22,7 +22,6 @@ from regbench.worker.answers import MAX_MESSAGE_LENGTH, AnswerShapeError, limit_
 from regbench.worker.messages import Capabilities, Failure, FailureKind, PickleSource, StartRequest
 from regbench.worker.pipeline_adapter import PipelineAdapter
 from regbench.worker.redaction import (
-    REDACTION_ADVICE,
     REDACTION_MARK,
     list_literals,
     redact_message,
@@ -54,8 +53,6 @@ class Server:
         if isinstance(error, Unsupported):
             return Failure(FailureKind.UNSUPPORTED, message, unredacted_message=unredacted)
         warnings = limit_warnings(self.session.warnings if self.session else [])
-        if unredacted and self.is_private:
-            message = f"{message.rstrip('.')}. {REDACTION_ADVICE}"
         return Failure(FailureKind.ERROR, message, warnings, unredacted_message=unredacted)
 
     def _dispatch_request(self, request: messages.WorkerRequest[Any]) -> object:
