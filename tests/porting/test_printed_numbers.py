@@ -13,7 +13,7 @@ from regbench.porting.printed_numbers import (
 @settings(derandomize=True, deadline=None)
 @given(
     st.lists(st.floats(-1e9, 1e9, allow_subnormal=False), min_size=1, max_size=5),
-    st.sampled_from(["{:.2f}", "{:,.2f}", "{:.3e}", "({:.4f})", "{:.5f}***"]),
+    st.sampled_from(["{:.2f}", "{:,.2f}", "{:.3e}", "{:.5f}***"]),
     st.sampled_from([".,", ",."]),
 )
 def test_each_value_is_within_its_half_unit(numbers, template, separators):
@@ -31,3 +31,8 @@ def test_a_misplaced_separator_is_not_dropped():
 @pytest.mark.parametrize("cell", ["2.tier", "5kg", "10%", "_cons"])
 def test_a_name_that_starts_with_digits_is_not_a_number(cell):
     assert not is_numeric_cell(cell)
+
+
+def test_parentheses_negate_an_unsigned_number():
+    values, _ = parse_printed_column(["(2.0225)", "(1.5)**", "(-0.3)", "(omitted)"], ".")
+    assert values == pytest.approx([-2.0225, -1.5, -0.3, float("nan")], nan_ok=True)

@@ -15,21 +15,26 @@ from regbench.diff.sides import Side
 from regbench.errors import InputError
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted.declarations import ModelDeclaration
-from regbench.fitted.term_mapping import map_by_name
+from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.links import LINKS
-from regbench.porting.coefficient_tables import CoefficientTable, read_coefficient_table
+from regbench.porting.coefficient_tables import read_coefficient_table
 from regbench.porting.coefficients import (
     DOUBLE_ROUNDING_FACTOR,
     R_GLM_CONVERGENCE_ERROR,
+    adopt_model,
     verify_coefficients,
 )
-from regbench.porting.printed_numbers import detect_decimal_separator, parse_printed_column
-from regbench.porting.problems import load_single_problem, resolve_model_kind
+from regbench.porting.layouts.table import CoefficientTable
+from regbench.porting.printed_codings import Reading, select_reading
+from regbench.porting.printed_numbers import detect_decimal_separator
+from regbench.porting.problems import is_class_negated, load_single_problem
+from regbench.protocol import Array
 from regbench.results.difference import DiffResult, QuantityDifference
 from regbench.results.schema import RunResults, Verdict
 
 _TERMS_ADVICE = "Select its terms with --target, --features, --categorical or --formula."
+_ZERO_WEIGHT_RTOL = 1e-9  # a smaller weight in a change of coding is a rounding error
 # Every program has the same name for these, so different names are different functions.
 _COMPARABLE_LINKS = {*LINKS, "probit", "cloglog"}
 
@@ -40,20 +45,19 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
     paths, tables, rows = (first, second), [], None
     for path in paths:
         with explain_errors(str(path)):
-            tables.append(read_coefficient_table(path))
+            tables.append(read_coefficient_table(path, request.selection.encoding))
+    adopted, problem = request, None
     if request.data:
-        kinds: list[str] = []
-        for table in tables if not request.explicit_model else ():
-            with suppress(InputError):  # a family that has no reference
-                kinds += filter(None, [resolve_model_kind(table.declaration, None)])
-        request = request.apply_options({"model": kinds[0]} if kinds else {})
-        problem = load_single_problem(request)
+        for table in reversed(tables):
+            with suppress(InputError):  # a family that has no reference, or not the requested one
+                adopted = adopt_model(table, request)
+        problem = load_single_problem(adopted)
         design = problem.design.to_dense()
         rows = Rows(design, design, build_term_structure(problem))
     sides = []
     for path, table in zip(paths, tables, strict=True):
         with explain_errors(str(path), _TERMS_ADVICE):
-            sides.append(_convert_table(str(path), table, request, rows))
+            sides.append(_convert_table(str(path), table, adopted, problem))
     result, _ = compare_sides(sides[0], sides[1], rows, Tolerance(request.dtype, request.rtol))
     notes = [
         f"{path}: {note}" for path, table in zip(paths, tables, strict=True) for note in table.notes
@@ -66,7 +70,10 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
         result = replace(result, quantities=(*result.quantities, difference))
     result = replace(result, notes=(*result.notes, *notes))
     if rows:
-        runs = [_verify_table(path, request) for path in paths]
+        runs = [
+            _verify_table(path, request if table.declaration.family_name else adopted)
+            for path, table in zip(paths, tables, strict=True)
+        ]
         result = add_verdicts(result, runs, "regbench run --coefficients")
     return result
 
@@ -79,34 +86,57 @@ def _get_link_name(declaration: ModelDeclaration) -> str | None:
     )
 
 
-def _convert_table(name: str, table: CoefficientTable, request: Request, rows: Rows | None) -> Side:
+def _convert_table(
+    name: str, table: CoefficientTable, request: Request, problem: Problem | None
+) -> Side:
     """A missing estimate marks an omitted term, and counts as 0."""
     if repeated := [term for term, count in Counter(table.names).items() if count > 1]:
         raise InputError(f"the term {repeated[0]!r} is in several rows; keep one")
     family = table.declaration.family
     is_glm = bool(table.declaration.family_name) and not (family and family.is_least_squares)
-    columns = table.estimates, table.standard_errors or [""] * len(table.names)
-    separator = request.selection.decimal or detect_decimal_separator([*columns[0], *columns[1]])
-    values, rounding, stderr, stderr_rounding = (
-        np.where(np.isnan(array), 0, array)[:, None]
-        for cells, digit_count in zip(columns, table.exponent_digits, strict=True)
-        for array in parse_printed_column(cells, separator, digit_count)
-    )
-    if np.isnan(parse_printed_column(table.estimates, separator)[0]).all():
+    cells = [*table.estimates, *(table.standard_errors or ())]
+    columns = table.parse_columns(request.selection.decimal or detect_decimal_separator(cells))
+    if np.isnan(columns[0]).all():
         raise InputError("every estimate is missing")
+    values, rounding, stderr, stderr_rounding = (
+        np.where(np.isnan(c), 0, c)[:, None] for c in columns
+    )
+    names, matrix = table.names, None
+    if problem:
+        reading = select_reading(table, columns[0], columns[2], problem, request)
+        matrix = _express_in_terms(reading, problem)
+        if is_class_negated(table.declaration, problem):
+            values = -values
+        # `tier 1` is another parameter in effect coding than in treatment coding.
+        if contrasts := {c for _, c, _ in reading.codings if c != "treatment"}:
+            names = [f"{term} ({', '.join(sorted(contrasts))})" for term in names]
     if table.is_r_summary:
         rounding = DOUBLE_ROUNDING_FACTOR * rounding + is_glm * R_GLM_CONVERGENCE_ERROR * stderr
         stderr_rounding *= DOUBLE_ROUNDING_FACTOR
     estimates = Estimates(
-        table.names,
+        names,
         values,
-        map_by_name(rows.naming_context.X, rows.structure, table.names).matrix if rows else None,
+        matrix,
         stderr if stderr.any() else None,
         rounding,
         stderr_rounding,
         is_glm,
     )
     return Side(name, {}, estimates)
+
+
+def _express_in_terms(reading: Reading, problem: Problem) -> Array:
+    """Return `TermMapping.matrix` for `problem`, whose factors may have another coding."""
+    if not reading.codings:
+        return reading.mapping.matrix
+    design = np.column_stack(
+        [np.full(len(problem.y), problem.intercept), problem.design.to_dense()]
+    )
+    columns = reading.mapping.convert_rows(reading.problem.design.to_dense())
+    scales = np.maximum(np.abs(design).max(axis=0), np.finfo(float).tiny)
+    weights = np.linalg.lstsq(design / scales, columns)[0]
+    weights[np.abs(weights) < _ZERO_WEIGHT_RTOL * np.abs(columns).max(axis=0)] = 0
+    return np.asarray(weights / scales[:, None])
 
 
 def _verify_table(path: Path, request: Request) -> RunResults | None:

@@ -1,6 +1,7 @@
 """`--coefficients FILE`: judge saved estimates to the digits that were printed."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -8,24 +9,26 @@ import numpy as np
 from regbench.errors import InputError
 from regbench.evaluation.reported_statistics import GLM_STDERR_RTOL
 from regbench.evaluation.rounding import PrintedRounding, PrintedStatistic, StatisticKind
-from regbench.execution.problem_description import build_term_structure
-from regbench.fitted.term_mapping import TermMapping, UnmatchedTermsError, map_by_name
+from regbench.fitted.term_mapping import TermMapping, UnmatchedTermsError
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.porting.coefficient_tables import CoefficientTable, read_coefficient_table
+from regbench.porting.coefficient_tables import REFUSAL_ADVICE, read_coefficient_table
+from regbench.porting.layouts.r import GLMNET
+from regbench.porting.layouts.table import CoefficientTable
+from regbench.porting.printed_codings import select_reading
 from regbench.porting.printed_numbers import (
     detect_decimal_separator,
-    parse_printed_column,
     parse_printed_interval,
 )
 from regbench.porting.problems import (
+    NoReferenceError,
     adopt_cov_type,
     align_positive_class,
     load_single_problem,
-    resolve_model_kind,
+    resolve_model_options,
 )
-from regbench.protocol import Array, Fit
+from regbench.protocol import DEFAULT_TWEEDIE_POWER, Array, Fit
 from regbench.results.output import expand_home
 from regbench.results.schema import RunResults
 from regbench.runner.verification import judge_answer
@@ -41,28 +44,22 @@ def verify_coefficients(request: Request) -> RunResults:
     """Judge the table in `request.coefficients` on the request's one dataset."""
     assert request.coefficients
     path = expand_home(request.coefficients)
-    prefix = f"--coefficients {request.coefficients}"
     if not request.data:
-        raise InputError(f"{prefix}: also name the data that the model was fitted to.")
-    try:
-        table = read_coefficient_table(path)
-        is_explicit = request.explicit_model or request.model != Request.model
-        kind = resolve_model_kind(table.declaration, request.model if is_explicit else None)
-    except (InputError, OSError) as error:
-        raise InputError(f"{prefix}: {str(error).rstrip('.')}.") from None
-    request = adopt_cov_type(table.declaration, replace(request, model=kind or request.model))
+        raise InputError(f"--coefficients {path}: also name the data that the model was fitted to.")
+    with _explain_errors(request.coefficients):
+        table = read_coefficient_table(path, request.selection.encoding)
+        request = adopt_model(table, request)
+        _check_parameters(table, request)
+    request = adopt_cov_type(table.declaration, request)
+    if table.has_optional_inference and not request.names_cov_type:
+        unjudged = ["values in parentheses"] * bool(table.standard_errors or table.tests)
+        table = replace(
+            table, standard_errors=None, tests={}, unjudged=[*table.unjudged, *unjudged]
+        )
     problem = load_single_problem(request)
-    try:
-        fit, rounding, notes = _convert_table(table, problem, request)
-    except UnmatchedTermsError as error:
-        raise InputError(
-            f"{prefix}: {error}. Select the model's terms with --target, --features, "
-            "--categorical or --formula."
-        ) from None
-    except InputError as error:
-        raise InputError(f"{prefix}: {error}.") from None
-    problem = replace(problem, notes=(*problem.notes, *table.notes, *notes))
-    return judge_answer(
+    with _explain_errors(request.coefficients):
+        problem, fit, rounding = _convert_table(table, problem, request)
+    results = judge_answer(
         request,
         problem,
         path.name,
@@ -71,12 +68,65 @@ def verify_coefficients(request: Request) -> RunResults:
         declared_cov_type=table.declaration.cov_type,
         rounding=rounding,
     )
+    # statsmodels prints z for least squares too, so only a failure leaves the family in doubt.
+    is_assumed = not (table.declaration.family_name or _names_model(request))
+    may_be_glm = is_assumed and (table.suggests_glm or table.distribution == "z")
+    if may_be_glm and problem.model.family.is_least_squares and results.exit_status:
+        raise InputError(
+            f"--coefficients {request.coefficients}: it has the layout of a GLM and names no "
+            "family. Give --model, or --model ols if it is least squares."
+        )
+    return results
+
+
+@contextmanager
+def _explain_errors(file_name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        message = f"--coefficients {file_name}: {str(error).rstrip('.')}."
+        if isinstance(error, UnmatchedTermsError):
+            message += (
+                " Select the model's terms with --target, --features, --categorical or --formula."
+            )
+        raise InputError(message) from None
+
+
+def _names_model(request: Request) -> bool:
+    return request.explicit_model or request.model != Request.model
+
+
+def adopt_model(table: CoefficientTable, request: Request) -> Request:
+    """Return `request` with the family, link, power and θ that `table` declares."""
+    options = {name: getattr(request, name) for name in ("link", "power", "theta")}
+    options["model"] = request.model if _names_model(request) else None
+    try:
+        declared = resolve_model_options(table.declaration, options)
+    except NoReferenceError as error:
+        raise InputError(f"{error}. {REFUSAL_ADVICE}") from None
+    if not 1 < declared.get("power", DEFAULT_TWEEDIE_POWER) < 2:
+        raise InputError(f"its Tweedie power is {declared['power']:g}; expected one in (1, 2)")
+    return replace(request, **declared)
+
+
+def _check_parameters(table: CoefficientTable, request: Request) -> None:
+    """Raise `InputError` if neither `table` nor `request` gives a parameter of the model."""
+    name = table.declaration.family_name
+    if name == "tweedie" and request.power is None:
+        raise InputError("it does not print the Tweedie power. Give --power")
+    if name == "negative-binomial" and table.estimator == "statsmodels.GLM" and not request.theta:
+        raise InputError("it does not print its fixed alpha. Give --theta, which is 1 / alpha")
+    if table.estimator == GLMNET and not (request.alpha and _names_model(request)):
+        raise InputError(
+            "glmnet prints neither its family nor its penalty. Give --model, --alpha and "
+            "--l1-ratio, and --standardize unless the fit had standardize = FALSE"
+        )
 
 
 def _convert_table(
     table: CoefficientTable, problem: Problem, request: Request
-) -> tuple[Fit, PrintedRounding, list[str]]:
-    """Return the answer and its rounding for the problem's terms, and notes on the conversion."""
+) -> tuple[Problem, Fit, PrintedRounding]:
+    """Return the problem in the table's coding, and the answer and its rounding for its terms."""
     cells = [*table.estimates, *(table.standard_errors or ()), *table.statistics.values()]
     cells += [cell for column in table.tests.values() for cell in column]
     try:
@@ -86,21 +136,17 @@ def _convert_table(
             raise
         separator = request.selection.decimal
     scale = DOUBLE_ROUNDING_FACTOR if table.is_r_summary else 1.0
-    estimates, half_units = parse_printed_column(
-        table.estimates, separator, table.exponent_digits[0]
-    )
-    mapping = map_by_name(problem.design.to_dense(), build_term_structure(problem), table.names)
-    parameters = mapping.convert_estimates(estimates)
+    estimates, half_units, errors, error_half_units = table.parse_columns(separator)
+    reading = select_reading(table, estimates, errors, problem, request)
+    problem, mapping, parameters = reading.problem, reading.mapping, reading.parameters
     rows = slice(0 if problem.intercept else 1, None)
     fit = Fit(parameters[0], parameters[1:], method="estimates read from a file")
+    fit = replace(fit, estimator=table.estimator, theta=table.theta)
     fit, notes = align_positive_class(table.declaration, fit, problem)
     class_sign = -1.0 if notes else 1.0
-    errors, error_half_units = parse_printed_column(
-        table.standard_errors or [""] * len(estimates), separator, table.exponent_digits[1]
-    )
-    is_reference_level = np.zeros(len(estimates), bool)
-    if table.standard_errors:
-        is_reference_level = _find_reference_levels(mapping, estimates, errors)
+    if reading.codings:
+        notes.append("The file uses other baseline levels or contrasts, and is judged in those.")
+    is_reference_level = _find_reference_levels(mapping, estimates, errors)
     is_estimated = ~(is_reference_level | np.isnan(estimates))
     factors = class_sign * mapping.matrix[rows] * is_estimated
     # Inference on a sum of estimates would need their covariances.
@@ -122,6 +168,8 @@ def _convert_table(
 
     statistics, r2_half_unit = [], 0.0
     has_intercept = _has_intercept_term(mapping.matrix[:, is_estimated])
+    if table.is_exponentiated and problem.intercept and not has_intercept:
+        raise InputError("it has ratios and no constant; export the coefficients")
     has_other_covariance = table.declaration.cov_type not in (None, request.cov_type)
     for kind, index, cell, sign in _iter_statistic_cells(table, sources, source_factors):
         interval = parse_printed_interval(cell, separator, scale, kind in _FRACTION_KINDS)
@@ -144,7 +192,7 @@ def _convert_table(
         has_intercept=has_intercept,
         unjudged=(*unjudged, *table.unjudged),
     )
-    return fit, rounding, notes
+    return replace(problem, notes=(*problem.notes, *table.notes, *notes)), fit, rounding
 
 
 def _find_reference_levels(mapping: TermMapping, estimates: Array, errors: Array) -> Array:
@@ -172,6 +220,8 @@ def _iter_statistic_cells(
     Parameter i is `source_factors[i]` times the estimate in row `sources[i]`, unless that is NaN.
     """
     for kind, column in table.tests.items():
+        if all(cell.startswith("(") for cell in column if cell):  # otherwise they negate a value
+            column = [cell.strip("()") for cell in column]
         for index in np.flatnonzero(~np.isnan(source_factors)).tolist():
             sign = np.sign(source_factors[index]) if kind == StatisticKind.T else 1.0
             yield kind, index, column[sources[index]], float(sign)

@@ -8,7 +8,9 @@ from regbench.datasets.inference.numerals import Numeral, infer_decimal_separato
 from regbench.errors import InputError
 from regbench.protocol import Array
 
-_MISSING_MARKERS = frozenset({"", ".", "na", "nan", "n/a", "omitted", "base", "empty", "dropped"})
+_MISSING_MARKERS = frozenset(
+    {"", ".", "na", "nan", "n/a", "#n/a", "#num!", "omitted", "base", "empty", "dropped"}
+)
 _FULL_PRECISION_DIGITS = 10  # a column with such a value was not rounded for display
 _MIN_INTEGER_DIGITS = 3  # 1000 has this many significant digits, even if no other value does
 _INTEGER_FRACTION_HALF_UNIT = 0.005  # of an R² or a p-value that is printed as 0 or 1
@@ -16,8 +18,10 @@ _R_P_VALUE_BOUNDS = (2e-16, 2.2e-16)  # how R abbreviates its real bound, the ma
 
 
 def _clean_cell(cell: str) -> str:
-    """Remove significance stars and the parentheses around a standard error."""
-    return cell.replace("−", "-").strip().rstrip("*").strip("() ").lower()
+    """Remove significance stars. Parentheses stay around an unsigned number, which they negate."""
+    text = cell.replace("−", "-").strip().rstrip("*").lower()
+    inner = text.strip("() ")
+    return inner if inner in _MISSING_MARKERS or inner.startswith("-") else text
 
 
 def _parse_number(text: str, decimal_separator: str) -> Numeral | None:

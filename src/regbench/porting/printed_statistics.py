@@ -37,7 +37,7 @@ _R2_LABEL = re.compile(r"(adj\w*\.? |pseudo )?r[- ]?(?:2|sq|squared?)(_a)?", re.
 
 
 def is_statistic_label(label: str) -> bool:
-    return label in ("N", "Observations", "F") or bool(_R2_LABEL.fullmatch(label))
+    return label in ("N", "Observations", "Num.Obs.", "F") or bool(_R2_LABEL.fullmatch(label))
 
 
 def read_summary_statistics(

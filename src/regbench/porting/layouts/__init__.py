@@ -1,0 +1,1 @@
+"""One parser for each program's printed estimates. Each returns a `CoefficientTable`."""
