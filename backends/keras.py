@@ -13,6 +13,7 @@ from typing import Any, Callable
 import numpy as np
 
 from regbench.backends import scripts, settings, sgd
+from regbench.backends.versions import require_version
 from regbench.families import GAUSSIAN, LOGISTIC
 from regbench.protocol import Task
 from regbench.solvers.gradient.objective import StandardizedObjective, TaskTensors
@@ -45,6 +46,8 @@ class KerasSGD(sgd.SGDBackend):
         raise NotImplementedError
 
     def load(self, task: Task) -> TaskTensors:
+        if "erfc" in _format_loss(task):
+            require_version("Keras", self.keras.__version__, "3.15", "keras.ops.erfc")
         # Without both settings, layers compute in float32.
         self.keras.config.set_floatx(task.X.dtype.name)
         self.keras.config.set_dtype_policy(task.X.dtype.name)

@@ -1,8 +1,9 @@
 """Time regbench's own solver beside its peers.
 
-    python benchmarks/peers.py [speed | glm | libraries | nist | call] [ROWSxCOLUMNS ...]
+    python benchmarks/peers.py [speed | glm | gamma | libraries | nist | call] [ROWSxCOLUMNS ...]
 
-Sizes replace the default shapes of `speed` and `glm`. It needs the extras `numba` and `peers`.
+`glm` is logistic and Poisson regression, and `gamma` is gamma and Tweedie regression. Sizes replace
+the default shapes of these and of `speed`. It needs the extras `numba` and `peers`.
 Times and verdicts come from the runner: each backend has its own process, which is suspended
 between samples, and each answer is compared with the exact solution.
 """
@@ -55,6 +56,15 @@ SHAPES = [
     (1_000_000, 100),
 ]
 GLM_SHAPES = [(250_000, 4), (50_000, 20), (10_000, 100), (150_000, 37), (15_000, 230)]
+GAMMA_SHAPES = [(3_000, 8), (120_000, 6), (35_000, 28), (9_000, 90), (6_000, 200)]
+# Each draws y for a linear predictor η.
+TARGET_SAMPLERS = {
+    "logistic": lambda rng, eta: rng.logistic(size=len(eta)) < eta,
+    "poisson": lambda rng, eta: rng.poisson(np.exp(eta)),
+    "gamma": lambda rng, eta: rng.gamma(2, np.exp(eta) / 2),
+    # A Poisson sum of exponentials has the power 1.5, here with a dispersion of 2.
+    "tweedie": lambda rng, eta: rng.gamma(rng.poisson(np.exp(eta / 2)), np.exp(eta / 2)),
+}
 # (row_count, term_count, base-10 logarithm of the condition number)
 CONDITIONED_SHAPES = [(80, 10, 3), (80, 10, 9), (50, 400, 0), (50, 400, 6), (150, 150, 0)]
 CONDITIONED_SHAPES += [(100_000, 20, log_condition) for log_condition in (0, 6, 10)]
@@ -158,26 +168,27 @@ def compare_speed(shapes: Shapes) -> None:
         print(f"- Geometric mean of peer / {name}, {scope}: {mean:.2f}")
 
 
-def compare_glm(shapes: Shapes) -> None:
-    """Logistic and Poisson regression on the same columns, with unit variance in η."""
-    backends, ratios = ("numpy", "sklearn", "glum"), []
+def compare_glm(kinds: tuple[str, ...], default_shapes: Shapes, shapes: Shapes) -> None:
+    """GLMs on the same columns, with unit variance in η. Each is judged at the same tolerance."""
+    backends = ("numpy", "sklearn", "glum")
+    ratios: dict[str, list[float]] = {kind: [] for kind in kinds}
     with start_pool(backends, round_count=3) as pool:
         print_header("ms (digits)", *backends, "Peer / `numpy`")
-        for shape in shapes or GLM_SHAPES:
+        for shape in shapes or default_shapes:
             problem, rng = load_sized_problem(*shape), np.random.default_rng(shape)
             eta = (problem.y - problem.y.mean()) / problem.y.std()
-            targets = {
-                "logistic": rng.logistic(size=len(eta)) < eta,
-                "poisson": rng.poisson(np.exp(eta)),
-            }
-            for kind, y in targets.items():
-                glm_problem = replace(problem, y=y.astype(float), model=Model(kind))
+            for kind in kinds:
+                y = TARGET_SAMPLERS[kind](rng, eta).astype(float)
+                glm_problem = replace(problem, y=y, model=Model(kind))
                 results = fit_all_backends(pool, glm_problem).values()
                 own_time, *peer_times = map(get_median_seconds, results)
-                ratios.append(min(peer_times) / own_time)
+                ratios[kind].append(min(peer_times) / own_time)
                 cells = [f"{format_result(result)} ({result.digits:.1f})" for result in results]
-                print_row(f"{problem.name}, {kind}", *cells, f"{ratios[-1]:.2f}")
-    print(f"\n- Geometric mean of peer / numpy: {statistics.geometric_mean(ratios):.2f}")
+                print_row(f"{problem.name}, {kind}", *cells, f"{ratios[kind][-1]:.2f}")
+    print()
+    for kind, values in ratios.items():
+        mean = statistics.geometric_mean(values)
+        print(f"- Peer / numpy, {kind}: geometric mean {mean:.2f}, minimum {min(values):.2f}")
 
 
 def generate_difficult_problems() -> Iterator[Problem]:
@@ -256,7 +267,8 @@ def compare_calls(shapes: Shapes) -> None:
 
 COMPARISONS = {
     "speed": compare_speed,
-    "glm": compare_glm,
+    "glm": partial(compare_glm, ("logistic", "poisson"), GLM_SHAPES),
+    "gamma": partial(compare_glm, ("gamma", "tweedie"), GAMMA_SHAPES),
     "libraries": compare_libraries,
     "nist": compare_nist_digits,
     "call": compare_calls,

@@ -30,7 +30,7 @@ def test_row_terms_match_exact_derivatives(name, y):
     family = GLM_MODELS[name].family
     loss = get_loss(family)
     eta = np.append(np.random.default_rng(0).normal(0, 5, 10), [0.0, -0.0, 40.0, -40.0])
-    eta = eta[eta > loss.min_eta]
+    eta = eta[eta > 0] if loss.is_reciprocal else eta
     compute_loss = partial(compute_exact_loss, family, y=mpmath.mpf(y))
     with mpmath.workdps(60):
         derivatives = [list(mpmath.diffs(compute_loss, mpmath.mpf(value), 2)) for value in eta]

@@ -18,14 +18,13 @@ from regbench.solvers.special import compute_mills_ratio
 
 RowTerms = tuple[Any, Any, Any]
 MAX_FLOAT32_EXPONENT, MAX_FLOAT64_EXPONENT = 80.0, 700.0  # exp(±these) are normal numbers
+ETA_THRESHOLDS = [30.0**-k for k in range(1, 11)]  # for the inverse link, if y has a mean near 1
 
 
 class Loss:
     """A convex function of η that is linear in y. The defaults are for the log link."""
 
-    # If True, η is proportional to 1 / y, so solvers divide y by its mean to make η of order 1.
-    is_reciprocal = False
-    min_eta = -math.inf  # below this, the loss is an extrapolation and a minimiser is invalid
+    is_reciprocal = False  # if True, η = 1 / μ: it must be positive, and has the units of 1 / y
 
     def __init__(self, parameter: Any = None) -> None:
         self.parameter = parameter
@@ -118,13 +117,12 @@ class _Gamma(Loss):
 
 
 class _GammaInverse(Loss):
-    """Below `min_eta`, log η is replaced by its Taylor quadratic, so that any start is valid."""
+    """Below η = `parameter`, log η is replaced by its Taylor quadratic, so every η is valid."""
 
     is_reciprocal = True
-    min_eta = 1e-9
 
     def evaluate_rows(self, xp: Any, eta: Any, y: Any, score_only: bool) -> RowTerms:
-        bounded = xp.maximum(eta, 0 * eta + self.min_eta)
+        bounded = xp.maximum(eta, 0 * eta + (self.parameter or ETA_THRESHOLDS[-1]))
         mean = 1 / bounded
         deficit = (bounded - eta) * mean
         score = mean * (1 + deficit) - y

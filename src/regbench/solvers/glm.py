@@ -7,6 +7,8 @@ least-squares solver, as a step of iteratively reweighted least squares.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from regbench.protocol import Array, Task
@@ -16,7 +18,7 @@ from regbench.solvers.closed_form import (
     is_gram_in_range,
     solve_least_squares,
 )
-from regbench.solvers.families import get_loss
+from regbench.solvers.families import ETA_THRESHOLDS
 from regbench.solvers.glm_objective import GlmObjective
 from regbench.solvers.kernels import NumpyKernels
 from regbench.solvers.normal import EPS
@@ -51,11 +53,13 @@ def solve_glm(task: Task, kernels: NumpyKernels) -> Solution:
         if task.model.estimates_theta:
             theta, has_theta_converged = estimate_theta(task, solver.fit_eta)
             solver.converged &= has_theta_converged
+        elif objective.loss.is_reciprocal:
+            # Continuation, because steps that must keep every η positive are very short.
+            is_exact = any(solver.fit_eta(bound).min() > bound for bound in ETA_THRESHOLDS)
+            solver.converged &= is_exact
         else:
             solver.solve()
-        parameters, min_eta = solver.parameters, get_loss(task.model.family).min_eta
-        if min_eta > -np.inf:
-            solver.converged &= bool(objective.compute_eta(parameters).min() > min_eta)
+        parameters = solver.parameters
         intercept = kernels.compute_accurate_dot(np.append(1.0, -shift[1:]), parameters)
     return Solution(intercept, parameters[1:-1], solver.converged, solver.method, theta)
 
@@ -119,10 +123,12 @@ class _NewtonSolver:
         tolerance = min(1e-7 if task.X.itemsize == 4 else 1e-13, task.rtol)
         self.parameters, self.converged = self._minimize_loss(start, tolerance)
 
-    def fit_eta(self, theta: float) -> Array:
-        self.objective = self.objective.replace_theta(theta)
+    def fit_eta(self, loss_parameter: float) -> Array:
+        """Solve with this parameter of the loss, and return η."""
+        self.objective = objective = replace(self.objective, loss_parameter=loss_parameter)
         self.solve()
-        return self.objective.compute_eta(self.parameters)
+        offset = 0.0 if objective.task.offset is None else objective.task.offset
+        return objective.compute_linear_term(self.parameters) + offset
 
     def _minimize_loss(self, start: Array | None, tolerance: float) -> tuple[Array, bool]:
         """Return (parameters, converged). `tolerance` is relative to the largest effect."""

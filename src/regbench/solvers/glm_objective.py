@@ -10,7 +10,7 @@ import numpy as np
 
 from regbench.protocol import Array, Model, Task
 from regbench.solvers.closed_form import convert_arrays
-from regbench.solvers.families import get_loss
+from regbench.solvers.families import Loss, get_loss
 from regbench.solvers.kernels import NumpyKernels
 
 
@@ -28,6 +28,12 @@ class GlmObjective:
     kernels: NumpyKernels
     shift: Array
     penalty: Array  # (width,), alpha for each slope
+    loss_parameter: float | None = None  # replaces the family's parameter
+
+    @property
+    def loss(self) -> Loss:
+        family = self.task.model.family
+        return get_loss(family.with_parameter(self.loss_parameter or family.parameter))
 
     def select_every_nth_row(self, stride: int) -> GlmObjective:
         sample = convert_arrays(self.task, lambda values: values[::stride].copy("K"))
@@ -45,7 +51,7 @@ class GlmObjective:
         """Evaluate blocks in `dtype`. With `gradient_only`, the loss and Hessian are invalid."""
         task, weights, width = self.task, self.task.weights, len(self.shift)
         block_parameters = parameters.astype(dtype)
-        evaluate_rows = get_loss(task.model.family).evaluate_rows
+        evaluate_rows = self.loss.evaluate_rows
 
         def accumulate_rows(start: int, stop: int) -> tuple[Any, ...]:
             loss, gradient = 0.0, np.zeros(width)
@@ -74,7 +80,7 @@ class GlmObjective:
     def compute_null_model(self) -> tuple[Array, float]:
         """Return (parameters, loss) with zero slopes and an intercept from the mean of y."""
         task, family, parameters = self.task, self.task.model.family, np.zeros(len(self.shift))
-        loss, weights = get_loss(family), task.weights
+        loss, weights = self.loss, task.weights
         y = task.y.astype("float64", copy=False)
         mean = self._sum_weighted(y) / task.total_weight
         if task.offset is None:  # the loss is linear in y, so its mean suffices
@@ -86,13 +92,6 @@ class GlmObjective:
         losses = loss.evaluate_rows(np, parameters[0] + offset, y, False)[2]
         return parameters, float(np.average(losses, weights=weights)) * task.total_weight
 
-    def replace_theta(self, theta: float) -> GlmObjective:
-        return replace(self, task=replace(self.task, model=replace(self.task.model, theta=theta)))
-
-    def compute_eta(self, parameters: Array) -> Array:
-        offset = 0.0 if self.task.offset is None else self.task.offset
-        return np.asarray(self.compute_linear_term(parameters) + offset)
-
     def compute_linear_term(self, parameters: Array) -> Array:
         """Return η without the offset."""
         blocks = self.iter_blocks(0, len(self.task.y), "float64")
@@ -102,7 +101,7 @@ class GlmObjective:
         """Return the weighted least-squares problem whose solution is the next Newton iterate."""
         task, linear_term = self.task, self.compute_linear_term(parameters)
         eta = linear_term if task.offset is None else linear_term + task.offset
-        residuals, curvatures, _ = get_loss(task.model.family).evaluate_rows(np, eta, task.y, False)
+        residuals, curvatures, _ = self.loss.evaluate_rows(np, eta, task.y, False)
         # The lower bound keeps the working response finite. It does not move the optimum.
         curvatures = np.maximum(curvatures, 1e-6 * np.abs(residuals) + 1e-200)
         weights = curvatures if task.weights is None else curvatures * task.weights

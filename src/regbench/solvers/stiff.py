@@ -74,9 +74,7 @@ def is_glm_optimum(task: Task, kernels: NumpyKernels, solution: Solution) -> boo
     """Return whether a Newton step from `solution`, by elimination, is within `task.rtol`."""
     parameters = np.concatenate([[solution.intercept], solution.coef, [0.0]])
     zeros = np.zeros_like(parameters)
-    objective = GlmObjective(task, kernels, zeros, zeros)
-    if solution.theta:
-        objective = objective.replace_theta(solution.theta)
+    objective = GlmObjective(task, kernels, zeros, zeros, solution.theta)
     with configure_numpy():
         updated = solve_stiff_least_squares(objective.build_working_problem(parameters), kernels)
         step = np.concatenate([[updated.intercept], updated.coef, [0.0]]) - parameters
