@@ -7,13 +7,12 @@ import pytest
 
 from regbench.errors import format_option, spell_options_as_keywords
 from regbench.evaluation.evaluator import ProblemEvaluator
-from regbench.families import UnknownFamilyError
+from regbench.families import FAMILIES, UnknownFamilyError
 from regbench.inputs.design import Design
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.links import get_link
 from regbench.penalties import Penalty
-from regbench.protocol import MODELS, Model
 from regbench.reference.glm import compute_null_deviance, solve_glm_reference
 from regbench.reference.least_squares import solve_least_squares_reference
 
@@ -35,12 +34,20 @@ def test_unknown_family_raises(unknown_model, component):
         component(Problem("test", X, np.exp(X[:, 0]), ("a", "b"), model=unknown_model))
 
 
-@pytest.mark.parametrize("kind", MODELS)
-def test_link_inverts_into_the_target_range(kind):
-    family, eta = Model(kind).family, np.linspace(-15, 15, 31)
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.label)
+def test_link_inverts_into_the_target_range(family):
+    limits = {"probit": (-35, 5), "cloglog": (-35, 2.7), "inverse": (1e-3, 15)}
+    eta = np.linspace(*limits.get(family.link, (-15, 15)), 31)
     mean = get_link(family).apply_inverse(eta)
     assert family.target_range.contains_strictly(mean).all()
     np.testing.assert_allclose(get_link(family).apply(mean), eta, atol=1e-9)
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.label)
+def test_link_derivative_matches_a_central_difference(family):
+    link, eta = get_link(family), np.linspace(0.1, 2, 9)
+    difference = (link.apply_inverse(eta + 1e-6) - link.apply_inverse(eta - 1e-6)) / 2e-6
+    np.testing.assert_allclose(link.differentiate_inverse(eta), difference, rtol=1e-7)
 
 
 def test_penalty_converts_exactly_between_the_sum_and_the_mean():

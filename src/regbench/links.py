@@ -1,9 +1,11 @@
-"""Link functions in float64, for everything but regbench's own solver, which has its own."""
+"""Link functions in float64, for everything but regbench's own solver, which has its own.
+
+Only the probit link needs SciPy.
+"""
 
 from __future__ import annotations
 
 import math
-from statistics import NormalDist
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -34,14 +36,15 @@ def _compute_exp(eta: Array) -> Array:
 
 
 def _compute_normal_quantile(mean: Array) -> Array:
-    quantile = np.vectorize(NormalDist().inv_cdf, otypes=[float])
-    is_inside = (mean > 0) & (mean < 1)
-    limits = np.select([mean == 0, mean == 1], [-np.inf, np.inf], np.nan)
-    return np.where(is_inside, quantile(np.where(is_inside, mean, 0.5)), limits)
+    from scipy.special import ndtri
+
+    return np.asarray(ndtri(mean))
 
 
 def _compute_normal_cdf(eta: Array) -> Array:
-    return np.asarray(np.vectorize(math.erfc, otypes=[float])(-eta / math.sqrt(2)) / 2)
+    from scipy.special import ndtr
+
+    return np.asarray(ndtr(eta))
 
 
 LINKS = {

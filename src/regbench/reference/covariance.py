@@ -121,7 +121,12 @@ class CovarianceEstimator:
     @property
     def pearson_chi2(self) -> float:
         """Σ W e²: Pearson's statistic for a GLM, and the residual sum of squares otherwise."""
-        return float(self._shares @ self._residuals**2) * self._total_weight
+        return self._rmse * self._rmse * self._total_weight
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's estimate, or 1 if the family has no dispersion."""
+        return float(self.pearson_chi2 / self._df_resid) if self._has_dispersion else 1.0
 
     def iter_conventions(self) -> Iterator[StderrConvention]:
         """Yield the standard errors under each known convention, the cheapest first."""
@@ -157,11 +162,11 @@ class CovarianceEstimator:
                 "n − k − 1": df_resid - 1,
             }
             if self._problem.weights is not None:
-                divisors["Σw − k (frequency weights)"] = self._total_weight - (n - df_resid)
+                divisors["Σw − k (frequency weights)"] = self._problem.total_weight - (n - df_resid)
             ratios = {
                 f"with {name} in place of n − k": df_resid / divisors[name] for name in divisors
             }
-            ratios["with an error variance of 1"] = df_resid / self._least_squares.sse
+            ratios["with an error variance of 1"] = df_resid / self.pearson_chi2
         return {suffix: stderr * np.sqrt(ratio) for suffix, ratio in ratios.items()}
 
     def _get_cluster_corrections(self) -> tuple[Array, Array, float]:
@@ -234,7 +239,11 @@ class CovarianceEstimator:
     @cached_property
     def _variance_floor(self) -> float:
         """Below this, a scaled variance is the rounding error of an exact zero."""
-        return 1e-20 * float(np.mean(self._shares * (self._residuals / self._residual_scale) ** 2))
+        scaled = self._residuals / self._residual_scale
+        if self._problem.model.family.is_least_squares:
+            return 1e-20 * float(np.mean(self._shares * scaled**2))
+        # Use the scores, because a working residual is huge where its weight vanishes.
+        return 1e-20 * float(np.sum((self._shares * scaled) ** 2))
 
     def _to_stderr(self, sandwich: _Sandwich) -> Array:
         variances = np.where(sandwich.variances < self._variance_floor, np.nan, sandwich.variances)
@@ -266,19 +275,24 @@ class CovarianceEstimator:
 
     def _iter_scores(self, leverage_power: float, grouping: int | None) -> Iterator[Array]:
         """Yield blocks of u = W e x / (1 - h) ** `leverage_power`, or its sums by cluster."""
-        multipliers = self._shares * self._residuals / self._residual_scale
+        multipliers = np.full(self._row_count, 1 / self._residual_scale)
         if leverage_power:
             complement = np.where(self._leverage > _MAX_LEVERAGE, np.nan, 1 - self._leverage)
             multipliers /= complement**leverage_power
         if grouping is None:
-            yield from (z * multipliers[rows, None] for rows, z in self._iter_whitened_blocks())
+            for rows, block in self._iter_whitened_blocks():
+                yield self._compute_row_scores(rows, block) * multipliers[rows, None]
             return
         codes = self._cluster_codes[grouping]
         sums = np.zeros((codes.max() + 1, self._factor.shape[1]))
         for rows, block in self._iter_whitened_blocks(np.argsort(codes, kind="stable")):
             clusters, starts = np.unique(codes[rows], return_index=True)
-            sums[clusters] += np.add.reduceat(block * multipliers[rows, None], starts)
+            scores = self._compute_row_scores(rows, block) * multipliers[rows, None]
+            sums[clusters] += np.add.reduceat(scores, starts)
         yield sums
+
+    def _compute_row_scores(self, rows: Array, block: Array) -> Array:
+        return np.asarray(block * (self._shares[rows] * self._residuals[rows])[:, None])
 
     @cached_property
     def _leverage(self) -> Array:

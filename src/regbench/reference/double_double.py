@@ -4,12 +4,14 @@ NumPy's `longdouble` is plain float64 on Windows and on Apple processors, so it 
 """
 
 import math
+from collections.abc import Iterable
 from decimal import Decimal, localcontext
 from fractions import Fraction
 from functools import cache
 from typing import Any
 
 import numpy as np
+from flint import arb, ctx
 
 from regbench.protocol import Array
 
@@ -17,11 +19,23 @@ type DoubleDouble = tuple[Any, Any]  # (high, low), each an array or a float
 
 RELATIVE_ERROR = 2.0**-100  # bounds each function here; for `exp`, times 1 + |x|
 _TABLE_BITS = 10
+# These leave a truncation error below 2 ** -106 on each side of _MILLS_TABLE_LIMIT.
+_MILLS_TABLE_LIMIT, _MILLS_NODES_PER_UNIT, _MILLS_TAYLOR_TERMS, _MILLS_FRACTION_TERMS = (
+    16,
+    16,
+    18,
+    28,
+)
 
 
 def round_fraction(value: Fraction) -> DoubleDouble:
     high = float(value)
     return high, float(value - Fraction(high))
+
+
+def round_ball(value: arb) -> DoubleDouble:
+    high = float(value)
+    return high, float(value - high)
 
 
 def add_floats(a: Any, b: Any) -> DoubleDouble:
@@ -44,6 +58,14 @@ def add_pairs(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
     return add_floats(high, low + (a[1] + b[1]))
 
 
+def negate_pair(a: DoubleDouble) -> DoubleDouble:
+    return -a[0], -a[1]
+
+
+def select_pairs(condition: Array, a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
+    return np.where(condition, a[0], b[0]), np.where(condition, a[1], b[1])
+
+
 def multiply_pairs(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
     """Return a b (Dekker)."""
     (a_high, a_low), (b_high, b_low) = _split_mantissa(a[0]), _split_mantissa(b[0])
@@ -59,6 +81,14 @@ def divide_pairs(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
     quotient = a[0] / b[0]
     remainder = add_pairs(a, multiply_pairs((-quotient, 0.0), b))
     return add_floats(quotient, remainder[0] / b[0])
+
+
+def evaluate_polynomial(coefficients: Iterable[DoubleDouble], x: DoubleDouble) -> DoubleDouble:
+    """Apply Horner's rule. `coefficients` start with that of the highest power."""
+    total, *others = coefficients
+    for coefficient in others:
+        total = add_pairs(multiply_pairs(total, x), coefficient)
+    return total
 
 
 @cache
@@ -80,9 +110,51 @@ def compute_exp(x: DoubleDouble) -> DoubleDouble:
     reduced = add_pairs(clipped, multiply_pairs((-step_count, 0.0), step))
     # |reduced| < 2**-11, so float64 is enough from the fourth power on.
     tail = np.polyval([1 / math.factorial(degree) for degree in range(8, 3, -1)], reduced[0])
-    series: DoubleDouble = tail, 0.0
-    for factorial in (6, 2, 1, 1):
-        series = add_pairs(multiply_pairs(series, reduced), round_fraction(Fraction(1, factorial)))
+    leading = [round_fraction(Fraction(1, factorial)) for factorial in (6, 2, 1, 1)]
+    series = evaluate_polynomial([(tail, 0.0), *leading], reduced)
     exponent, index = np.divmod(step_count.astype(np.int32), 1 << _TABLE_BITS)
     high, low = multiply_pairs(series, (table[0, index], table[1, index]))
     return np.ldexp(high, exponent), np.ldexp(low, exponent)
+
+
+def compute_log(x: DoubleDouble) -> DoubleDouble:
+    """Return log(x), by one Newton step. Its error is relative to 1 + log(x)²."""
+    estimate = np.log(x[0])
+    ratio = multiply_pairs(x, compute_exp((-estimate, 0.0)))
+    return add_pairs(add_pairs(ratio, (-1.0, 0.0)), (estimate, 0.0))
+
+
+@cache
+def _build_mills_table() -> tuple[DoubleDouble, Array]:
+    """Return 1 / √(2π), and the Taylor coefficients with shape (term_count, 2, node_count)."""
+    table = []
+    with ctx.workprec(400):
+        root = (2 * arb.pi()).sqrt()
+        for index in range(_MILLS_TABLE_LIMIT * _MILLS_NODES_PER_UNIT + 1):
+            x = arb(index) / _MILLS_NODES_PER_UNIT
+            series = [arb(-1), (x / arb(2).sqrt()).erfc() * (x * x / 2).exp() * root / 2]
+            for degree in range(1, _MILLS_TAYLOR_TERMS):  # from M' = x M - 1
+                series.append((x * series[-1] + series[-2]) / degree)
+            table.append([round_ball(coefficient) for coefficient in series[:0:-1]])
+        return round_ball(1 / root), np.array(table).transpose(1, 2, 0).copy()
+
+
+def compute_normal_density(x: DoubleDouble) -> DoubleDouble:
+    """Return φ(x). Its error is relative to φ(x) (1 + x²)."""
+    high, low = multiply_pairs(x, x)
+    return multiply_pairs(compute_exp((-high / 2, -low / 2)), _build_mills_table()[0])
+
+
+def compute_mills_ratio(x: DoubleDouble) -> DoubleDouble:
+    """Return M(x) = Φ(-x) / φ(x) for x ≥ 0, by Taylor's series or Laplace's continued fraction."""
+    is_near = x[0] < _MILLS_TABLE_LIMIT
+    near = select_pairs(is_near, x, (0.0, 0.0))
+    nodes = np.rint(near[0] * _MILLS_NODES_PER_UNIT).astype(int)
+    coefficients = ((high[nodes], low[nodes]) for high, low in _build_mills_table()[1])
+    ratio = evaluate_polynomial(coefficients, add_pairs(near, (-nodes / _MILLS_NODES_PER_UNIT, 0)))
+    if not is_near.all():
+        denominator = far = x[0][~is_near], x[1][~is_near]
+        for index in range(_MILLS_FRACTION_TERMS, 0, -1):
+            denominator = add_pairs(far, divide_pairs((index, 0.0), denominator))
+        ratio[0][~is_near], ratio[1][~is_near] = divide_pairs((1.0, 0.0), denominator)
+    return ratio

@@ -1,8 +1,10 @@
 """The reference solution of a generalised linear model, and measurements against it."""
 
 import math
+from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,29 +13,33 @@ from regbench.inputs.problem import Problem
 from regbench.links import get_link
 from regbench.protocol import Array
 from regbench.reference.certification import Optimum, certify_optimum
+from regbench.reference.covariance import CovarianceEstimator
 from regbench.reference.factorization import Factorization
 from regbench.reference.families import get_likelihood
+from regbench.reference.glm_covariance import iter_glm_covariances
 from regbench.reference.least_squares import check_weights_keep_rank
 from regbench.reference.moments import Moments
 from regbench.reference.newton import take_damped_steps
 from regbench.reference.rational import round_to_float, to_fractions
 from regbench.reference.separation import SOLVER_TOLERANCE, check_constant_target, check_separation
 from regbench.reference.solution import LeastSquaresSolution, SolutionDifference, finite_or_none
-from regbench.reference.working_problem import solve_working_problem, to_least_squares
+from regbench.reference.theta import estimate_theta, set_theta
+from regbench.reference.working_problem import (
+    compute_penalty,
+    solve_working_problem,
+    to_least_squares,
+)
 from regbench.results.schema import Scores
 
 
 class GlmReference:
     """A `Reference` from Newton's method, with a verified error bound."""
 
-    l1 = 0.0
-
     def __init__(self, problem: Problem, columns: LeastSquaresSolution) -> None:
-        """`columns` is a least-squares solution for the same rows, penalised if `problem` is."""
-        self.problem, self._columns, self._weights = problem, columns, problem.row_weights
-        self.likelihood = get_likelihood(problem.model.family)
-        self.dependent, basis = columns.dependent, columns.basis
-        self.l2 = problem.model.penalty.to_mean(problem.total_weight).l2
+        """`columns` is a least-squares solution for the same rows, with ridge for any penalty."""
+        self._columns, self._weights, basis = columns, problem.row_weights, columns.basis
+        penalty = problem.model.penalty.to_mean(problem.total_weight)
+        self.l1, self.l2, self.penalty_scales = penalty.l1, penalty.l2, problem.penalty_scales
 
         self._parameters = to_fractions(np.zeros(1 + len(problem.terms)))
         if 0 < len(basis) < len(problem.terms):
@@ -45,6 +51,13 @@ class GlmReference:
         else:
             self._optimum = _find_optimum(problem, columns)
             self._parameters = self._optimum.parameters
+        self.problem = problem = set_theta(problem, self._optimum.theta)
+        self.likelihood = get_likelihood(problem.model.family)
+        if self.l1:  # as for the lasso, these cover the columns that are or could be active
+            self._columns, active = copy(columns), self._solve_working_problem(is_observed=True)
+            self._columns.basis, self._columns.dependent = active.basis, active.dependent
+            self._columns.null_space = active.null_space
+        self.dependent = self._columns.dependent
         self.error_bound = self._optimum.error_bound
         self.intercept = round_to_float(self._parameters[0])
         self.coef = np.array([round_to_float(value) for value in self._parameters[1:]])
@@ -65,21 +78,38 @@ class GlmReference:
         return math.inf if math.isnan(deviance) else deviance
 
     @cached_property
+    def dispersion(self) -> float:
+        """Pearson's estimate, or 1 if the family has no dispersion."""
+        has_dispersion = self.problem.model.family.has_dispersion
+        return self.factorization.covariance.dispersion if has_dispersion else 1.0
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def log_likelihoods(self) -> dict[str, float]:
+        """The log-likelihood under each convention, the default first."""
+        y, eta, weights = self.problem.y, self._optimum.eta, self._weights
+        return self.likelihood.sum_log_likelihoods(y, eta, weights, self.dispersion)
+
+    @property
     def log_likelihood(self) -> float:
-        terms = self.likelihood.compute_log_likelihood(self.problem.y, self._optimum.eta)
-        return float(self._weights @ terms)
+        return next(iter(self.log_likelihoods.values()))
 
     @cached_property
     def parameters(self) -> Array:
         return np.append([self.intercept] * self.problem.intercept, self.coef)
 
+    def _solve_working_problem(self, is_observed: bool) -> LeastSquaresSolution:
+        working = self._optimum.working_solution
+        is_observed = is_observed or self.problem.model.family.is_canonical
+        is_reduced = len(working.coef) < len(self.problem.terms)
+        if is_observed and not is_reduced:
+            return working
+        return solve_working_problem(self.problem, self._optimum.eta, not is_reduced, is_observed)
+
     @cached_property
     def _working_solution(self) -> LeastSquaresSolution:
-        """The least-squares solution of the IRLS problem at the optimum, which has its Hessian."""
-        working = self._optimum.working_solution
-        if len(working.coef) == len(self.coef):
-            return working
-        return solve_working_problem(self.problem, self._optimum.eta, has_full_rank=False)
+        """The solution of the IRLS problem at the optimum, with the expected information."""
+        return self._solve_working_problem(is_observed=False)
 
     @property
     def working_weights(self) -> Array:
@@ -98,6 +128,21 @@ class GlmReference:
             lambda: self._working_solution,
             self._compute_working_residuals,
         )
+
+    def iter_covariances(
+        self, intercept: float | None = None, coef: Array | None = None
+    ) -> Iterator[tuple[str, CovarianceEstimator]]:
+        """Yield a labelled estimator for each information matrix, the default first.
+
+        They use the weights and residuals of the given answer, or else of the optimum.
+        """
+        problem, eta, parameters = self.problem, self._optimum.eta, self.parameters
+        solve = self._solve_working_problem
+        if coef is not None:
+            eta = self.compute_linear_predictor(problem, intercept, coef)
+            parameters = np.append([intercept or 0.0] * problem.intercept, coef)
+            solve = partial(solve_working_problem, problem, eta, not len(self.dependent))
+        return iter_glm_covariances(problem, parameters, self._columns.rank, eta, solve)
 
     @property
     def test(self) -> Scores | None:
@@ -128,7 +173,7 @@ class GlmReference:
         self, problem: Problem, intercept: float | None = None, coef: Array | None = None
     ) -> Array:
         eta = self.compute_linear_predictor(problem, intercept, coef)
-        return self.likelihood.compute_score(problem.y, eta)
+        return self.likelihood.compute_residuals(problem.y, eta)
 
     def compute_deviance(self, intercept: float, coef: Array) -> float:
         return self._sum_deviance(self.compute_linear_predictor(self.problem, intercept, coef))
@@ -144,8 +189,9 @@ class GlmReference:
         center = round_to_float(self._columns.predict_at_mean(intercept, coef) - self._eta_at_mean)
         change = center + self._columns.multiply_centered(self.problem.design.to_dense(), error)
         deviance = self._sum_deviance(self._optimum.eta + change)
-        alpha = self.problem.model.alpha
-        penalty_change = float(alpha * error @ (coef + self.coef)) if alpha else 0.0
+        penalty_change = 2 * (
+            compute_penalty(self.problem, coef) - compute_penalty(self.problem, self.coef)
+        )
         return SolutionDifference(
             terms=(coef - self.coef) * self.std[:-1],
             center=center,
@@ -159,7 +205,7 @@ class GlmReference:
     def compute_scores(self, intercept: float, coef: Array, test: Problem) -> Scores:
         """Score held-out rows. `r2` is the share of their own null deviance that is explained."""
         eta = self.compute_linear_predictor(test, intercept, np.asarray(coef, float))
-        residuals, weights = self.likelihood.compute_score(test.y, eta), test.row_weights
+        residuals, weights = self.likelihood.compute_residuals(test.y, eta), test.row_weights
         deviance = weights @ self.likelihood.compute_deviance(test.y, eta)
         log_likelihoods = self.likelihood.compute_log_likelihood(test.y, eta)
         return Scores(
@@ -185,12 +231,16 @@ def compute_null_deviance(problem: Problem) -> float:
     if problem.offset is not None:
         from scipy.optimize import brentq
 
-        # At one end of the bracket every μ is below the mean of y, and at the other above it.
-        eta += problem.offset
-        bracket = -problem.offset.max() - 1, -problem.offset.min() + 1
-        eta += brentq(
-            lambda shift: weights @ likelihood.compute_score(y, eta + shift), *bracket, maxiter=5000
-        )
+        def sum_scores(shift: float) -> float:
+            return float(np.clip(weights @ likelihood.compute_score(y, eta + shift), -1e300, 1e300))
+
+        # For a canonical link, the first bracket holds the root: it covers μ = mean in every row.
+        unit = float(np.min(1 / likelihood.bound_curvature_rate(eta[:1])))
+        eta, margin = eta + problem.offset, unit
+        lower, upper = -problem.offset.max(), -problem.offset.min()
+        while sum_scores(lower - margin) < 0 or sum_scores(upper + margin) > 0:
+            margin *= 2
+        eta += brentq(sum_scores, lower - margin, upper + margin, xtol=1e-12 * unit, maxiter=5000)
     return float(weights @ likelihood.compute_deviance(y, eta))
 
 
@@ -199,8 +249,11 @@ def _solve_columns(problem: Problem, alpha: float) -> LeastSquaresSolution:
 
 
 def _find_optimum(problem: Problem, columns: LeastSquaresSolution) -> Optimum:
-    start = take_damped_steps(problem, columns)
-    optimum = None if start is None else certify_optimum(problem, len(columns.basis), start)
+    if problem.model.estimates_theta:
+        optimum = estimate_theta(problem, columns)
+    else:
+        start = take_damped_steps(problem, columns)
+        optimum = None if start is None else certify_optimum(problem, len(columns.basis), start)
     if optimum is None:
         check_separation(problem, SOLVER_TOLERANCE)
         raise InputError(
@@ -214,13 +267,13 @@ def _find_optimum(problem: Problem, columns: LeastSquaresSolution) -> Optimum:
 @np.errstate(all="ignore")
 def solve_glm_reference(problem: Problem) -> GlmReference:
     """Solve a GLM. Raise `SeparationError` if it has no finite optimum."""
-    family = problem.model.family
+    family = set_theta(problem, 1.0).model.family  # any θ gives the scale of the curvature
     likelihood = get_likelihood(family)
     problem.check_target_range()
     check_constant_target(problem)
     # Scale the penalty so that the Hessian of `columns` resembles that of the null model.
-    null_eta = get_link(family).apply(np.average(problem.y, weights=problem.weights))
-    curvature = float(likelihood.compute_curvature(null_eta)) or 1.0
+    null_eta = get_link(family).apply(np.average(problem.y, weights=problem.weights, keepdims=True))
+    curvature = np.nan_to_num(likelihood.compute_curvature(null_eta)).item() or 1.0
     columns = _solve_columns(problem, problem.model.alpha / curvature)
     check_weights_keep_rank(columns)
     return GlmReference(problem, columns)

@@ -1,6 +1,6 @@
 """The gradient of a GLM's log-likelihood, in extended precision.
 
-The products X b and Xᵀ r are exact. Only η and the residuals are rounded, to double-double, so the
+The products X b and Xᵀ r are exact. Only η and the scores are rounded, to double-double, so the
 error in the solution grows with the condition number of X and not with its square.
 """
 
@@ -26,8 +26,8 @@ _PARAMETER_BITS = 174  # kept below the largest term of η
 _SUM_EXPONENT = -1600  # the unit of the running sum; below the last digit of any float64
 
 
-def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Array, Array]:
-    """Return [1, X]ᵀ w (y - μ) as Fractions, and η rounded to float64.
+def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Array, DoubleDouble]:
+    """Return [1, X]ᵀ w dL/dη as Fractions, and η.
 
     `parameters` holds 1 + term_count Fractions, the intercept first.
     """
@@ -39,7 +39,7 @@ def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Arra
     parameter_digits = split_integers((parameters * scales / power_of_two(unit) // 1)[None])
     unit += DIGIT_BITS * (len(parameter_digits) - 1)
 
-    eta, total = np.empty(len(problem.y)), np.zeros(width, object)
+    (eta, eta_remainder), total = np.empty((2, len(problem.y))), np.zeros(width, object)
     block_size = min(max(2**17 // width, 256), 8192, len(eta))
     buffer = np.empty((MAX_DIGITS + 1) * width * block_size)
     for start in range(0, len(eta), block_size):
@@ -54,12 +54,12 @@ def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Arra
         predictor = _round_digits(multiply_digits(parameter_digits, digits)[:, 0], unit)
         if problem.offset is not None:
             predictor = add_pairs(predictor, (problem.offset[rows], 0.0))
-        eta[rows] = predictor[0]
+        eta[rows], eta_remainder[rows] = predictor
         residuals = likelihood.compute_extended_score(problem.y[rows], predictor)
         if problem.weights is not None:
             residuals = multiply_pairs(residuals, (problem.weights[rows], 0.0))
         total += _multiply_residuals(digits, residuals)
-    return total * scales * power_of_two(_SUM_EXPONENT), eta
+    return total * scales * power_of_two(_SUM_EXPONENT), (eta, eta_remainder)
 
 
 def _round_digits(digits: Array, unit: int) -> DoubleDouble:

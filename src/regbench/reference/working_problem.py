@@ -20,28 +20,51 @@ from regbench.reference.solution import LeastSquaresSolution
 _MIN_RELATIVE_WEIGHT = 1e-45  # `Problem` limits the range of weights
 
 
-def to_least_squares(problem: Problem, alpha: float) -> Problem:
-    """Return the least-squares or ridge problem with the rows of the GLM `problem`."""
-    return replace(
-        problem, model=Model("ridge", alpha) if alpha else Model(), offset=None, test=None
-    )
+def to_least_squares(problem: Problem, alpha: float, l1_ratio: float = 0.0) -> Problem:
+    """Return the least-squares problem with the rows of the GLM `problem`, and a summed penalty."""
+    model = Model("ridge", alpha, l1_ratio, standardize=problem.model.standardize)
+    return replace(problem, model=model if alpha else Model(), offset=None, test=None)
 
 
-def solve_working_problem(
-    problem: Problem, eta: Array, has_full_rank: bool = True
-) -> LeastSquaresSolution:
-    """Solve the IRLS problem at `eta`: weights w V(μ) and target η - offset + (y - μ) / V(μ)."""
+def compute_working_moments(
+    problem: Problem, eta: Array, has_full_rank: bool = True, is_observed: bool = False
+) -> Moments:
+    """Return the IRLS problem at `eta`: weights w I and target η - offset + (dL/dη) / I.
+
+    I is the expected information, or with `is_observed` the curvature, which gives Newton's method.
+    """
     likelihood, weights = get_likelihood(problem.model.family), problem.row_weights
     score, curvature = likelihood.compute_derivatives(problem.y, eta)
+    if not (is_observed or problem.model.family.is_canonical):
+        curvature = likelihood.compute_curvature(eta)
     working_weights = weights * curvature
     floor = max(_MIN_RELATIVE_WEIGHT * working_weights.max(), 1e-300)
     working_weights = np.maximum(working_weights, floor)
     target = eta + weights * score / working_weights
     target -= problem.row_offsets
-    working = replace(
-        to_least_squares(problem, problem.model.alpha), y=target, weights=working_weights
-    )
-    return LeastSquaresSolution(Moments(working, has_full_rank))
+    working = to_least_squares(problem, problem.model.alpha, problem.model.l1_ratio)
+    working = replace(working, y=target, weights=working_weights)
+    # An L1 penalty admits dependent columns, so the rank rule has not yet been applied.
+    return Moments(working, has_full_rank and not problem.model.penalty.l1, problem.penalty_scales)
+
+
+def solve_working_problem(
+    problem: Problem, eta: Array, has_full_rank: bool = True, is_observed: bool = False
+) -> LeastSquaresSolution:
+    return LeastSquaresSolution(compute_working_moments(problem, eta, has_full_rank, is_observed))
+
+
+def compute_predictor(problem: Problem, columns: LeastSquaresSolution, parameters: Array) -> Array:
+    """Return η in float64. `parameters` holds Fractions, the intercept first."""
+    center = float(parameters[0] + columns.exact_mean @ parameters[1:])
+    centered = columns.multiply_centered(problem.design.to_dense(), parameters[1:].astype(float))
+    return np.asarray(center + centered + problem.row_offsets)
+
+
+def compute_penalty(problem: Problem, coef: Array) -> float:
+    penalty, scaled = problem.model.penalty, coef * problem.penalty_scales
+    l1_term = penalty.l1 * np.abs(scaled).sum() if penalty.l1 else 0.0
+    return float(l1_term + (penalty.l2 * scaled @ scaled / 2 if penalty.l2 else 0.0))
 
 
 class WhitenedCoordinates:
@@ -66,10 +89,11 @@ class WhitenedCoordinates:
 
     @cached_property
     def _penalty_hessian(self) -> Array:
-        return np.asarray(self.factor.T @ self.factor)
+        scaled = self.factor * self._reference.penalty_scales[:, None]
+        return np.asarray(scaled.T @ scaled)
 
-    def compute_hessian(self, weights: Array, alpha: float) -> Array:
-        hessian = alpha * self._penalty_hessian if alpha else np.zeros((self.rows.shape[1],) * 2)
+    def compute_hessian(self, weights: Array, l2: float) -> Array:
+        hessian = l2 * self._penalty_hessian if l2 else np.zeros((self.rows.shape[1],) * 2)
         for start in range(0, len(weights), 4096):
             block = self.rows[start : start + 4096] * np.sqrt(weights[start : start + 4096, None])
             hessian += block.T @ block
