@@ -65,8 +65,12 @@ def drop_layout_rows(
     table = table.drop_rows(numbers[is_repeat & is_droppable], "the header, repeated")
     table = table.drop_rows(numbers[is_text_line & is_droppable], "a title or footnote")
     table = table.drop_rows(numbers[filled_counts == 0])
-    if is_repeat.any() or is_text_line[:last_data_row].any():
-        _check_sections(source, table, numbers[is_text_line], numbers[is_repeat], selection)
+    # In a text column, a title looks like a row with missing values, except by its neighbours.
+    is_set_apart = np.roll(filled_counts == 0, 1) | np.roll(is_repeat, -1)
+    is_title = is_droppable & (is_text_line | (is_set_apart & (filled_counts == 1)))
+    if (is_title | is_repeat)[: max(last_data_row, 0)].any():
+        titles, headers = numbers[is_title], numbers[is_repeat]
+        _check_sections(source, table.drop_rows(titles), titles, headers, selection)
     return table
 
 

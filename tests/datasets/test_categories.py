@@ -160,3 +160,27 @@ def test_na_beside_any_number_of_regions_stops(load_content, levels):
     rows = "".join(f"{level},{i},{i % 3}\n" for i, level in enumerate(["NA", *levels.split()] * 3))
     with pytest.raises(InputError, match="a level with --categorical g"):
         load_content("g,x,y\n" + rows)
+
+
+@pytest.mark.parametrize(
+    "labels", ["Van 2Door 4Door 2Door 4Door 2Door", "5mg 10mg 20mg 5mg placebo"]
+)
+def test_few_labels_with_and_without_digits_are_levels(load_content, labels):
+    rows = (f"{label},{index % 7},{index % 4}\n" for index, label in enumerate(labels.split() * 5))
+    problem = load_content("g,x,y\n" + "".join(rows))
+    assert set(problem.codings["g"].levels) == set(labels.split())
+    assert len(problem.y) == 5 * len(labels.split())
+
+
+def test_word_among_many_quantities_is_a_stray_cell(load_content):
+    rows = "".join(f"{index} kg,{index % 4}\n" for index in range(30))
+    with pytest.raises(InputError, match="'ND' in row 32"):
+        load_content(f"mass,y\n{rows}ND,1\n")
+
+
+@pytest.mark.parametrize("indexes", [range(8), [5, 2, 7, 0, 9, 1, 3, 8], [0, 1, 2, 3] * 2])
+def test_unnamed_last_column_is_not_the_default_target(load_content, indexes):
+    rows = "".join(f"{index % 3}.5,{index % 5},{index}\n" for index in indexes)
+    problem = load_content(f"x,y,\n{rows}")
+    assert problem.target == "y"
+    assert ("Unnamed: 2" in problem.terms) == (len(set(indexes)) < 8)

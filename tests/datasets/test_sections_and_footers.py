@@ -1,0 +1,187 @@
+"""Two tables in one file, footers in every format, and ranges of rows."""
+
+import re
+import shlex
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from regbench.api import build_problem
+from regbench.cli.options import build_request
+from regbench.datasets.loading import load_file, load_frame
+from regbench.errors import InputError
+from regbench.inputs.request import Request
+from regbench.inputs.selection import Selection, match_rows, merge_row_ranges
+
+MONTHS = [(year, month) for year in range(2000, 2004) for month in range(1, 13)]
+YEARS = range(1990, 2010)
+WRITERS = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "json-lines": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "parquet": pd.DataFrame.to_parquet,
+    "feather": pd.DataFrame.to_feather,
+    "stata": lambda frame, path: frame.to_stata(path, write_index=False),
+    "spss": pyreadstat.write_sav,
+    "sas-transport": pyreadstat.write_xport,
+}
+STATISTICS = {"N": len, "Obs": len, "Range": np.ptp, "SE": pd.Series.sem, "SD": pd.Series.std}
+
+
+def format_section(labels, scale=1, seed=0):
+    values = scale * np.random.default_rng(seed).normal(1, 4, (len(labels), 2))
+    rows = (f"{label},{x:.2f},{y:.2f}\n" for label, (x, y) in zip(labels, values, strict=True))
+    return "period,x,y\n" + "".join(rows)
+
+
+def generate_frame(seed, row_count=30):
+    rng = np.random.default_rng(seed)
+    x, y = rng.uniform(1, 90, (2, row_count)).round(2)
+    return pd.DataFrame({"g": rng.choice(["north", "south"], row_count), "x": x, "y": y})
+
+
+def append_row(frame, *cells):
+    return pd.concat([frame, pd.DataFrame([cells], columns=frame.columns)], ignore_index=True)
+
+
+@pytest.mark.parametrize("template", ["{}{:02}", "{}-{:02}", "{}-{:02}-28", "{}M{}", "Jan {}"])
+@pytest.mark.parametrize("has_header", [True, False])
+def test_labels_of_another_form_stop_and_each_range_resolves_it(load_content, template, has_header):
+    first, second = format_section([template.format(*m) for m in MONTHS]), format_section(YEARS)
+    content = f"{first}\nAnnual\n{second if has_header else second.replace('period,x,y', '')}"
+    options = {"target": "y", "features": ("x",)}
+    with pytest.raises(InputError, match=r"--drop-rows 53-72 or .* --keep-rows 53-72$"):
+        load_content(content, **options)
+    assert len(load_content(content, drop_rows=("53-72",), **options).y) == 48
+    assert len(load_content(content, drop_rows=("2-49",), **options).y) == 20
+    assert len(load_content(content, keep_rows=("53-72",), **options).y) == 68
+
+
+@pytest.mark.parametrize("scale", [0.01, 0.2, 5, 1000])
+@pytest.mark.parametrize("labels", [YEARS, "abcdefghijklmnopqrst"])
+def test_columns_of_another_scale_stop(load_content, scale, labels):
+    content = f"{format_section(labels)}Second\n{format_section(labels, scale, seed=1)}"
+    with pytest.raises(InputError, match="from row 24, "):
+        load_content(content)
+
+
+def test_second_table_in_a_workbook_stops(tmp_path):
+    rows = [[200001 + i, i % 7, i % 5] for i in range(12)]
+    rows += [["Annual", None, None], ["period", "x", "y"], [2000, 3, 1], [2001, 4, 6]]
+    pd.DataFrame(rows, columns=["period", "x", "y"]).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InputError, match="--drop-rows 16-17 "):
+        load_file(tmp_path / "t.xlsx", Selection())
+
+
+@pytest.mark.parametrize("page_size", [10, 33, 100])
+def test_pages_of_one_table_are_pooled(load_content, page_size):
+    labels = [range(start, min(start + page_size, 199)) for start in range(0, 199, page_size)]
+    pages = (f"Page\n{format_section(each, seed=seed)}" for seed, each in enumerate(labels))
+    assert len(load_content("".join(pages)).y) == 199
+
+
+def test_pages_of_a_trend_are_pooled(load_content):
+    rows = [f"{i},{1.5 * i},{3 * i + i % 4}\n" for i in range(60)]
+    pages = ("Page\nt,x,y\n" + "".join(rows[start : start + 20]) for start in (0, 20, 40))
+    assert len(load_content("".join(pages)).y) == 60
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_total_is_dropped_in_every_format(tmp_path, name):
+    frame = generate_frame(0)
+    WRITERS[name](append_row(frame, "Total", frame.x.sum(), frame.y.sum()), path := tmp_path / "t")
+    np.testing.assert_allclose(load_file(path, Selection()).y, frame.y)
+
+
+def test_rows_in_memory_are_never_summaries():
+    frame = generate_frame(0)
+    frame = append_row(frame, "Total", frame.x.sum(), frame.y.sum())
+    assert len(load_frame(frame, None, Selection()).y) == 31
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(
+    seed=st.integers(0, 1000),
+    name=st.sampled_from(list(WRITERS)),
+    labels=st.lists(st.sampled_from(list(STATISTICS)), min_size=1, max_size=4, unique=True),
+)
+def test_footer_stops_and_the_suggested_option_drops_it(tmp_path_factory, seed, name, labels):
+    frame = data = generate_frame(seed)
+    for label in labels:
+        frame = append_row(frame, label, *(round(STATISTICS[label](data[c]), 2) for c in "xy"))
+    WRITERS[name](frame, path := tmp_path_factory.getbasetemp() / "footer")
+    with pytest.raises(InputError, match="--drop-rows") as error:
+        load_file(path, Selection())
+    request = build_request({"drop_rows": re.findall(r"--drop-rows (\S+)", str(error.value))})
+    np.testing.assert_allclose(load_file(path, request.selection).y, data.y)
+
+
+@pytest.mark.parametrize("statistic", STATISTICS)
+@pytest.mark.parametrize("label", ["", "Anzahl", "north"])
+def test_footer_is_recognized_by_its_values_alone(load_content, statistic, label):
+    frame = generate_frame(1)
+    frame = append_row(frame, label, *(round(STATISTICS[statistic](frame[c]), 2) for c in "xy"))
+    with pytest.raises(InputError, match="--drop-rows 32 "):
+        load_content(frame.to_csv(index=False), features=("x",))
+
+
+@pytest.mark.parametrize("codes", ["A B C D E F G H I J K L M N", "DK EE FI IS LT LV NO SE"])
+def test_last_code_that_spells_a_statistic_is_data(load_content, codes):
+    frame = generate_frame(2, len(codes.split())).assign(g=codes.split())
+    assert len(load_content(frame.to_csv(index=False)).y) == len(frame)
+
+
+def test_last_row_of_ones_is_not_the_range_of_indicators(load_content):
+    assert len(load_content("a,y\n" + "0,1\n1,0\n0,0\n" * 3 + "1,1\n").y) == 10
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(1, 40), st.integers(0, 9))))
+def test_ranges_match_the_rows_that_they_expand_to(bounds):
+    items = [f"{start}-{start + length}" if length else start for start, length in bounds]
+    expected = sorted({start + i for start, length in bounds for i in range(length + 1)})
+    numbers = np.arange(1, 60)
+    for each in (items, merge_row_ranges(np.array(expected, int))):
+        assert numbers[match_rows(each, numbers)].tolist() == expected
+
+
+def test_huge_range_is_saved_and_repeated_as_written(load_content):
+    request = build_request({"drop_rows": ["3, 6-999999999999999"]})
+    assert request.selection.drop_rows == (3, "6-999999999999999")
+    assert msgspec.json.decode(msgspec.json.encode(request), type=Request) == request
+    assert build_request({"drop_rows": shlex.split(request.format_command())[3::2]}) == request
+    content = "x,y\n1,2\n2,7\n3,5\n4,9\nnot,a,row\n5,1\n"
+    assert load_content(content, drop_rows=request.selection.drop_rows).y.tolist() == [2, 5, 9]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (range(4, 10**15), [0, 1, 2]),
+        ("2-4", [0, 4, 5]),
+        ([1, range(3, 5), "6"], [1, 4]),
+        (range(1, 6, 2), [1, 3, 5]),
+        (np.array([1, 2]), [2, 3, 4, 5]),
+        (range(0), [0, 1, 2, 3, 4, 5]),
+    ],
+)
+def test_python_ranges(rows, expected):
+    _, problem = build_problem(np.arange(6.0) ** 2, np.arange(6.0), None, {"drop_rows": rows})
+    assert problem.y.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        *(({"drop_rows": [item]}, "ascending range") for item in ("9-8", "0-3", "3-", "x", "-2")),
+        ({"drop_rows": ["9" * 5000]}, "--drop-rows"),
+        ({"drop_rows": ["3-999999999999"], "keep_rows": ["1-2,7-9"]}, "Row 7 is in both"),
+    ],
+)
+def test_invalid_range_is_rejected(options, message):
+    with pytest.raises(InputError, match=message):
+        build_request(options)
