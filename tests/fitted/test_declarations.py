@@ -7,8 +7,10 @@ from sklearn.preprocessing import StandardScaler
 
 from regbench.execution.problem_description import build_term_structure
 from regbench.families import UnknownFamilyError
-from regbench.fitted.declarations import ModelDeclaration, identify_estimator, read_declaration
+from regbench.fitted.declarations import ModelDeclaration
 from regbench.fitted.extraction import extract_fit
+from regbench.fitted.identification import identify_estimator
+from regbench.fitted.objectives import read_declaration
 from regbench.fitted.prediction_methods import ExtractionContext
 from regbench.penalties import Penalty
 from regbench.porting.problems import resolve_model_kind

@@ -1,6 +1,7 @@
 import pytest
 
-from regbench.fitted.term_names import Factor, TermNameParser
+from regbench.fitted.term_names import TermNameParser
+from regbench.terms import Factor
 
 PARSER = TermNameParser(
     ["age", "a", "b", "ab", "floor area", "I(age ** 2)", "np.log(age)", "flag", "2020"],

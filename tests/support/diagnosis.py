@@ -4,7 +4,7 @@ import numpy as np
 from faulty_solver import Settings, fit_with_settings
 
 from regbench.evaluation.evaluator import ProblemEvaluator
-from regbench.fitted.declarations import identify_estimator
+from regbench.fitted.identification import identify_estimator
 from regbench.inputs.request import Request
 from regbench.protocol import Fit
 

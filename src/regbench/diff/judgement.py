@@ -32,7 +32,7 @@ def _round_difference(difference: float) -> float | None:
     return float(f"{difference:.2g}") if np.isfinite(difference) else None
 
 
-def _summarize(
+def _summarize_differences(
     quantity: str, distances: Array, is_different: Array, finding: relations.Finding | None
 ) -> QuantityDifference:
     return QuantityDifference(
@@ -63,7 +63,7 @@ def compare_labels(quantity: str, first: Array, second: Array, is_tie: Array) ->
     if is_different.any() and 1 < pair_count == len(set(first.flat)) == len(set(second.flat)):
         sentence = "The classes are swapped or renamed: each label has one counterpart."
         finding = (Relation.SWAPPED_CLASSES, sentence) if first.size > 2 * pair_count else None
-    result = _summarize(quantity, is_different * 1.0, is_different, finding)
+    result = _summarize_differences(quantity, is_different * 1.0, is_different, finding)
     return _add_worst_row(replace(result, max_difference=None), is_different)
 
 
@@ -81,7 +81,7 @@ def compare_outputs(
             first, second, limits[0], rows.structure.terms
         )
     distances = measure_distances(*values)
-    result = _summarize(quantity, distances, is_different, finding)
+    result = _summarize_differences(quantity, distances, is_different, finding)
     if is_different.any():
         single_limit = Tolerance("float32", _FLOAT32_RTOL).compute_limit(outputs[index])
         if tolerance.dtype == "float64" and not finding and (distances <= single_limit).all():
@@ -155,7 +155,7 @@ def _compare_terms(
             finding = relations.describe_permutation(names.tolist(), order)
         elif is_different.sum() > 2:
             finding = relations.find_relation((first, second), (limit, limit))
-    result = _summarize(quantity, distances, is_different, finding)
+    result = _summarize_differences(quantity, distances, is_different, finding)
     terms = [
         TermDifference(
             f"{names[index]}{f' (output {column})' * (first.shape[1] > 1)}",

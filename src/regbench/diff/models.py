@@ -15,7 +15,7 @@ from regbench.diff.outputs import Tolerance
 from regbench.diff.rows import Rows, convert_rows
 from regbench.diff.sides import INVERSE_LINKS, Side, read_side
 from regbench.errors import InputError, spell_options_as_keywords
-from regbench.fitted.declarations import read_declaration
+from regbench.fitted.objectives import read_declaration
 from regbench.fitted.prediction_methods import unwrap_predict_method
 from regbench.porting.models import TERMS_ADVICE, get_model_name, verify_model, wrap_tensor_function
 from regbench.reports.formats.difference import render_diff_notebook
@@ -102,17 +102,17 @@ def _add_verdicts(
     """Judge each model. One that declares no objective is judged on the other's objective."""
     options = {name: value for name, value in options.items() if name not in ("rtol", "dtype")}
 
-    def verify(index: int, **objective: Any) -> Results | None:
+    def verify_side(index: int, **objective: Any) -> Results | None:
         with suppress(InputError):  # its message may contain values of X
             run = verify_model(models[index], X, y, **{**objective, **options})
             return Results.from_run(convert_accepting_options(run))
         return None
 
     is_declared = [read_declaration(unwrap_predict_method(m)).family_name for m in models]
-    runs = [verify(index) if is_declared[index] else None for index in (0, 1)]
+    runs = [verify_side(index) if is_declared[index] else None for index in (0, 1)]
     for index in (index for index in (0, 1) if not is_declared[index]):
         other = runs[1 - index] if is_declared[1 - index] else None
-        run = verify(index, **(_get_objective(other.problems[0]) if other else {}))
+        run = verify_side(index, **(_get_objective(other.problems[0]) if other else {}))
         if other and run:
             is_applicable = _have_same_objective(run.problems[0], other.problems[0])
         else:  # a port of a model that has no reference has none either

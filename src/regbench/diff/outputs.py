@@ -25,7 +25,7 @@ class Output:
     design: Array
     values: Array
 
-    def transform(self, function: Callable[[Array], Array]) -> "Output":
+    def map_values(self, function: Callable[[Array], Array]) -> "Output":
         return Output(lambda X: function(self.predict(X)), self.design, function(self.values))
 
     @cached_property

@@ -24,7 +24,7 @@ def align_classes(side: Side, other: Side) -> Side:
         return side
     order, outputs = list(map(side.classes.index, other.classes)), dict(side.outputs)
     for quantity in outputs.keys() & {PROBABILITIES, SCORES}:
-        outputs[quantity] = outputs[quantity].transform(
+        outputs[quantity] = outputs[quantity].map_values(
             lambda values: values[:, order] if values.shape[1] > 1 else -values
         )
     return replace(side, outputs=outputs, estimates=None, classes=other.classes)
@@ -34,7 +34,7 @@ def _select_positive_class(output: Output, other: Output) -> Output:
     """Reduce the probabilities of two classes to the second's, if `other` has one column."""
     complete = output.values[np.isfinite(output.values).all(axis=1)]
     is_reducible = other.values.shape[1] == 1 and are_class_probabilities(complete)
-    return output.transform(lambda values: values[:, 1:]) if is_reducible else output
+    return output.map_values(lambda values: values[:, 1:]) if is_reducible else output
 
 
 def _apply_link(output: Output, side: Side, other: Side, target: Output) -> Output:
@@ -42,7 +42,7 @@ def _apply_link(output: Output, side: Side, other: Side, target: Output) -> Outp
     may_be_linear = LINEAR in side.outputs or (side.is_module and not other.is_module)
     if not may_be_linear or other.inverse_link in (None, np.asarray) or LINEAR in other.outputs:
         return output
-    mean = output.transform(other.inverse_link)
+    mean = output.map_values(other.inverse_link)
     errors = [
         np.median(measure_distances(candidate.values[:, -1], target.values[:, -1]))
         for candidate in (output, mean)
@@ -72,7 +72,7 @@ def pair_outputs(first: Side, second: Side) -> tuple[dict[str, list[Output]], li
     }
     if not pairs and (_predicts_labels(first, second) or _predicts_labels(second, first)):
         outputs = [side.outputs.get(LABELS, side.main_output) for side in sides]
-        pairs[LABELS] = [output.transform(convert_to_labels) for output in outputs]
+        pairs[LABELS] = [output.map_values(convert_to_labels) for output in outputs]
     elif not pairs:
         left, right = first.main_output, second.main_output
         outputs = [_apply_link(left, first, second, right), _apply_link(right, second, first, left)]
@@ -83,7 +83,7 @@ def pair_outputs(first: Side, second: Side) -> tuple[dict[str, list[Output]], li
     if list(pairs) == [LABELS]:
         notes.append("One model returns only class labels, so probabilities were not compared.")
     if pairs.keys() >= {PROBABILITIES, SCORES}:
-        pairs[SCORES] = [output.transform(_center_scores) for output in pairs[SCORES]]
+        pairs[SCORES] = [output.map_values(_center_scores) for output in pairs[SCORES]]
     for quantity in pairs.keys() - {LABELS}:
         left, right = pairs[quantity]
         pairs[quantity] = [_select_positive_class(left, right), _select_positive_class(right, left)]

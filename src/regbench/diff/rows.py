@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from regbench.api import build_problem
+from regbench.arrays import convert_to_array
 from regbench.errors import InputError
 from regbench.execution.problem_description import build_term_structure
 from regbench.families import GAUSSIAN
-from regbench.fitted.arrays import convert_to_array
 from regbench.fitted.prediction_methods import ExtractionContext
-from regbench.fitted.term_mapping import TermStructure
-from regbench.fitted.term_names import Factor
 from regbench.protocol import Array
+from regbench.terms import Factor, TermStructure
 
 TERM_OPTIONS = ("formula", "features", "categorical")
 

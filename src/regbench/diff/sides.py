@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from regbench.arrays import convert_to_array, convert_to_vector
 from regbench.diff.estimates import INTERCEPT, Estimates, multiply_design, multiply_nonzero
 from regbench.diff.outputs import Output, Tolerance, convert_logits, find_differences
 from regbench.diff.rows import Rows
 from regbench.errors import InputError
 from regbench.families import LOGISTIC, POISSON
 from regbench.fitted import frameworks, prediction_methods
-from regbench.fitted.arrays import convert_to_array, convert_to_vector
-from regbench.fitted.declarations import read_declaration
 from regbench.fitted.extraction import extract_fit
 from regbench.fitted.linearization import Predictor
+from regbench.fitted.objectives import read_declaration
 from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.links import LINKS
 from regbench.protocol import Array
@@ -98,10 +98,10 @@ def read_side(model: Any, name: str, rows: Rows) -> Side:
         if values.dtype.kind == "U" or (
             method == "predict" and is_classifier and _are_whole(values)
         ):
-            outputs[LABELS] = output.transform(convert_to_labels)
+            outputs[LABELS] = output.map_values(convert_to_labels)
         else:
             quantity = _QUANTITY_BY_METHOD.get(method, PREDICTIONS)
-            outputs[quantity] = output.transform(lambda values: values.astype(float))
+            outputs[quantity] = output.map_values(lambda values: values.astype(float))
             dtype = min(dtype, _detect_dtype(values, rows))
     links = {PROBABILITIES: convert_logits, PREDICTIONS: _find_inverse_link(model)}
     side = Side(
@@ -269,7 +269,7 @@ def _add_estimates(side: Side, model: Any, rows: Rows) -> Side:
     (intercept,) = bias or [0.0]
     estimates = _build_estimates(intercept, coef, rows, getattr(model, "feature_names_in_", ()))
     for inverse_link in INVERSE_LINKS.values():
-        expected = estimates.compute_output(rows).transform(inverse_link)
+        expected = estimates.compute_output(rows).map_values(inverse_link)
         values = side.main_output.values[:, -expected.values.shape[1] :]
         limit = Tolerance(side.dtype).select_limit(expected, values)
         if not find_differences(expected.values, values, limit).any():

@@ -1,8 +1,7 @@
 """Convert a problem's term structure and source table to the types that worker code reads."""
 
-from regbench.fitted.term_mapping import TermStructure
-from regbench.fitted.term_names import Factor
 from regbench.inputs.problem import Problem
+from regbench.terms import Factor, TermStructure
 from regbench.worker.messages import SourceColumns
 
 

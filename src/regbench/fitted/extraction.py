@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from regbench.arrays import convert_to_array, convert_to_vector, get_precision
 from regbench.errors import InputError
 from regbench.fitted import frameworks
-from regbench.fitted.arrays import convert_to_array, convert_to_vector, get_precision
-from regbench.fitted.declarations import get_statsmodels_cov_type
 from regbench.fitted.linearization import recover_coefficients
 from regbench.fitted.prediction_methods import (
     ExtractionContext,
@@ -23,6 +22,7 @@ from regbench.fitted.prediction_methods import (
     map_statsmodels_parameters,
     unwrap_predict_method,
 )
+from regbench.fitted.statsmodels_results import get_statsmodels_cov_type
 from regbench.fitted.term_mapping import TermMapping, UnmatchedTermsError, map_by_name
 from regbench.protocol import Fit
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from regbench.arrays import get_precision
 from regbench.errors import InputError
-from regbench.fitted.arrays import get_precision
 from regbench.protocol import Array
 
 

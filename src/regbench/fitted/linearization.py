@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from regbench.arrays import convert_to_array
 from regbench.errors import InputError
 from regbench.families import Family
-from regbench.fitted.arrays import convert_to_array
 from regbench.links import get_link
 from regbench.protocol import Array, Fit
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from regbench.arrays import convert_to_array
 from regbench.errors import InputError
-from regbench.fitted.arrays import convert_to_array
 from regbench.protocol import MAX_CELLS, MAX_TERMS, Array
 
 # Steps after which the final estimator was not fitted to `transform(X)` and y, by class name.

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from regbench.arrays import convert_to_array
 from regbench.errors import InputError
 from regbench.families import Family
 from regbench.fitted import frameworks, onnx_sessions
-from regbench.fitted.arrays import convert_to_array
 from regbench.fitted.linearization import Predictor
 from regbench.fitted.term_mapping import (
     TermMapping,
-    TermStructure,
     UnmatchedTermsError,
     map_by_name,
     map_by_position,
 )
 from regbench.protocol import Array
+from regbench.terms import TermStructure
 
 _CLASSIFIER_METHODS = ("decision_function", "predict_proba", "predict_log_proba")
 

@@ -10,27 +10,13 @@ from functools import cached_property
 import numpy as np
 
 from regbench.errors import InputError
-from regbench.fitted.term_names import Factor, TermNameParser
+from regbench.fitted.term_names import TermNameParser
 from regbench.formatting import join_quoted_names
 from regbench.protocol import Array
+from regbench.terms import Factor, TermStructure
 
 _DEPENDENCE_TOLERANCE = 1e-7  # R's `lm` drops a column whose relative residual is below this
 _LISTED_NAME_COUNT = 12
-
-
-@dataclass(frozen=True)
-class TermStructure:
-    """How the columns of X derive from the source table."""
-
-    terms: tuple[str, ...]
-    factors: tuple[tuple[Factor, ...], ...]  # each term is the product of its factors
-    levels: dict[str, tuple[str, ...]]  # of each categorical expression; the baseline first
-    has_intercept: bool
-
-    @property
-    def has_generated_names(self) -> bool:
-        """True if X was an array, so that its columns have only positions."""
-        return self.terms == tuple(f"x{index}" for index in range(len(self.terms)))
 
 
 class UnmatchedTermsError(InputError):

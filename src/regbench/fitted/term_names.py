@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+
+from regbench.terms import Factor
 
 _INTERCEPT_KEYS = frozenset({"intercept", "const", "constant", "cons", "bias"})
 _WRAPPER_CALL = re.compile(r"(?<![\w.])(?:C|I|Q|factor|as\.factor|(?:as\.)?ordered|relevel)\(")
 _TOKEN = re.compile(r"""`[^`]*`|"[^"]*"|(?<!\w)'[^']*'|.""", re.DOTALL)
 _ARITHMETIC = re.compile(r"[\^*/+<>]|\bI\(")
 _BINARY_LEVELS = {"1": ("1", "1.0", "true", "yes"), "0": ("0", "0.0", "false", "no")}
-
-
-class Factor(NamedTuple):
-    """A numeric expression or, with `level`, the indicator of one of its values."""
-
-    expression: str
-    level: str | None = None
 
 
 def _iter_top_level_tokens(text: str) -> Iterator[re.Match[str]]:

@@ -9,8 +9,9 @@ import numpy as np
 from regbench.errors import InputError, format_option
 from regbench.evaluation.diagnosis.cause import Cause
 from regbench.fitted import frameworks
-from regbench.fitted.declarations import ModelDeclaration, identify_estimator
+from regbench.fitted.declarations import ModelDeclaration
 from regbench.fitted.extraction import is_read_by_position
+from regbench.fitted.identification import identify_estimator
 from regbench.formatting import join_names, join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.penalties import convert_to_parameters

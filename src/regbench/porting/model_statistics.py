@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from regbench.evaluation.rounding import PrintedRounding, PrintedStatistic, StatisticKind
-from regbench.fitted.declarations import get_statsmodels_cov_type
 from regbench.fitted.prediction_methods import ExtractionContext, map_statsmodels_parameters
+from regbench.fitted.statsmodels_results import get_statsmodels_cov_type
 from regbench.protocol import Array, Fit
 
 _TERM_ATTRIBUTES = {"tvalues": StatisticKind.T, "pvalues": StatisticKind.P}

@@ -13,9 +13,10 @@ from regbench.errors import InputError, spell_options_as_keywords
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted import frameworks
-from regbench.fitted.declarations import identify_estimator, read_declaration
 from regbench.fitted.extraction import extract_fit, is_read_by_position
+from regbench.fitted.identification import identify_estimator
 from regbench.fitted.linearization import NonlinearModelError
+from regbench.fitted.objectives import read_declaration
 from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict_method
 from regbench.fitted.predictions import compute_predictions
 from regbench.fitted.term_mapping import UnmatchedTermsError

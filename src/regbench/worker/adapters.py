@@ -1,4 +1,7 @@
-"""Wrap a user's function, estimator or duck-typed object as a `Backend`."""
+"""Wrap a user's function, estimator or duck-typed object as a `Backend`.
+
+The functions import `regbench.fitted` on demand, because a `Backend` subclass needs none of it.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,8 @@ from typing import Any, cast
 import numpy as np
 
 from regbench.errors import InputError
-from regbench.fitted import frameworks
-from regbench.fitted.pipelines import list_steps
 from regbench.formatting import join_names
 from regbench.protocol import Backend
-from regbench.worker.model_adapters import EstimatorAdapter, FunctionAdapter
-from regbench.worker.pipeline_adapter import PipelineAdapter
 
 _BACKEND_FORMS = (
     "a function fit(X, y), an estimator with fit(X, y) and coef_ or predict, or a Backend"
@@ -34,6 +33,8 @@ To refit it with the same parameters, pass {unfitted}."""
 
 def check_backend_object(target: Any) -> None:
     """Raise `InputError` if `target` is a model, where a way to fit one is expected."""
+    from regbench.fitted import frameworks
+
     if frameworks.is_keras_model(target):
         training = "build_and_compile(X.shape[1]); model.fit(X, y, epochs=100, verbose=0)"
         raise InputError(_UNTRAINED_NETWORK_MESSAGE.format(kind="a Keras model", training=training))
@@ -64,6 +65,8 @@ def find_explicit_penalty(target: Any) -> dict[str, Any]:
     """
     if inspect.isclass(target) or not hasattr(target, "set_params"):
         return {}
+    from regbench.fitted import frameworks
+
     prefix, final_step = frameworks.get_final_step(target)
     return {
         prefix + parameter.name: value
@@ -76,14 +79,17 @@ def find_explicit_penalty(target: Any) -> dict[str, Any]:
 
 def build_backend(target: Any, options: dict[str, Any]) -> Backend:
     """Return `target` as a backend. Raises `TypeError` or `ValueError` if it cannot be one."""
-    check_backend_object(target)
     is_class = inspect.isclass(target)
+    if not (is_class and Backend in target.__mro__):
+        check_backend_object(target)
     if is_class:
         _check_option_names(options, _list_constructor_parameters(target))
         target = target(**options)
     if not hasattr(target, "fit"):
         if not callable(target):
             raise TypeError(f"it is of type {type(target).__name__}; expected {_BACKEND_FORMS}")
+        from regbench.worker.model_adapters import FunctionAdapter
+
         options = {} if is_class else options
         _check_option_names(options, _list_parameters(target)[2:])
         inspect.signature(target).bind_partial(None, None, **options)
@@ -96,6 +102,10 @@ def build_backend(target: Any, options: dict[str, Any]) -> Backend:
         return cast(Backend, target)
     if len(inspect.signature(target.fit).parameters) == 1:
         return _wrap_duck_typed_backend(target)
+    from regbench.fitted.pipelines import list_steps
+    from regbench.worker.model_adapters import EstimatorAdapter
+    from regbench.worker.pipeline_adapter import PipelineAdapter
+
     searched = target.estimator if hasattr(target, "error_score") else target  # in a search
     adapter = PipelineAdapter if len(list_steps(searched)) > 1 else EstimatorAdapter
     return adapter(target, tuple(options), is_configured=not is_class)

@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from regbench.fitted.arrays import convert_to_vector
-from regbench.fitted.declarations import convert_to_plain
+from regbench.arrays import convert_to_plain, convert_to_vector
 from regbench.protocol import Fit, Step
 from regbench.worker.redaction import redact_message
 

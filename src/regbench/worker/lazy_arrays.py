@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from regbench.fitted import frameworks
-from regbench.fitted.arrays import convert_to_array
+from regbench.arrays import convert_to_array
 from regbench.protocol import Fit
 
 _HOST_TYPES = (np.ndarray, float, int, np.generic, str, bytes, type(None))
@@ -36,6 +35,8 @@ def fetch_parameters(answer: Any) -> bool:
             convert_to_array(answer)
         return True
     else:
+        from regbench.fitted import frameworks  # a built-in backend never returns a model
+
         estimator = frameworks.get_final_step(answer)[1]
         if (coef := getattr(estimator, "coef_", None)) is None:
             return False
@@ -47,6 +48,8 @@ def fetch_parameters(answer: Any) -> bool:
 
 def find_lazy_arrays(model: Any) -> list[Any]:
     """Return the possibly unfinished arrays that `model`, an object or a closure, refers to."""
+    from regbench.fitted import frameworks
+
     queue, visited_ids, arrays = [model], {id(model)}, []
     for value in queue:
         if _is_array(value):

@@ -13,8 +13,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from regbench.fitted.term_mapping import TermStructure
 from regbench.protocol import Array, Fit, Model
+from regbench.terms import TermStructure
 
 Reply = TypeVar("Reply")
 _PICKLE_PROTOCOL = 5  # the highest that Python 3.9 reads

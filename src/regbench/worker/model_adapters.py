@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from regbench.fitted import frameworks
-from regbench.fitted.declarations import identify_estimator
 from regbench.fitted.extraction import extract_fit
+from regbench.fitted.identification import identify_estimator
 from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict_method
 from regbench.fitted.predictions import compute_predictions
-from regbench.fitted.term_mapping import TermStructure
 from regbench.penalties import convert_to_parameters
 from regbench.protocol import MODEL_PRESETS, MODELS, Backend, Fit, Model, Task, Unsupported
+from regbench.terms import TermStructure
 from regbench.worker.messages import SourceColumns
 
 _MAX_METHOD_LENGTH = 200
@@ -40,6 +40,7 @@ class ModelAdapter(Backend):
     """`fit` returns only the model, in `Fit.native`. `extract_fit` reads it outside the timing."""
 
     models = MODELS  # the objective may be hard-coded; if it differs, the verdict says so
+    adapts_models = True
     supports_glm_l1 = True
     uses_preprocessing = False
     needs_source_columns = False

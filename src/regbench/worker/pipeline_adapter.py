@@ -10,8 +10,8 @@ import numpy as np
 
 from regbench.errors import InputError
 from regbench.fitted import pipelines
-from regbench.fitted.declarations import read_declaration
 from regbench.fitted.extraction import extract_fit
+from regbench.fitted.objectives import read_declaration
 from regbench.fitted.prediction_methods import ExtractionContext
 from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit, Task, Unsupported
 from regbench.worker.messages import SourceColumns, TransformReply
@@ -19,6 +19,7 @@ from regbench.worker.model_adapters import EstimatorAdapter, LoadedCall
 
 
 class PipelineAdapter(EstimatorAdapter):
+    adapts_pipeline = True
     inputs: Array | None = None  # set before each `load`, if `Task.X` has the transformed columns
 
     def load(self, task: Task) -> LoadedCall:

@@ -13,14 +13,12 @@ from pathlib import Path
 from time import thread_time
 from typing import Any
 
-from regbench import fitted
 from regbench.errors import InputError
 from regbench.protocol import Backend, Unsupported
 from regbench.worker import loading, messages, versions
 from regbench.worker.adapters import build_backend, find_explicit_penalty
 from regbench.worker.answers import MAX_MESSAGE_LENGTH, AnswerShapeError, limit_warnings
 from regbench.worker.messages import Capabilities, Failure, FailureKind, PickleSource, StartRequest
-from regbench.worker.pipeline_adapter import PipelineAdapter
 from regbench.worker.redaction import (
     REDACTION_MARK,
     list_literals,
@@ -114,7 +112,7 @@ class Server:
             versions=versions.collect_versions(request.source, backend),
             blas_builds=versions.list_blas_builds(),
             literals=list_literals(getattr(target, "fit", target)),
-            is_pipeline=isinstance(backend, PipelineAdapter),
+            is_pipeline=getattr(backend, "adapts_pipeline", False),
         )
 
 
@@ -137,7 +135,8 @@ def format_exception(error: BaseException, is_private: bool = False) -> str:
     if isinstance(error, AnswerShapeError):
         return f"ValueError: {error}"
     text = f"{type(error).__name__}: {message[:MAX_MESSAGE_LENGTH]}".rstrip(": ")
-    internal_prefixes = (str(Path(__file__).parent), *fitted.__path__, "<frozen")
+    package = Path(__file__).parents[1]
+    internal_prefixes = (*(str(package / n) for n in ("worker", "fitted", "arrays")), "<frozen")
     for frame in traceback.extract_tb(error.__traceback__):
         path = Path(frame.filename)
         is_import = path.parent.name == "importlib" or path.name.startswith("regbench_user_")

@@ -23,8 +23,6 @@ from regbench.worker.messages import (
     TransformReply,
     TransformRequest,
 )
-from regbench.worker.model_adapters import ModelAdapter
-from regbench.worker.pipeline_adapter import PipelineAdapter
 from regbench.worker.preprocessing import Preprocessor
 from regbench.worker.redaction import list_literals, redact_message
 
@@ -38,9 +36,11 @@ class FitSession:
     def __init__(self, backend: Backend, device: str, shared_fd: int, request: LoadRequest) -> None:
         self.backend, self.device = backend, device
         self.shared_fd, self.request = shared_fd, request
-        if isinstance(backend, ModelAdapter):
-            backend.structure, backend.source_columns = request.structure, request.source_columns
-        self._returns_models = isinstance(backend, ModelAdapter)  # slow for a Protocol subclass
+        self._returns_models = getattr(backend, "adapts_models", False)
+        self._adapter: Any = backend  # a `ModelAdapter`, if `_returns_models`
+        if self._returns_models:
+            self._adapter.structure = request.structure
+            self._adapter.source_columns = request.source_columns
         self._preprocessor = Preprocessor(
             request.model, request.structure.has_intercept, backend.uses_preprocessing
         )
@@ -82,8 +82,8 @@ class FitSession:
             terms=request.structure.terms,
             **{name: values for name, values in self._arrays.items() if name != "inputs"},
         )
-        if isinstance(self.backend, PipelineAdapter):
-            self.backend.inputs = self._arrays.get("inputs")
+        if self._returns_models:
+            self._adapter.inputs = self._arrays.get("inputs")
         self.backend.synchronize()
         start_time = perf_counter()
         self._data = self.backend.load(task)
@@ -91,8 +91,8 @@ class FitSession:
         return LoadReply(perf_counter() - start_time, self._get_added_bytes())
 
     def transform_inputs(self, request: TransformRequest) -> TransformReply:
-        assert isinstance(self.backend, PipelineAdapter)
-        return self.backend.transform_inputs(self._data, request.test_rows)
+        reply: TransformReply = self._adapter.transform_inputs(self._data, request.test_rows)
+        return reply
 
     def _get_added_bytes(self) -> int:
         return max(memory.get_peak_memory() - self._baseline_bytes, 0)
@@ -129,10 +129,10 @@ class FitSession:
 
     def _record_answer(self, fit: Fit) -> Fit:
         """Queue the answer for the next reply if it is new. Return `fit` with its coefficients."""
-        if isinstance(self.backend, ModelAdapter):
+        if self._returns_models:
             if self._modifies_data:  # the extraction may read X
                 self.load_task(reset_peak=False)
-            fit = self.backend.extract_fit(self._data, fit)
+            fit = self._adapter.extract_fit(self._data, fit)
         answer = answers.normalize_answer(fit, len(self.request.structure.terms))
         answer = self._preprocessor.restore_coefficients(answer)
         key = np.append(answer.coef, answer.intercept).tobytes()

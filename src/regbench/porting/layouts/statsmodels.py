@@ -4,7 +4,8 @@ import re
 
 from regbench.evaluation.rounding import StatisticKind
 from regbench.families import Family, find_family
-from regbench.fitted.declarations import STATSMODELS_FAMILIES, ModelDeclaration
+from regbench.fitted.declarations import ModelDeclaration
+from regbench.fitted.statsmodels_results import STATSMODELS_FAMILIES
 from regbench.porting.layouts.table import (
     CELL_PATTERN,
     QUASI_LIKELIHOOD,

@@ -1,4 +1,4 @@
-"""Convert any library's arrays and tensors to NumPy."""
+"""Convert any library's arrays and tensors to NumPy. Runs on Python 3.9 with only NumPy."""
 
 from __future__ import annotations
 
@@ -32,3 +32,10 @@ def convert_to_vector(values: Any) -> Array:
 def get_precision(values: Any) -> str:
     """Return "float64", or "float32" for any narrower dtype."""
     return "float32" if convert_to_array(values).dtype.itemsize < 8 else "float64"
+
+
+def convert_to_plain(value: Any) -> bool | int | float | str | None:
+    """Replace any other value by its type's name, because it may hold data or fail to unpickle."""
+    value = value.item() if isinstance(value, np.generic) else value
+    is_plain = value is None or type(value) in (bool, int, float, str)
+    return value if is_plain else type(value).__name__

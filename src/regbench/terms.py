@@ -1,0 +1,28 @@
+"""How a problem's terms derive from its source table. Runs on Python 3.9 with no library."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Factor(NamedTuple):
+    """A numeric expression or, with `level`, the indicator of one of its values."""
+
+    expression: str
+    level: str | None = None
+
+
+@dataclass(frozen=True)
+class TermStructure:
+    """How the columns of X derive from the source table."""
+
+    terms: tuple[str, ...]
+    factors: tuple[tuple[Factor, ...], ...]  # each term is the product of its factors
+    levels: dict[str, tuple[str, ...]]  # of each categorical expression; the baseline first
+    has_intercept: bool
+
+    @property
+    def has_generated_names(self) -> bool:
+        """True if X was an array, so that its columns have only positions."""
+        return self.terms == tuple(f"x{index}" for index in range(len(self.terms)))
