@@ -10,26 +10,15 @@ from hypothesis import strategies as st
 from mpmath import exp, log, loggamma, mpf, ncdf
 
 from regbench.errors import InputError
-from regbench.inputs.problem import Problem
 from regbench.protocol import Model
 from regbench.reference import certification, double_double
 from regbench.reference.families import get_likelihood
 from regbench.reference.glm import solve_glm_reference
 from regbench.reference.rational import to_fractions
+from tests.support.glm_factories import GLM_MODELS, make_family_problem
 
-MODELS = {
-    "logistic": Model("logistic"),
-    "probit": Model("probit"),
-    "cloglog": Model("cloglog"),
-    "poisson": Model("poisson"),
-    "gamma": Model("gamma"),
-    "gamma-inverse": Model("gamma", link="inverse"),
-    "tweedie": Model("tweedie", power=1.3),
-    "given-theta": Model("negative-binomial", theta=1.7),
-    "estimated-theta": Model("negative-binomial"),
-}
-each_family = pytest.mark.parametrize("name", MODELS)
-each_fixed_family = pytest.mark.parametrize("name", list(MODELS)[:-1])
+each_family = pytest.mark.parametrize("name", GLM_MODELS)
+each_fixed_family = pytest.mark.parametrize("name", list(GLM_MODELS)[:-1])
 to_mpf = np.vectorize(mpf, otypes=[object])
 
 
@@ -63,20 +52,6 @@ def differentiate_loss(family, y, eta, parameter):
     step = mpf(10) ** -(mpmath.mp.dps // 3) * (abs(eta) if family.link == "inverse" else 1)
     lower, center, upper = (compute_loss(family, y, eta + k * step, parameter) for k in (-1, 0, 1))
     return (upper - lower) / (2 * step), (upper - 2 * center + lower) / step**2
-
-
-def make_problem(name, row_count=30, term_count=3, seed=0, penalty=None, **fields):
-    generator, model = np.random.default_rng(seed), replace(MODELS[name], **(penalty or {}))
-    X = generator.normal(0.3, 1, (row_count, term_count))
-    mean = np.exp(0.3 + X[:, :2] @ [0.6, -0.4])
-    if model.family.is_binary:
-        y = generator.binomial(2, mean / (1 + mean)) / 2
-    elif model.kind == "gamma":
-        y = generator.gamma(3, mean / 3)
-    else:
-        y = generator.poisson(3 * generator.gamma(1, mean)) * (0.7 if name == "tweedie" else 1.0)
-    fields = {"X": X, "y": y, "model": model, **fields}
-    return Problem("p", terms=tuple(f"x{j}" for j in range(fields["X"].shape[1])), **fields)
 
 
 @mpmath.workdps(90)
@@ -154,19 +129,19 @@ VARIANTS = {
 @each_family
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_solution_matches_mpmath(name, variant):
-    assert_matches_mpmath(make_problem(name, **VARIANTS[variant]))
+    assert_matches_mpmath(make_family_problem(name, **VARIANTS[variant]))
 
 
 @st.composite
 def generate_problems(draw):
-    seed, name = draw(st.integers(0, 2**32)), draw(st.sampled_from(list(MODELS)))
+    seed, name = draw(st.integers(0, 2**32)), draw(st.sampled_from(list(GLM_MODELS)))
     generator = np.random.default_rng(seed)
     penalty = {
         "alpha": draw(st.sampled_from([0.0, 1e-3, 3.0])),
         "l1_ratio": draw(st.sampled_from([0.0, 0.4, 1.0])),
         "standardize": draw(st.booleans()),
     }
-    problem = make_problem(
+    problem = make_family_problem(
         name,
         seed=seed,
         penalty=penalty,
@@ -190,7 +165,7 @@ def test_ill_conditioned_problem_matches_mpmath(problem):
 @each_fixed_family
 @mpmath.workdps(120)
 def test_derivatives_are_accurate_in_both_tails(name):
-    family = MODELS[name].family
+    family = GLM_MODELS[name].family
     likelihood, sizes = get_likelihood(family), np.array([0.01, 0.4, 1.38, 3, 5.9, 15.99, 16.1, 35])
     eta = sizes if name == "gamma-inverse" else np.append(sizes, [*-sizes, -60])
     eta = eta[eta < 6] if name == "cloglog" else eta
@@ -208,7 +183,7 @@ def test_derivatives_are_accurate_in_both_tails(name):
 
 @each_fixed_family
 def test_curvature_rate_bounds_the_third_derivative(name):
-    family = MODELS[name].family
+    family = GLM_MODELS[name].family
     likelihood = get_likelihood(family)
     eta = np.geomspace(1e-6, 1e6) if name == "gamma-inverse" else np.linspace(-35, 35, 701)
     rate = np.broadcast_to(likelihood.bound_curvature_rate(eta), eta.shape)
@@ -221,7 +196,7 @@ def test_curvature_rate_bounds_the_third_derivative(name):
 
 @each_fixed_family
 def test_deviance_and_information_agree_with_the_score(name):
-    problem = make_problem(name)
+    problem = make_family_problem(name)
     likelihood, y = get_likelihood(problem.model.family), problem.y
     eta = np.linspace(0.1, 2, 30)
     lower, upper = (likelihood.compute_deviance(y, eta + step) for step in (-1e-6, 1e-6))
@@ -243,7 +218,7 @@ def test_mills_ratio_is_within_its_stated_error():
 @pytest.mark.parametrize("name", ["probit", "cloglog"])
 @pytest.mark.parametrize("case", ["misclassified", "outlier", "separated"])
 def test_rows_in_the_tails_match_mpmath(name, case):
-    problem = make_problem(name, penalty={"alpha": 1e-9 * (case == "separated")})
+    problem = make_family_problem(name, penalty={"alpha": 1e-9 * (case == "separated")})
     X, y, offset = problem.X.copy(), problem.y.copy(), np.zeros(30)
     if case == "misclassified":
         offset[:3], y[:3] = (-35, -12, -200), 1
@@ -253,7 +228,7 @@ def test_rows_in_the_tails_match_mpmath(name, case):
         y = 1.0 * (X[:, 0] > 0.3)
         X = X[:, :1] if name == "probit" else np.sign(X[:, :1] - 0.3)
     reference = assert_matches_mpmath(
-        make_problem(name, X=X, y=y, offset=offset, model=problem.model)
+        make_family_problem(name, X=X, y=y, offset=offset, model=problem.model)
     )
     assert (
         case == "separated"
@@ -264,13 +239,15 @@ def test_rows_in_the_tails_match_mpmath(name, case):
 @pytest.mark.parametrize("name", ["gamma", "gamma-inverse", "tweedie", "given-theta"])
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_targets_of_any_size_match_mpmath(name, scale):
-    problem = make_problem(name)
+    problem = make_family_problem(name)
     assert_matches_mpmath(replace(problem, y=problem.y * scale))
 
 
 def test_inverse_link_finds_a_positive_predictor_or_says_there_is_none():
     X = np.array([[1, -3], [1, 0], [1, 0.1], [1, 0.2], [1, 5.0], [0.001, -0.004]])
-    problem = make_problem("gamma-inverse", X=X, y=np.array([9, 5, 4, 3, 0.1, 8]), intercept=False)
+    problem = make_family_problem(
+        "gamma-inverse", X=X, y=np.array([9, 5, 4, 3, 0.1, 8]), intercept=False
+    )
     assert_matches_mpmath(replace(problem, offset=np.array([-5.0, 0, 0, 0, 0, -1])))
     with pytest.raises(InputError, match="needs a positive linear predictor"):
         solve_glm_reference(replace(problem, X=X[:, 1:], terms=("x",)))
@@ -279,13 +256,13 @@ def test_inverse_link_finds_a_positive_predictor_or_says_there_is_none():
 
 @each_fixed_family
 def test_null_deviance_is_that_of_the_intercept_and_the_offset(name):
-    problem = make_problem(name, offset=np.linspace(-4, 3, 30), X=np.zeros((30, 1)))
+    problem = make_family_problem(name, offset=np.linspace(-4, 3, 30), X=np.zeros((30, 1)))
     reference = solve_glm_reference(problem)
     assert reference.null_deviance == pytest.approx(reference.deviance, rel=1e-12)
 
 
 def test_theta_without_overdispersion_names_the_poisson_model():
-    problem = make_problem("estimated-theta", y=np.resize([2.0, 3, 4], 30))
+    problem = make_family_problem("estimated-theta", y=np.resize([2.0, 3, 4], 30))
     with pytest.raises(InputError, match=r"not overdispersed.*--model poisson.*--theta"):
         solve_glm_reference(problem)
 
@@ -293,7 +270,7 @@ def test_theta_without_overdispersion_names_the_poisson_model():
 def test_theta_is_found_where_the_poisson_limit_is_a_local_maximum():
     y = np.append(np.resize([0.0, 0, 1, 9, 20], 20), [5000, 5000])
     reference = assert_matches_mpmath(
-        make_problem("estimated-theta", X=1.0 * (y[:, None] > 99), y=y)
+        make_family_problem("estimated-theta", X=1.0 * (y[:, None] > 99), y=y)
     )
     assert np.sum(reference.compute_residuals(reference.problem) ** 2 - y) < 0
     assert reference.problem.model.estimated_theta < 1
@@ -301,11 +278,11 @@ def test_theta_is_found_where_the_poisson_limit_is_a_local_maximum():
 
 def test_large_theta_matches_mpmath():
     y = np.array([0.0, 2, 0, 2, 3, 1])
-    problem = make_problem("estimated-theta", X=np.repeat([[0.0], [1]], [4, 2], 0), y=y)
+    problem = make_family_problem("estimated-theta", X=np.repeat([[0.0], [1]], [4, 2], 0), y=y)
     reference = assert_matches_mpmath(
         replace(
             problem,
-            weights=np.array([1.001, 1, 1, 1.001, 1e-4, 1e-4]) * [1, 1, 1, 1, 1, 1],
+            weights=np.array([1.001, 1, 1, 1.001, 1e-4, 1e-4]),
             y=y * 1.001,
         )
     )
@@ -318,7 +295,7 @@ LASSO = {"alpha": 2.0, "l1_ratio": 1.0}
 @pytest.mark.parametrize("name", ["logistic", "tweedie"])
 @pytest.mark.parametrize("l1_ratio", [0.5, 1.0])
 def test_wide_l1_problem_matches_mpmath(name, l1_ratio):
-    problem = make_problem(name, 15, 140, penalty={"alpha": 2.5, "l1_ratio": l1_ratio})
+    problem = make_family_problem(name, 15, 140, penalty={"alpha": 2.5, "l1_ratio": l1_ratio})
     reference = assert_matches_mpmath(problem)
     assert 0 < np.count_nonzero(reference.coef) < 40
     assert not len(reference.dependent)
@@ -326,10 +303,10 @@ def test_wide_l1_problem_matches_mpmath(name, l1_ratio):
 
 @pytest.mark.parametrize("name", ["probit", "gamma", "estimated-theta"])
 def test_l1_marks_only_duplicates_that_could_be_active(name):
-    problem = make_problem(name, penalty=LASSO)
+    problem = make_family_problem(name, penalty=LASSO)
     expected = solve_glm_reference(problem)
     X = np.c_[problem.X, problem.X[:, 0], problem.X[:, 1] / 2, np.ones(30)]
-    duplicated = make_problem(name, penalty=LASSO, X=X)
+    duplicated = make_family_problem(name, penalty=LASSO, X=X)
     reference = solve_glm_reference(duplicated)
     assert reference.dependent.tolist() == [0, 3]
     assert reference.factorization.columns.null_space.shape == (6, 1)
@@ -342,7 +319,7 @@ def test_l1_marks_only_duplicates_that_could_be_active(name):
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("excess", [-1e-9, -1e-14, 0, 1e-14, 1])
 def test_l1_penalty_near_its_maximum_gives_exact_zeros(intercept, excess):
-    problem = make_problem("poisson", intercept=intercept)
+    problem = make_family_problem("poisson", intercept=intercept)
     alpha = np.abs((problem.y - (problem.y.mean() if intercept else 1)) @ problem.X).max()
     reference = solve_glm_reference(
         replace(problem, model=Model("poisson", alpha * (1 + excess), 1))
@@ -352,7 +329,7 @@ def test_l1_penalty_near_its_maximum_gives_exact_zeros(intercept, excess):
 
 
 def test_l1_certification_rejects_a_wrong_active_set(monkeypatch):
-    problem = make_problem("logistic", penalty=LASSO)
+    problem = make_family_problem("logistic", penalty=LASSO)
     expected = solve_glm_reference(problem).parameters
     start = to_fractions(np.array([expected[0], 0, 0, 0.1]))
     optimum = certification.certify_optimum(problem, 3, start)
@@ -363,7 +340,7 @@ def test_l1_certification_rejects_a_wrong_active_set(monkeypatch):
 
 
 def test_difference_includes_the_standardized_elastic_net():
-    problem = make_problem("gamma", **VARIANTS["standardized"])
+    problem = make_family_problem("gamma", **VARIANTS["standardized"])
     reference = solve_glm_reference(problem)
 
     def compute_objective(coef):

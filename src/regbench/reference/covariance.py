@@ -45,6 +45,7 @@ class CovarianceEstimator:
 
     `least_squares` solves `problem` or a GLM's working problem, and `get_residuals` returns its
     residuals. For other parameters, pass their residuals, and their `rmse`.
+    `get_dispersions` returns the alternatives to Pearson's dispersion, by their descriptions.
     """
 
     def __init__(
@@ -55,7 +56,11 @@ class CovarianceEstimator:
         least_squares: LeastSquaresSolution,
         get_residuals: Callable[[], Array],
         rmse: float | None = None,
+        get_dispersions: Callable[[], dict[str, float]] = lambda: {
+            "with an error variance of 1": 1
+        },
     ) -> None:
+        self._get_dispersions = get_dispersions
         self._rmse = least_squares.rmse if rmse is None else rmse
         self._problem, self.parameters, self._rank = problem, parameters, rank
         self._least_squares, self._get_residuals = least_squares, get_residuals
@@ -166,7 +171,8 @@ class CovarianceEstimator:
             ratios = {
                 f"with {name} in place of n − k": df_resid / divisors[name] for name in divisors
             }
-            ratios["with an error variance of 1"] = df_resid / self.pearson_chi2
+            for suffix, dispersion in self._get_dispersions().items():
+                ratios[suffix] = dispersion * df_resid / self.pearson_chi2
         return {suffix: stderr * np.sqrt(ratio) for suffix, ratio in ratios.items()}
 
     def _get_cluster_corrections(self) -> tuple[Array, Array, float]:

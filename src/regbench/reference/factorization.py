@@ -17,14 +17,14 @@ class Factorization:
 
     `columns` is a least-squares solution with the rows and weights of `problem`. It has the rank,
     the null space and the correlations. `solve_working_problem` returns the one whose Hessian is
-    that of `problem` at its optimum, and `compute_working_residuals` that solution's residuals.
+    that of `problem` at its optimum: for a GLM, the expected information.
     """
 
     problem: Problem
     parameters: Array
     columns: LeastSquaresSolution
     solve_working_problem: Callable[[], LeastSquaresSolution]
-    compute_working_residuals: Callable[[], Array]
+    estimate_covariance: Callable[[], CovarianceEstimator]
 
     @property
     def rank(self) -> int:
@@ -45,5 +45,4 @@ class Factorization:
 
     @cached_property
     def covariance(self) -> CovarianceEstimator:
-        working, get_residuals = self.solve_working_problem(), self.compute_working_residuals
-        return CovarianceEstimator(self.problem, self.parameters, self.rank, working, get_residuals)
+        return self.estimate_covariance()

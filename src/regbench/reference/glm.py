@@ -42,6 +42,7 @@ class GlmReference:
         self.l1, self.l2, self.penalty_scales = penalty.l1, penalty.l2, problem.penalty_scales
 
         self._parameters = to_fractions(np.zeros(1 + len(problem.terms)))
+        self._working_solutions: dict[bool, LeastSquaresSolution] = {}  # by `is_observed`
         if 0 < len(basis) < len(problem.terms):
             terms = tuple(problem.terms[index] for index in basis)
             X = problem.design.to_dense()[:, basis]
@@ -51,13 +52,15 @@ class GlmReference:
         else:
             self._optimum = _find_optimum(problem, columns)
             self._parameters = self._optimum.parameters
+            self._working_solutions[True] = self._optimum.working_solution
         self.problem = problem = set_theta(problem, self._optimum.theta)
         self.likelihood = get_likelihood(problem.model.family)
+        self.dependent = columns.dependent
         if self.l1:  # as for the lasso, these cover the columns that are or could be active
             self._columns, active = copy(columns), self._solve_working_problem(is_observed=True)
+            self.dependent = active.dependent
             self._columns.basis, self._columns.dependent = active.basis, active.dependent
             self._columns.null_space = active.null_space
-        self.dependent = self._columns.dependent
         self.error_bound = self._optimum.error_bound
         self.intercept = round_to_float(self._parameters[0])
         self.coef = np.array([round_to_float(value) for value in self._parameters[1:]])
@@ -87,8 +90,7 @@ class GlmReference:
     @np.errstate(all="ignore")
     def log_likelihoods(self) -> dict[str, float]:
         """The log-likelihood under each convention, the default first."""
-        y, eta, weights = self.problem.y, self._optimum.eta, self._weights
-        return self.likelihood.sum_log_likelihoods(y, eta, weights, self.dispersion)
+        return self.likelihood.sum_log_likelihoods(self.problem, self._optimum.eta, self.dispersion)
 
     @property
     def log_likelihood(self) -> float:
@@ -98,26 +100,18 @@ class GlmReference:
     def parameters(self) -> Array:
         return np.append([self.intercept] * self.problem.intercept, self.coef)
 
-    def _solve_working_problem(self, is_observed: bool) -> LeastSquaresSolution:
-        working = self._optimum.working_solution
+    def _solve_working_problem(self, is_observed: bool = False) -> LeastSquaresSolution:
+        """Return the solution of the IRLS problem at the optimum."""
         is_observed = is_observed or self.problem.model.family.is_canonical
-        is_reduced = len(working.coef) < len(self.problem.terms)
-        if is_observed and not is_reduced:
-            return working
-        return solve_working_problem(self.problem, self._optimum.eta, not is_reduced, is_observed)
-
-    @cached_property
-    def _working_solution(self) -> LeastSquaresSolution:
-        """The solution of the IRLS problem at the optimum, with the expected information."""
-        return self._solve_working_problem(is_observed=False)
+        if is_observed not in self._working_solutions:
+            self._working_solutions[is_observed] = solve_working_problem(
+                self.problem, self._optimum.eta, not len(self.dependent), is_observed
+            )
+        return self._working_solutions[is_observed]
 
     @property
     def working_weights(self) -> Array:
-        return self._working_solution.problem.row_weights
-
-    def _compute_working_residuals(self) -> Array:
-        score = self.likelihood.compute_score(self.problem.y, self._optimum.eta)
-        return np.asarray(self._weights * score / self.working_weights)
+        return self._solve_working_problem().problem.row_weights
 
     @cached_property
     def factorization(self) -> Factorization:
@@ -125,8 +119,8 @@ class GlmReference:
             self.problem,
             self.parameters,
             self._columns,
-            lambda: self._working_solution,
-            self._compute_working_residuals,
+            self._solve_working_problem,
+            lambda: next(self.iter_covariances())[1],
         )
 
     def iter_covariances(

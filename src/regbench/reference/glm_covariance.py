@@ -67,15 +67,23 @@ def iter_glm_covariances(
 ) -> Iterator[tuple[str, CovarianceEstimator]]:
     """Yield (label, estimator) at `eta`. `solve_working_problem` takes `is_observed`."""
     family = problem.model.family
-    scores = problem.row_weights * get_likelihood(family).compute_score(problem.y, eta)
+    likelihood = get_likelihood(family)
+    scores = problem.row_weights * likelihood.compute_score(problem.y, eta)
     expected = solve_working_problem(False)
     pearson_chi2 = scores @ (scores / expected.problem.row_weights)
+
+    def estimate_dispersions() -> dict[str, float]:
+        deviance = problem.row_weights @ likelihood.compute_deviance(problem.y, eta)
+        return {
+            "with a dispersion of 1": 1.0,
+            "with the deviance in place of Pearson's χ²": deviance / (len(eta) - rank),
+        } | likelihood.estimate_dispersions(problem, deviance)
 
     def build_estimator(working: LeastSquaresSolution) -> CovarianceEstimator:
         weights = working.problem.row_weights
         rmse = math.sqrt(pearson_chi2 / weights.sum())
         return CovarianceEstimator(
-            problem, parameters, rank, working, lambda: scores / weights, rmse
+            problem, parameters, rank, working, lambda: scores / weights, rmse, estimate_dispersions
         )
 
     yield "" if family.is_canonical else "expected information", build_estimator(expected)

@@ -1,11 +1,12 @@
 """The reference of a least-squares, ridge, lasso or elastic-net problem."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from regbench.errors import InputError
 from regbench.families import GAUSSIAN
 from regbench.inputs.problem import Problem
+from regbench.reference.covariance import CovarianceEstimator
 from regbench.reference.factorization import Factorization
 from regbench.reference.moments import Moments
 from regbench.reference.solution import LeastSquaresSolution
@@ -20,10 +21,13 @@ class LeastSquaresReference(LeastSquaresSolution):
 
     @cached_property
     def factorization(self) -> Factorization:
-        problem = self.problem
-        return Factorization(
-            problem, self.parameters, self, lambda: self, lambda: self.compute_residuals(problem)
-        )
+        problem, parameters = self.problem, self.parameters
+
+        def estimate_covariance() -> CovarianceEstimator:
+            get_residuals = partial(self.compute_residuals, problem)
+            return CovarianceEstimator(problem, parameters, self.rank, self, get_residuals)
+
+        return Factorization(problem, parameters, self, lambda: self, estimate_covariance)
 
 
 def solve_least_squares_reference(problem: Problem) -> LeastSquaresReference:
