@@ -107,7 +107,10 @@ class R(Backend):
     supports_offset = True
     copies = 8.0
     packages: tuple[str, ...] = ("sandwich", "MASS", "statmod")
-    convergence_test = "!isFALSE(model$converged) && is.null(model$th.warn)"
+    convergence_test = (
+        "!isFALSE(model$converged) && is.null(model$th.warn)"
+        f' && !identical(get0("restart"), {settings.MAX_SCORING_ITERATIONS}L)'
+    )
 
     def __init__(self, defaults: bool = False) -> None:
         self.uses_defaults = settings.parse_boolean_option("defaults", defaults)
@@ -205,7 +208,7 @@ class R(Backend):
             *restart,
             f"if (isTRUE(all.equal(previous, model$linear.predictors, {tolerance!r}))) break",
         ]
-        loop = f"for (i in 1:{settings.MAX_SCORING_ITERATIONS}) {{"
+        loop = f"for (restart in 1:{settings.MAX_SCORING_ITERATIONS}) {{"
         return [*statements, loop, *(f"  {line}" for line in loop_body), "}"]
 
     def _format_inference(self, task: Task) -> list[str]:

@@ -275,6 +275,7 @@ def _format_refit(task: Task, method: str = "") -> str:
     """Refit from the solution, because IRLS takes the covariance from the previous iterate."""
     arguments = f"result.params, cov_type={task.cov_type!r}, disp=False"
     arguments += f", method={method!r}" * bool(method)
+    arguments += ", use_t=True" * task.model.family.has_dispersion
     if task.cov_type == "cluster":
         arguments += f", cov_kwds={{'groups': {_format_groups(task)}}}"
     return f"result.model.fit({arguments})"

@@ -12,7 +12,7 @@ import numpy as np
 from regbench.datasets.loading import selects_everything
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.selection import Selection
-from regbench.protocol import Array, Model
+from regbench.protocol import Array
 
 if TYPE_CHECKING:
     from regbench.datasets.table import Table
@@ -40,9 +40,9 @@ def find_packaged_file(package: str, name: str) -> Path:
     return Path(spec.origin).parent / "datasets" / name
 
 
-def load_statsmodels_data(name: str, target: str, features: str) -> BuiltinData:
+def load_statsmodels_data(name: str, target: str, features: str, stem: str = "") -> BuiltinData:
     """Read a table that statsmodels ships. `features` is separated by spaces."""
-    text = find_packaged_file("statsmodels", f"{name}/{name}.csv").read_text("ascii")
+    text = find_packaged_file("statsmodels", f"{name}/{stem or name}.csv").read_text("ascii")
     header, *lines = text.replace(",", " ").splitlines()
     names, terms = [each.strip("\"'") for each in header.split()], features.split()
     values = np.loadtxt(lines, usecols=[*map(names.index, [target, *terms])])
@@ -85,11 +85,6 @@ def make_dataset(
     return Dataset(description, partial(_load_problem, name, make_data), shape)
 
 
-def make_suite(
-    members: Mapping[str, tuple[str, DataFactory]], model_kind: str = "ols"
-) -> dict[str, Dataset]:
-    """Build a suite from {name: (description, factory)}."""
-    return {
-        name: replace(make_dataset(name, *member), model=Model(model_kind))
-        for name, member in members.items()
-    }
+def make_suite(members: Mapping[str, tuple[str, DataFactory]]) -> dict[str, Dataset]:
+    """Build a least-squares suite from {name: (description, factory)}."""
+    return {name: make_dataset(name, *member) for name, member in members.items()}

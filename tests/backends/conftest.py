@@ -14,6 +14,7 @@ def call_with_backend():
     """Return a function that calls `function(*arguments)` where a backend's library can run.
 
     PyTorch and TensorFlow each get a process, because Keras supports one of them per process.
+    skglm gets one without Numba's compilation, which takes seconds for each family.
     """
     executors = {}
 
@@ -23,12 +24,14 @@ def call_with_backend():
             backend_name in ("r", "r-glmnet") and not shutil.which("Rscript")
         ):
             pytest.skip(f"the library of {backend_name} is not installed")
-        library = next((name for name in ("torch", "tensorflow") if name in modules), None)
+        library = next((name for name in ("torch", "tensorflow", "skglm") if name in modules), None)
         if library is None:
             return function(*arguments, **keywords)
         if library not in executors:
             executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             executors[library] = stack.enter_context(executor)
+            if library == "skglm":
+                executor.submit(exec, "import os; os.environ['NUMBA_DISABLE_JIT'] = '1'").result()
         return executors[library].submit(function, *arguments, **keywords).result()
 
     with ExitStack() as stack:

@@ -10,7 +10,18 @@ from tests.support.adapters import DECLARATIONS
 pytestmark = pytest.mark.slow
 
 
-def is_declared(name, check):
+# These take up to seconds for each fit, so they get each kind of check on only some families.
+SLOW_BACKENDS = ("torch", "tensorflow", "keras-torch")
+REDUCED_CHECKS = {"probit-proportions", "cloglog", "gamma-l1", "gamma-inverse", "tweedie-offset"}
+REDUCED_CHECKS |= {"negative-binomial-theta-penalised"}
+REDUCED_PREFIXES = ("probit", "cloglog", "gamma", "tweedie", "negative-binomial")
+
+
+def is_selected(name, check):
+    if name in SLOW_BACKENDS and check.startswith(REDUCED_PREFIXES) and check not in REDUCED_CHECKS:
+        return False
+    if name == "skglm" and check not in ("ols", "lasso-no-intercept", "elastic-net"):
+        return False  # each other datafit is compiled for seconds; test_conventions.py covers them
     return conformance.list_requirements(CHECKS[check], "float64") <= DECLARATIONS[name]
 
 
@@ -22,7 +33,7 @@ CASES = [
     for backend in BACKEND_PARAMETERS
     if (name := backend.values[0][0]) in DECLARATIONS
     for check in (None, *CHECKS)
-    if check is None or is_declared(name, check)
+    if check is None or is_selected(name, check)
 ]
 
 

@@ -17,30 +17,42 @@ LEARNING_RATE, STEP_COUNT = 0.15, 250
 
 
 def read_table(heading):
-    """Map each row's first code span to the row's other code spans."""
+    """Map each row's first cell, without backticks, to the code spans of its other cells."""
     section = re.split(r"^#+ ", re.split(rf"^#+ {heading}\n", PAGE, flags=re.M)[1], flags=re.M)[0]
-    body = section.partition("|---")[2]
-    rows = [re.findall(r"`(.+?)`", line) for line in body.splitlines() if line.startswith("| `")]
-    return {row[0]: row[1:] for row in rows}
+    rows = re.findall(r"^\| (.+?) \|(.*)", section.partition("|---")[2], flags=re.M)
+    return {key.replace("`", ""): re.findall(r"`(.+?)`", cells) for key, cells in rows}
 
 
-def make_case(kind, penalized_glm=True, offset=False):
-    """Return a weighted problem and the variables that the page defines."""
-    is_glm = not Model(kind).family.is_least_squares
-    name = f"{kind}-l2" if is_glm and penalized_glm else kind
-    problem = adapters.make_model_problem(name, weighted=True, offset=offset and is_glm)
+FAMILIES = read_table("Families")
+LEAST_SQUARES_KINDS = ["ols", "ridge", "lasso", "elastic-net"]
+
+
+def make_case(kind, penalized_glm=True, offset=False, weighted=True):
+    """Return a problem and the variables that the page defines."""
+    is_glm = kind not in LEAST_SQUARES_KINDS
+    name = kind.replace(" --link ", "-")
+    problem = adapters.make_model_problem(name, weighted, offset=offset and is_glm)
     problem = replace(problem, X=(problem.X - problem.X.mean(0)) / problem.X.std(0) + 0.1)
+    if is_glm and penalized_glm:
+        problem = replace(problem, model=replace(problem.model, alpha=6.0, l1_ratio=0.5))
+    model, row_count = problem.model, len(problem.y)
     variables = {"offset": None, **adapters.get_script_variables(problem), "np": np}
-    variables |= {"alpha": problem.model.alpha, "rho": problem.model.l1_ratio}
-    variables |= {"W": problem.weights.sum(), "A": np.insert(problem.X, 0, 1, axis=1)}
-    return problem, variables | {"mask": np.array([0, 1, 1, 1])}
+    variables |= {"alpha": model.alpha, "rho": model.l1_ratio, "n": row_count}
+    variables |= {"power": model.power, "theta": model.theta, "W": problem.row_weights.sum()}
+    variables |= {"A": np.insert(problem.X, 0, 1, axis=1), "mask": np.array([0, 1, 1, 1])}
+    return problem, variables
 
 
-def approximate_solution(problem):
-    return pytest.approx(adapters.get_exact_solution(problem), rel=1e-8, abs=1e-10)
+def approximate_solution(problem, rel=1e-8):
+    return pytest.approx(adapters.get_exact_solution(problem), rel=rel, abs=rel / 100)
 
 
-@pytest.mark.parametrize("kind", MODELS)
+def test_every_glm_has_family_arguments():
+    glm_kinds = {kind for kind in MODELS if not Model(kind).family.is_least_squares}
+    assert {kind.split()[0] for kind in FAMILIES} == glm_kinds
+
+
+@pytest.mark.parametrize("kind", read_table("scikit-learn"))
 def test_scikit_learn_call(kind):
     from sklearn import linear_model
 
@@ -51,23 +63,51 @@ def test_scikit_learn_call(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", MODELS)
-def test_statsmodels_call(kind):
+@pytest.mark.parametrize(
+    ("row", "kind"),
+    [(kind, kind) for kind in LEAST_SQUARES_KINDS]
+    + [(row, kind) for row in ("GLM, α = 0", "GLM, ρ > 0") for kind in FAMILIES]
+    + [("Estimated θ, no weights", "negative-binomial-estimated")],
+)
+def test_statsmodels_call(row, kind):
     import statsmodels.api as sm
 
-    problem, variables = make_case(kind, penalized_glm=False, offset=True)
-    result = eval(*read_table("statsmodels")[kind], variables | {"sm": sm})
-    assert result.params == approximate_solution(problem)
+    problem, variables = make_case(kind, "ρ > 0" in row, True, "no weights" not in row)
+    if kind in FAMILIES:
+        variables["family"] = eval(FAMILIES[kind][0], vars(sm.families) | variables)
+    result = eval(*read_table("statsmodels")[row], variables | {"sm": sm})
+    assert result.params[:4] == approximate_solution(problem)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", LEAST_SQUARES_KINDS + [k for k in FAMILIES if k != "probit"])
 def test_glum_call(kind):
     glum = pytest.importorskip("glum")
     problem, variables = make_case(kind, offset=True)
-    estimator = eval(*read_table("glum")[kind], vars(glum) | variables)
+    if kind in FAMILIES:
+        variables["family"] = eval(FAMILIES[kind][2], variables)
+    table = read_table("glum")
+    estimator = eval(*table.get(kind, table["GLM"]), vars(glum) | variables)
     estimator.fit(problem.X, problem.y, sample_weight=problem.weights, offset=problem.offset)
     assert np.append(estimator.intercept_, estimator.coef_) == approximate_solution(problem)
+
+
+def fit_in_skglm(kind):
+    from skglm import GeneralizedLinearEstimator, datafits, penalties, solvers
+
+    problem, variables = make_case(kind, weighted=kind in LEAST_SQUARES_KINDS)
+    variables |= vars(datafits) | vars(solvers)
+    datafit, strength, solver = (eval(text, variables) for text in read_table("skglm")[kind])
+    penalty = penalties.L1_plus_L2(strength, variables["rho"])
+    estimator = GeneralizedLinearEstimator(datafit, penalty, solver).fit(problem.X, problem.y)
+    return np.append(estimator.intercept_, estimator.coef_).tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", read_table("skglm"))
+def test_skglm_call(call_with_backend, kind):
+    problem, _ = make_case(kind, weighted=kind in LEAST_SQUARES_KINDS)
+    assert call_with_backend("skglm", fit_in_skglm, kind) == approximate_solution(problem)
 
 
 @pytest.mark.parametrize("kind", read_table("NumPy"))
@@ -118,7 +158,7 @@ def train_in_keras(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", read_table("PyTorch and Keras"))
 @pytest.mark.parametrize(
     ("backend", "train"), [("torch", train_in_pytorch), ("keras-torch", train_in_keras)]
 )
@@ -126,12 +166,43 @@ def test_sgd_loss_and_penalties(call_with_backend, backend, train, kind):
     assert call_with_backend(backend, train, kind) == approximate_solution(make_case(kind)[0])
 
 
+def evaluate_r_call(call_with_backend, code, kind, variables):
+    """Evaluate `code` with the numeric `variables` and the page's `family` for `kind`."""
+    numbers = {name: v for name, v in variables.items() if name != "np" and v is not None}
+    arrays = {name: np.atleast_1d(value) for name, value in numbers.items()}
+    code = f"family <- {FAMILIES[kind][1]}; {code}" if kind in FAMILIES else code
+    session = call_with_backend("r", adapters.start_backend, "r").session
+    for package in re.findall(r"(\w+)::", code):
+        if not session.find_version(package):
+            pytest.skip(f"the R package {package} is not installed")
+    for name, values in arrays.items():
+        session.assign_array(name, values)
+    return session.evaluate_code(code)[1]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", read_table("R"))
-def test_r_call(call_with_backend, kind):
-    problem, _ = make_case(kind, penalized_glm=False, offset=True)
-    code, variables = f"coef({read_table('R')[kind][0]})", adapters.get_script_variables(problem)
-    actual = call_with_backend("r", adapters.evaluate_in_r, code, variables)
+@pytest.mark.parametrize(
+    ("row", "kind"),
+    [("ols", "ols"), ("Estimated θ", "negative-binomial-estimated")]
+    + [("GLM, α = 0", kind) for kind in FAMILIES],
+)
+def test_r_call(call_with_backend, row, kind):
+    problem, variables = make_case(kind, penalized_glm=False, offset=True)
+    code = f"coef({read_table('R')[row][0]})"
+    tolerance = 1e-8 if problem.model.family.is_canonical else 1e-6
+    actual = evaluate_r_call(call_with_backend, code, kind, variables)
+    assert actual == approximate_solution(problem, tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [*LEAST_SQUARES_KINDS[1:], *FAMILIES])
+def test_glmnet_call(call_with_backend, kind):
+    problem, variables = make_case(kind, offset=True)
+    variables["s"] = np.cov(problem.y, aweights=problem.weights, ddof=0) ** 0.5
+    table = read_table("glmnet")
+    call = table.get(kind, table["GLM"])[0].removesuffix(")")
+    code = f"b <- coef(glmnet::{call}, weights = w, standardize = FALSE, thresh = 1e-24))"
+    actual = evaluate_r_call(call_with_backend, f"{code}; b[, ncol(b)]", kind, variables)
     assert actual == approximate_solution(problem)
 
 

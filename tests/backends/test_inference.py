@@ -36,6 +36,28 @@ def test_standard_errors_match_the_reference(
         assert result.stderr_digits >= 10
 
 
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
+@pytest.mark.parametrize(
+    "model_name", [name for name, model in adapters.EXTENDED_MODELS.items() if not model.penalty]
+)
+@pytest.mark.parametrize("name", ["statsmodels", pytest.param("r", marks=pytest.mark.slow)])
+def test_standard_errors_of_the_other_families(call_with_backend, name, model_name, cov_type):
+    problem = adapters.make_model_problem(model_name, "estimated" not in model_name, offset=True)
+    task = adapters.make_task(problem, cov_type=cov_type)
+    fit = call_with_backend(name, adapters.fit_and_describe, name, task)
+    result = judge_fit(problem, fit, diagnose=True, cov_type=cov_type)
+    assert result.verdict == "agree", result.cause
+    assert result.stderr_digits >= 8
+
+
+@pytest.mark.slow
+def test_r_skips_a_family_whose_package_is_missing(call_with_backend, monkeypatch):
+    backend = call_with_backend("r", adapters.start_backend, "r")
+    monkeypatch.delitem(backend.versions, "statmod", raising=False)
+    with pytest.raises(Unsupported, match="apt install r-base-core r-cran-statmod"):
+        backend.load(adapters.make_task(adapters.make_model_problem("tweedie")))
+
+
 @pytest.mark.slow
 def test_r_converges_with_small_weights(call_with_backend):
     problem = adapters.make_model_problem("logistic", weighted=True)

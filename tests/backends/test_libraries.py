@@ -34,6 +34,20 @@ def test_agrees_or_has_a_known_fault(results_by_key, name, backend, dtype):
     assert result.verdict == "agree", result.cause
 
 
+def test_glm_suite_exposes_only_the_known_faults_of_sklearn_and_statsmodels():
+    results = regbench.compare("glm", backends=["numpy", "sklearn", "statsmodels"], **UNTIMED)
+    failures = {
+        key: result
+        for key, result in index_results(results).items()
+        if result.verdict not in ("agree", "skipped")
+    }
+    assert {key[:2] for key in failures} == {
+        ("probit-outlier", "statsmodels"),
+        ("gamma-inverse-boundary", "statsmodels"),
+    }, [result.cause for result in failures.values()]
+    assert {result.verdict for result in failures.values()} == {"disagree"}
+
+
 def test_default_backends_agree_on_the_tutorials(data_dir):
     verdicts = [result.verdict for _, result in regbench.compare("tutorials", **UNTIMED)]
     assert verdicts == ["agree"] * 15

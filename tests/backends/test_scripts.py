@@ -21,17 +21,31 @@ PAIRWISE_CASES = [
     ("logistic", "plain"),
     ("poisson-l2", "weighted"),
 ]
+
+
+def list_extended_cases(*excluded_prefixes):
+    names = (name for name in adapters.EXTENDED_MODELS if not name.startswith(excluded_prefixes))
+    return [(name, "plain" if name.endswith("estimated") else "weighted") for name in names]
+
+
 CASES = {
-    "sklearn": ALL_CASES,
-    "statsmodels": ALL_CASES,
-    "glum": ALL_CASES,
-    "torch": ALL_CASES,
-    "torch-cg": PAIRWISE_CASES[:3],
-    "keras-torch": PAIRWISE_CASES,
-    "tensorflow": PAIRWISE_CASES,
-    "r": [
-        (name, kind) for name in ("ols", "logistic", "poisson") for kind in ("plain", "weighted")
+    "sklearn": ALL_CASES
+    + list_extended_cases("probit", "cloglog", "gamma-inverse", "negative")
+    + [("logistic", "weighted-proportions"), ("logistic-l1", "proportions")],
+    "statsmodels": [*ALL_CASES, *list_extended_cases(), ("probit", "weighted-proportions")],
+    "glum": ALL_CASES + list_extended_cases("probit", "negative-binomial-estimated"),
+    "skglm": [("elastic-net", "weighted"), ("logistic-l1", "plain")],
+    "r-glmnet": [
+        ("elastic-net", "weighted-no-intercept"),
+        ("logistic-l1", "weighted-proportions"),
+        ("gamma-l2", "weighted"),
     ],
+    "torch": ALL_CASES + list_extended_cases("negative-binomial-estimated"),
+    "torch-cg": PAIRWISE_CASES[:3],
+    "keras-torch": [*PAIRWISE_CASES, ("probit", "weighted")],
+    "tensorflow": [*PAIRWISE_CASES, ("gamma-inverse-elastic-net", "weighted")],
+    "r": [(name, kind) for name in ("ols", "logistic", "poisson") for kind in ("plain", "weighted")]
+    + list_extended_cases("gamma-l2", "logistic", "poisson", "cloglog", "gamma-inverse"),
     "sklearnex": OLS_CASES,
     "torch-lstsq": OLS_CASES,
     "tensorflow-lstsq": OLS_CASES,
@@ -62,7 +76,10 @@ def fit_and_reproduce(call_with_backend):
     [make_backend_parameter(name, *case) for name, cases in CASES.items() for case in cases],
 )
 def test_script_reproduces_a_correct_fit(fit_and_reproduce, name, model_name, variant):
-    is_weighted, model = variant == "weighted", adapters.MODELS[model_name]
+    is_weighted, model = (
+        "weighted" in variant,
+        (adapters.MODELS | adapters.EXTENDED_MODELS)[model_name],
+    )
     has_offset = (
         is_weighted
         and not model.family.is_least_squares
@@ -72,6 +89,8 @@ def test_script_reproduces_a_correct_fit(fit_and_reproduce, name, model_name, va
     problem = adapters.make_model_problem(
         model_name, is_weighted, has_offset, intercept="no-intercept" not in variant
     )
+    if "proportions" in variant:
+        problem = replace(problem, y=(problem.y + np.roll(problem.y, 1) / 2) / 1.5)
     fit = fit_and_reproduce(name, problem, dtype)
     result = judge_fit(problem, fit, dtype)
     assert result.verdict == "agree", result.cause
@@ -85,6 +104,14 @@ def test_script_reproduces_library_defaults(fit_and_reproduce, name, model_name)
     assert "tol=" not in fit.code
     for statement in fit.translation.split("; "):
         assert statement in fit.code
+
+
+@pytest.mark.parametrize(
+    "model_name", ["probit", "gamma", "negative-binomial-estimated", "logistic-l1"]
+)
+def test_script_reproduces_statsmodels_defaults(fit_and_reproduce, model_name):
+    problem = adapters.make_model_problem(model_name)
+    assert "tol" not in fit_and_reproduce("statsmodels", problem, defaults=True).code
 
 
 @pytest.mark.slow

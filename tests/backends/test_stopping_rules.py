@@ -95,6 +95,19 @@ def test_glm_converges_on_unscaled_columns(name, model_name):
     assert result.verdict == "agree", result.cause
 
 
+@pytest.mark.parametrize("scale", [1e-6, 1e9])
+@pytest.mark.parametrize(
+    ("name", "model_name"),
+    [(name, kind) for name in ("sklearn", "statsmodels") for kind in ("gamma", "tweedie")]
+    + [("statsmodels", "gamma-inverse")],
+)
+def test_glm_converges_at_any_target_scale(name, model_name, scale):
+    problem = adapters.make_model_problem(model_name, weighted=True)
+    fit, result = fit_and_judge(name, replace(problem, y=scale * problem.y))
+    assert fit.converged
+    assert result.verdict == "agree", result.cause
+
+
 def test_sklearn_defaults_are_wrong_on_unscaled_columns():
     problem = adapters.make_model_problem("logistic")
     problem = replace(problem, X=problem.X * [1.5e4, 1, 0.1] + [6e4, 40, 0])
@@ -111,9 +124,24 @@ def test_sklearn_defaults_keep_the_default_penalty():
     assert judge_fit(replace(problem, model=Model("logistic", 1.0)), fit).digits > 3
 
 
-def test_sklearn_skips_a_logistic_offset():
-    with pytest.raises(Unsupported, match="takes no offset"):
-        fit_and_judge("sklearn", adapters.make_model_problem("logistic", offset=True))
+@pytest.mark.parametrize(
+    ("name", "model_name", "fields", "message"),
+    [
+        ("sklearn", "logistic", {"offset": True}, "takes no offset"),
+        ("sklearn", "gamma-inverse", {}, "no gamma regression with the inverse link"),
+        ("statsmodels", "negative-binomial-estimated", {"weighted": True}, "the theta option"),
+        ("glum", "negative-binomial-estimated", {}, "the theta option"),
+        ("glum", "gamma-inverse", {"intercept": False}, "starts at η = 0"),
+        ("skglm", "poisson", {"weighted": True}, "weights only for least squares"),
+        ("torch", "negative-binomial-estimated", {}, "does not estimate θ"),
+        ("torch", "gamma-inverse", {"intercept": False}, "intercept"),
+        ("r-glmnet", "negative-binomial-estimated", {}, "the theta option"),
+    ],
+)
+def test_unsupported_combination_is_skipped(call_with_backend, name, model_name, fields, message):
+    task = adapters.make_task(adapters.make_model_problem(model_name, **fields))
+    with pytest.raises(Unsupported, match=message):
+        call_with_backend(name, adapters.fit_and_describe, name, task)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,13 @@ def test_old_sklearn_is_skipped_only_for_newton_cholesky(monkeypatch, model_name
             Sklearn().load(task)
 
 
+@pytest.mark.parametrize("defaults", [False, True])
+def test_sklearn_before_1_10_is_skipped_for_an_l1_glm(monkeypatch, defaults):
+    monkeypatch.setattr(sklearn, "__version__", "1.9.1")
+    with pytest.raises(Unsupported, match=r"L1 penalty in a GLM requires scikit-learn 1\.10"):
+        Sklearn(defaults).load(adapters.make_task(adapters.make_model_problem("logistic-l1")))
+
+
 def start_with_version(class_name, module_name, version):
     backend = pkgutil.resolve_name(f"regbench.backends.{class_name}")()
     patch = mock.patch("importlib.metadata.version", return_value=version)

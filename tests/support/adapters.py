@@ -37,6 +37,7 @@ EXTENDED_MODELS = {
     "negative-binomial": Model("negative-binomial", theta=2.0),
     "negative-binomial-estimated": Model("negative-binomial"),
     "gamma-l2": Model("gamma", 3.0),
+    "gamma-inverse-elastic-net": Model("gamma", 3.0, 0.5, link="inverse"),
     "logistic-l1": Model("logistic", 4.0, 1.0),
     "poisson-elastic-net": Model("poisson", 30.0, 0.7),
 }
