@@ -101,12 +101,16 @@ def get_r2_label(model: Model) -> str:
 
 def format_model(model: Model) -> str:
     """Name a penalised preset by its kind, and any other model by its family."""
-    default = MODEL_PRESETS[model.kind].default_penalty
+    family, default = model.family, MODEL_PRESETS[model.kind].default_penalty
     is_ratio_implied = model.l1_ratio == default.l1_ratio and default.l1_ratio in (0, 1)
     parts = [
-        model.kind if default else model.family.label,
+        model.kind if default else family.label,
+        f"{family.parameter_name} {family.parameter:g}{' (estimated)' * model.estimates_theta}"
+        if family.parameter
+        else "",
         f"alpha {model.alpha:g}" if model.alpha else "",
         "" if is_ratio_implied else f"l1 ratio {model.l1_ratio:g}",
+        "standardised" if model.standardize else "",
     ]
     return ", ".join(filter(None, parts))
 
@@ -143,8 +147,9 @@ def format_objective(problem: ProblemResult) -> str:
     if not penalty.is_summed:
         loss += f" / ({'2 ' * family.is_least_squares}{total_weight})"
     is_doubled = family.is_least_squares and penalty.is_summed  # Σ r² is twice the loss
-    l1_term = f" + {penalty.l1 * (2 if is_doubled else 1):g} ‖b‖₁" if penalty.l1 else ""
-    l2_term = f" + {penalty.l2:g} ‖b‖²{'' if is_doubled else ' / 2'}" if penalty.l2 else ""
+    norm = "‖s b‖" if problem.model.standardize else "‖b‖"
+    l1_term = f" + {penalty.l1 * (2 if is_doubled else 1):g} {norm}₁" if penalty.l1 else ""
+    l2_term = f" + {penalty.l2:g} {norm}²{'' if is_doubled else ' / 2'}" if penalty.l2 else ""
     return loss + l1_term + l2_term
 
 

@@ -31,14 +31,12 @@ def render_check_html(check: CheckResult) -> str:
 
 
 def render_check_markdown(check: CheckResult) -> str:
-    return markdown.join_blocks(
-        [
-            f"### regbench check: {markdown.escape_text(check_summary.format_headline(check))}",
-            markdown.render_list(check_summary.describe_environment_changes(check)),
-            *map(markdown.render_finding, check_summary.collect_findings(check)),
-            markdown.escape_text(check_summary.describe_own_solvers(check)),
-            *map(markdown.render_table, check_summary.build_comparison_tables(check)),
-        ]
+    return markdown.render_comparison(
+        f"regbench check: {check_summary.format_headline(check)}",
+        markdown.render_list(check_summary.describe_environment_changes(check)),
+        check_summary.collect_findings(check),
+        check_summary.build_comparison_tables(check),
+        check_summary.describe_own_solvers(check),
     )
 
 

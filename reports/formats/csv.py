@@ -52,6 +52,10 @@ _COLUMN_PATHS = {
     **{name: f"result.{name}" for name in ("joint_distance", "unjudged")},
     "sample_count": "sample_count",
     "objective": "problem.objective",
+    **{name: f"problem.model.{name}" for name in ("l1_ratio", "standardize")},
+    "link": "problem.model.family.link",
+    "family_parameter": "problem.model.family.parameter",
+    "theta": "result.theta",
 }
 _TIME_TO_DIGITS_COLUMNS = {f"seconds_to_{count}_digits": count for count in DIGIT_TARGETS}
 # No other column starts with this prefix, so a term's column cannot collide with one.

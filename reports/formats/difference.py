@@ -47,14 +47,12 @@ def render_diff_notebook(diff: DiffResult) -> str:
 
 
 def render_diff_markdown(diff: DiffResult) -> str:
-    return markdown.join_blocks(
-        [
-            f"### regbench diff: {markdown.escape_text(diff_summary.format_headline(diff))}",
-            markdown.escape_text(diff_summary.format_title(diff)),
-            *map(markdown.render_finding, diff_summary.collect_findings(diff)),
-            *map(markdown.render_table, diff_summary.build_term_tables(diff)),
-            markdown.escape_text(" ".join(diff.notes)),
-        ]
+    return markdown.render_comparison(
+        f"regbench diff: {diff_summary.format_headline(diff)}",
+        markdown.escape_text(diff_summary.format_title(diff)),
+        diff_summary.collect_findings(diff),
+        diff_summary.build_term_tables(diff),
+        " ".join(diff.notes),
     )
 
 

@@ -67,6 +67,18 @@ def join_blocks(blocks: Iterable[str]) -> str:
     return "\n\n".join(included) + "\n"
 
 
+def render_comparison(
+    title: str,
+    introduction: str,
+    all_findings: Iterable[findings.Finding],
+    all_tables: Iterable[Table],
+    note: str,
+) -> str:
+    """Render the report of a check or a diff. Only `introduction` is Markdown."""
+    blocks = [*map(render_finding, all_findings), *map(render_table, all_tables)]
+    return join_blocks([f"### {escape_text(title)}", introduction, *blocks, escape_text(note)])
+
+
 def render_markdown(results: RunResults) -> str:
     return join_blocks(_iter_blocks(results))
 

@@ -49,6 +49,8 @@ class Family:
     is_canonical: bool = True  # if so, the observed and the expected information are equal
     parameter_name: str = ""  # the option that sets `parameter`, if the family has one
     parameter: float | None = None  # None if it is not yet estimated
+    usual_parameter: float | None = None  # libraries' default, which the diagnosis tests
+    parameter_bounds: tuple[float, float] = (1.0, 1.0)  # between which the diagnosis estimates it
 
     def with_parameter(self, parameter: float | None) -> Family:
         return replace(self, parameter=parameter)
@@ -62,6 +64,16 @@ class Family:
     def is_binary(self) -> bool:
         """Whether y is a class label or a proportion, and μ a probability."""
         return (self.target_range.lower, self.target_range.upper) == (0, 1)
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether effects multiply the mean, so that exp(offset) is an exposure."""
+        return self.link == "log"
+
+    @property
+    def has_log_odds(self) -> bool:
+        """Whether η is the logarithm of the odds."""
+        return self.link == "logit"
 
     def select(self, table: Mapping[Family, Entry], component: str) -> Entry:
         """Return this family's entry in `table`, whose keys have no parameter, or raise."""
@@ -128,6 +140,8 @@ TWEEDIE = Family(
     has_dispersion=True,
     is_canonical=False,
     parameter_name="power",
+    usual_parameter=1.5,
+    parameter_bounds=(1.001, 1.999),
 )
 NEGATIVE_BINOMIAL = Family(
     "negative-binomial",
@@ -137,6 +151,8 @@ NEGATIVE_BINOMIAL = Family(
     _COUNT,
     is_canonical=False,
     parameter_name="theta",
+    usual_parameter=1.0,
+    parameter_bounds=(1e-3, 1e5),
 )
 FAMILIES = (
     GAUSSIAN,

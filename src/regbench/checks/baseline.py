@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from regbench.checks import rules
 from regbench.checks.rules import MinimumEffectSizes
-from regbench.protocol import DEFAULT_TOLERANCES
+from regbench.families import Family
+from regbench.protocol import DEFAULT_TOLERANCES, Model
 from regbench.results.comparison import (
     Aspect,
     Change,
@@ -59,9 +60,9 @@ class _ResultContext:
 
     @property
     def settings(self) -> dict[str, object]:
-        request = self.run.request
+        request, model = self.run.request, self.problem.model
         return {
-            "model": self.problem.model,
+            "model": (model.kind, model.alpha, model.l1_ratio, _get_form(model)),
             "tolerance": (
                 request.rtol or DEFAULT_TOLERANCES.get(self.result.dtype),
                 request.stderr_tol,
@@ -75,6 +76,11 @@ class _ResultContext:
         """The problems that its worker fitted before, which determine the memory already held."""
         fitted = [(p.name, r.dtype) for p, r in self.run if r.key[:2] == self.result.key[:2]]
         return fitted[: fitted.index((self.problem.name, self.result.dtype))]
+
+
+def _get_form(model: Model) -> tuple[Family, bool]:
+    """Return the objective, apart from the penalty's size. An estimated θ is part of the answer."""
+    return replace(model, estimated_theta=None).family, model.standardize
 
 
 def compare_runs(
@@ -136,9 +142,11 @@ def _find_changed_input(old: _ResultContext, new: _ResultContext) -> Change | No
 
 
 def _has_changed_transform(old: _ResultContext, new: _ResultContext) -> bool:
-    """Whether the same data gave other columns or another penalty. An error may have neither."""
+    """Whether the same data gave other columns or another objective. An error has neither."""
     if Verdict.ERROR in (old.result.verdict, new.result.verdict):
         return False
+    if _get_form(old.problem.model) != _get_form(new.problem.model):
+        return True
     penalties = [(c.problem.model.alpha, c.problem.model.l1_ratio) for c in (old, new)]
     rtol = DEFAULT_TOLERANCES[new.result.dtype]  # a selected alpha depends on rounding
     if not all(math.isclose(a, b, rel_tol=rtol) for a, b in zip(*penalties, strict=True)):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regbench.inputs.problem import Problem
+from regbench.links import get_link
 from regbench.protocol import Array
 from regbench.reference.interface import Reference
 
@@ -54,6 +56,18 @@ def compute_min_r2(attainable_r2: float) -> float:
 def stack_parameters(reference: Reference, intercept: float, coef: Array) -> Array:
     """Return the parameter vector: `intercept`, if the problem has one, followed by `coef`."""
     return np.append([intercept] if reference.problem.intercept else [], coef)
+
+
+def compute_predictor_unit(problem: Problem) -> float:
+    """Return a GLM's unit of η: 1 for a probability, and otherwise |μ dη/dμ| at the mean of y.
+
+    It is 1 with a log link. With the inverse link, η has the units of 1 / y.
+    """
+    family = problem.model.family
+    if family.is_binary or family.has_log_link:
+        return 1.0
+    link, mean = get_link(family), np.average(problem.y, weights=problem.weights)
+    return abs(float(mean / link.differentiate_inverse(link.apply(mean))))
 
 
 def compute_solution_scale(reference: Reference, min_target_std: float = 0.0) -> float:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regbench.evaluation.accuracy import MAX_R2_LOSS, count_digits
+from regbench.evaluation.accuracy import MAX_R2_LOSS, compute_predictor_unit, count_digits
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
@@ -126,13 +126,19 @@ class _PredictionComparator:
 
         weights = problem.row_weights
         if self._family:
-            self._eta_std = self._target_std = max(float(self._exact_eta.std()), 1.0)
-            information = weights @ self._family.compute_curvature(self._exact_eta + self._offset)
+            self._eta_unit = compute_predictor_unit(problem)
+            self._eta_std = self._target_std = max(float(self._exact_eta.std()), self._eta_unit)
+            eta, dispersion = self._exact_eta + self._offset, reference.dispersion
+            information = weights @ self._family.compute_curvature(eta)
             stderr, noise = float(np.sqrt(reference.rank / information)), math.inf
+            if dispersion is not None:
+                stderr *= math.sqrt(dispersion)
+                noise = float(np.sqrt(dispersion * len(X) / information))
         else:
-            self._target_std = float(problem.y.std() or np.abs(problem.y).max() or 1.0)
+            y = problem.y - self._offset
+            self._target_std = float(y.std() or np.abs(y).max() or 1.0)
             self._eta_std = max(float(self._exact_eta.std()), 1e-3 * self._target_std)
-            noise = math.sqrt(np.average((problem.y - self._exact_eta) ** 2, weights=weights))
+            noise = math.sqrt(np.average((y - self._exact_eta) ** 2, weights=weights))
             stderr = noise * math.sqrt(reference.rank / len(X))
         tolerance = request.get_tolerance(dtype) * self._eta_std
         if request.rtol is None and noise > _SINGLE_ROUNDING * self._centered_magnitude.max():
@@ -159,8 +165,9 @@ class _PredictionComparator:
         tolerances, family = self._tolerances[rows], self._family
         slopes: Array | float = 1.0  # of the output, with respect to η
         if scale == "label":
-            deviations = np.abs(eta) * ((values > 0) != (eta > 0))
-            errors = 1.0 * ((values > 0) != (exact_eta > 0))
+            threshold = self._link.apply(np.array(0.5))
+            deviations = np.abs(eta - threshold) * ((values > 0) != (eta > threshold))
+            errors = 1.0 * ((values > 0) != (exact_eta > threshold))
         elif family is None:
             deviations, errors = values - eta, values - exact_eta
         else:
@@ -173,9 +180,10 @@ class _PredictionComparator:
                 if offset.any():
                     means = self._link.apply_inverse(self._link.apply(values) + offset)
                 # The floor admits the rounding and clipping of a mean that is nearly saturated.
-                variances = family.compute_curvature(self._eta)
-                slopes = np.maximum(variances[rows], np.minimum(variances.mean(), 1))
-                tolerances = tolerances + expected / slopes * (
+                all_slopes = np.abs(self._link.differentiate_inverse(self._eta))
+                min_slope = np.minimum(all_slopes.mean(), 1 / self._eta_unit)
+                slopes = np.maximum(all_slopes[rows], min_slope)
+                tolerances = tolerances + np.abs(expected) / slopes * (
                     _SINGLE_ROUNDING if self._is_single else _DOUBLE_ROUNDING
                 )
             errors = means - self._link.apply_inverse(exact_eta + offset)

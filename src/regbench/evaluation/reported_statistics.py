@@ -129,7 +129,7 @@ class StatisticsCheck:
             return
         # Without a term for the intercept, R does not centre the total sum of squares, and
         # statsmodels centres it if the terms span a constant.
-        totals = {True: total, False: problem.row_weights @ problem.y**2}
+        totals = {True: total, False: problem.row_weights @ (problem.y - problem.row_offsets) ** 2}
         for is_centered in (True,) if self._rounding.has_intercept else (False, True):
             ratios = deviances / self._df_resid / totals[is_centered]  # σ² / total
             df_model = reference.factorization.rank - is_centered

@@ -94,8 +94,21 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
         self._trials: list[list[_StableAnswer]] = []  # indexed by trial, then by cut-off
 
     @abstractmethod
+    def _compute_working_rows(self) -> tuple[Array, Array]:
+        """Return the target and the weights whose least-squares solution is the reference."""
+
     def _build_system(self) -> LeastSquaresSystem:
-        """Return the least-squares system whose exact solution is the reference."""
+        reference, problem = self.reference, self.reference.problem
+        target, weights = self._compute_working_rows()
+        if problem.offset is not None:
+            target = target - problem.offset.astype(self.dtype)
+        columns = np.flatnonzero(reference.coef) if reference.l1 else np.arange(len(reference.coef))
+        scales, ratio = problem.penalty_scales[columns], problem.total_weight / weights.sum()
+        l1_gradient = ratio * reference.l1 * scales * np.sign(reference.coef[columns])
+        l2 = ratio * reference.l2 * scales**2
+        return LeastSquaresSystem(
+            problem.design, target, weights, problem.intercept, columns, l1_gradient, l2
+        )
 
     def is_within_bound(
         self, errors: ErrorMetrics, rtol: float, material_errors: Array, material_rmse: float
@@ -150,7 +163,8 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
     def inverse_norm(self) -> float:
         """The reciprocal of the least singular value of [1, X], with columns of unit norm."""
         reference = self.reference
-        column_norms = np.hypot(reference.norm[:-1], math.sqrt(reference.l2))
+        penalty_norms = math.sqrt(reference.l2) * reference.problem.penalty_scales
+        column_norms = np.hypot(reference.norm[:-1], penalty_norms)
         factor = reference.factorization.inverse_hessian_factor
         row_scales = stack_parameters(reference, 1.0, column_norms)
         return compute_spectral_norm(factor * row_scales[:, None])
@@ -289,12 +303,9 @@ class StabilityBound(BaseStabilityBound[LeastSquaresReference]):
     """The bound for least squares, with the a priori error bounds that diagnosis uses."""
 
     @override
-    def _build_system(self) -> LeastSquaresSystem:
-        reference, problem = self.reference, self.reference.problem
-        columns = np.flatnonzero(reference.coef) if reference.l1 else np.arange(len(reference.coef))
-        l1_gradient = reference.l1 * np.sign(reference.coef[columns])
-        rows = problem.design, problem.y, problem.row_weights
-        return LeastSquaresSystem(*rows, problem.intercept, columns, l1_gradient, reference.l2)
+    def _compute_working_rows(self) -> tuple[Array, Array]:
+        problem = self.reference.problem
+        return problem.y.astype(self.dtype), problem.row_weights
 
     @override
     def is_within_bound(

@@ -20,7 +20,7 @@ MAX_INPUT_ERROR = 2 * DECIMAL_ROUNDING
 
 @dataclass(frozen=True, eq=False)
 class LeastSquaresSystem:
-    """Minimise Σ w r² / (2 Σ w) + `l1_gradient` · b + `l2` ‖b‖² / 2 over the terms in `columns`."""
+    """Minimise Σ w r² / (2 Σ w) + `l1_gradient` · b + `l2` · b² / 2 over the terms in `columns`."""
 
     design: Design
     y: Array  # (row_count,)
@@ -28,7 +28,7 @@ class LeastSquaresSystem:
     intercept: bool
     columns: Array  # indexes of terms
     l1_gradient: Array  # (len(columns),): l1 sign(b), for a known active set
-    l2: float
+    l2: Array  # (len(columns),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class StableSolver:
                 values -= (mean := np.average(values, weights=weights))
                 self._means[index] = shift + mean
             values *= row_scales
-            penalty_scale = 0.0 if is_target else math.sqrt(system.l2)
+            penalty_scale = 0.0 if is_target else math.sqrt(system.l2[index])
             self._scales[index] = math.hypot(norm(values, check_finite=False), penalty_scale) or 1.0
             self._design[:, index] = values / self._scales[index]
 
@@ -92,8 +92,8 @@ class StableSolver:
             row_order = generator.permutation(row_order)
             factors[:] = generator.uniform(0.9, 1.1, column_count)
         design = self._design[row_order]
-        if system.l2:
-            penalty_rows = np.diag(math.sqrt(system.l2) / self._scales)[:-1]
+        if system.l2.any():
+            penalty_rows = np.diag(np.append(np.sqrt(system.l2), 0) / self._scales)[:-1]
             design = np.vstack([design, penalty_rows.astype(self._dtype)])
         design[:, :-1] *= factors
         upper = qr(design, mode="raw", overwrite_a=True, check_finite=False)[1][:column_count]

@@ -147,6 +147,7 @@ class ReferenceSolution:
     stderr: tuple[float | None, ...] = ()  # of type `request.cov_type`; the intercept's first
     deviance: float | None = None  # for a GLM, whose `r2` is 1 - deviance / null_deviance
     null_deviance: float | None = None
+    dispersion: float | None = None  # Pearson's estimate, for a GLM family that has a dispersion
     # Under quasi-complete separation, the statistics above describe the other rows, and `intercept`
     # and `coef` are finite values whose predictions equal their limits in float64.
     separated_rows: int = 0

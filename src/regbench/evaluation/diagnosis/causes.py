@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from regbench.evaluation.accuracy import ErrorMetrics, compute_solution_scale, count_digits
+from regbench.evaluation.accuracy import ErrorMetrics, compute_predictor_unit, compute_solution_scale, count_digits
 from regbench.evaluation.diagnosis import conditioning, experiments
 from regbench.evaluation.diagnosis.cause import Cause, Experiment
 from regbench.evaluation.diagnosis.context import (
@@ -122,7 +122,8 @@ def diagnose_glm_fit(
             return cause or Cause(CauseKind.NOT_CONVERGED, text)
         context = SearchContext(problem, fit, get_raw_parameters(exact), dtype, experiment)
         analysis = FaultAnalysis(context)
-        is_close = np.abs(context.answer - context.exact).max() < CLOSE_FITTED_ERROR
+        max_error = np.abs(context.answer - context.exact).max()
+        is_close = max_error < CLOSE_FITTED_ERROR * compute_predictor_unit(problem)
         return (
             analysis.describe_matches()
             or diagnose_stopping_rule(context)
@@ -170,13 +171,19 @@ def _find_other_fault(problem: Problem, fit: Fit, exact: Array, dtype: str) -> C
     return cause if is_reproduced and not is_stopping else None
 
 
+def _compute_slope_gradient(fit: Fit, reference: LeastSquaresReference) -> Array:
+    """Return the mean objective's gradient in the coefficients, taking sign(0) as 0."""
+    scales = reference.problem.penalty_scales
+    gradient = scales * (reference.l2 * scales * fit.coef + reference.l1 * np.sign(fit.coef))
+    return np.asarray(gradient - reference.compute_residual_covariance(fit.coef))
+
+
 def _diagnose_frozen_zeros(fit: Fit, reference: LeastSquaresReference) -> Cause | None:
     """Detect zeros that violate the KKT conditions far more than the other coefficients do."""
     if not (reference.l1 and fit.coef.any() and np.isfinite(fit.coef).all()):
         return None
-    gradient = reference.l2 * fit.coef - reference.compute_residual_covariance(fit.coef)
-    is_zero = fit.coef == 0
-    violations = np.abs(gradient + reference.l1 * np.sign(fit.coef)) - reference.l1 * is_zero
+    is_zero, l1 = fit.coef == 0, reference.l1 * reference.problem.penalty_scales
+    violations = np.abs(_compute_slope_gradient(fit, reference)) - l1 * is_zero
     violations = np.nan_to_num(violations / reference.std[:-1])
     is_violated = violations > FROZEN_VIOLATION_RATIO * violations[~is_zero].max()
     is_frozen = is_zero & (reference.coef != 0) & is_violated
@@ -192,8 +199,7 @@ def _diagnose_frozen_zeros(fit: Fit, reference: LeastSquaresReference) -> Cause 
 def _is_gradient_rounding_noise(fit: Fit, bound: StabilityBound) -> bool:
     """Return True if the gradient, on standardised columns, is zero to within rounding."""
     reference, std = bound.reference, bound.reference.std[:-1]
-    gradient = reference.l2 * fit.coef + reference.l1 * np.sign(fit.coef)
-    gradient = gradient - reference.compute_residual_covariance(fit.coef)
+    gradient = _compute_slope_gradient(fit, reference)
     noise = ROUNDING_MARGIN * bound.eps * (reference.std[-1] + np.abs(reference.coef) @ std)
     mean_error = abs(reference.measure_difference(fit.intercept, fit.coef).center)
     is_small = np.abs(gradient) <= noise * std

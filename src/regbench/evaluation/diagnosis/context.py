@@ -1,6 +1,7 @@
 """One wrong answer and its problem in standardised coordinates, with a budget for the search."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from regbench.evaluation.diagnosis.losses import Loss, differentiate_squared, ge
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array, Fit
+from regbench.reference.families import get_likelihood
 
 # Work is counted in array-element operations, so that a diagnosis does not depend on the clock.
 BASE_WORK_BUDGET = 1_000_000_000
@@ -26,7 +28,8 @@ class BudgetExhaustedError(Exception):
 class SearchContext:
     """`answer` and `exact` are parameter vectors; see `hypothesis` for the coordinates.
 
-    `raw_answer` and `raw_exact` are (intercept, *coef).
+    `raw_answer` and `raw_exact` are (intercept, *coef). For least squares, `problem` has the
+    target y - `offset`, and an offset of zero.
     """
 
     def __init__(
@@ -37,8 +40,10 @@ class SearchContext:
         dtype: str,
         experiment: Experiment | None = None,
     ) -> None:
-        self.problem, self.family, self.fit, self.dtype = problem, problem.model.family, fit, dtype
-        self.experiment = experiment
+        self.family, self.offset = problem.model.family, problem.offset
+        if self.family.is_least_squares and self.offset is not None:
+            problem = replace(problem, y=problem.y - self.offset, offset=0 * self.offset)
+        self.problem, self.fit, self.dtype, self.experiment = problem, fit, dtype, experiment
         self.row_count, self.parameter_count = len(problem.y), len(problem.terms) + 1
         self.total_weight, weights = problem.total_weight, problem.row_weights
         design = np.ones((self.row_count, self.parameter_count), order="F")
@@ -109,17 +114,31 @@ class SearchContext:
             "Euclidean norm": (zero, np.hypot(mean, std) * math.sqrt(self.row_count)),
             "mean": (zero, np.abs(mean)),
         }
-        if self.problem.weights is not None:
-            scalings["weighted standard deviation"] = self.mean, self.scale
+        if (weights := self.problem.weights) is not None:
+            weighted_std = self.problem.design.compute_column_scales(weights)
+            scalings["weighted standard deviation"] = self.mean, weighted_std
         if X.size <= MAX_SORTED_CELLS:
             first, median, third = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
             scalings["interquartile range"] = median, third - first
         return {name: (c, np.where(s > 0, s, 1.0)) for name, (c, s) in scalings.items()}
 
     @cached_property
+    def penalty_factors(self) -> Array:
+        """The `PenaltyTerm.factors` of the requested penalty."""
+        return np.append(0.0, self.problem.penalty_scales / self.scale)
+
+    def compute_total_exposure(self, data: TrainingData) -> float:
+        """Return scikit-learn's total weight, which has a log link's offset in the weights."""
+        if not self.family.has_log_link:
+            return float(data.weights.sum())
+        compute_curvature = get_likelihood(self.family).compute_curvature
+        zeros = np.zeros(self.row_count)
+        return float(data.weights @ (compute_curvature(zeros + data.offset) / compute_curvature(zeros)))
+
+    @cached_property
     def correct_hypothesis(self) -> Hypothesis:
         """The requested objective, to which faults are applied."""
-        terms = build_penalty_terms(self.problem.model.penalty, np.append(0.0, 1 / self.scale))
+        terms = build_penalty_terms(self.problem.model.penalty, self.penalty_factors)
         empty_mask = np.zeros(self.parameter_count, bool)
         fixed_mask = np.append(not self.problem.intercept, self._holds_intercept)
         loss = get_family_loss(self.family)

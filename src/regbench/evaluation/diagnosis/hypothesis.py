@@ -31,11 +31,6 @@ class TrainingData:
     weights: Array  # (row_count,); zero for an omitted row
     offset: Array | float = 0.0
 
-    @property
-    def total_exposure(self) -> float:
-        """Σ w exp(offset): scikit-learn's total weight, as it takes an exposure as a weight."""
-        return float((self.weights * np.exp(self.offset)).sum())
-
 
 @dataclass(frozen=True, eq=False)
 class PenaltyTerm:

@@ -5,15 +5,22 @@ from functools import cache
 
 import numpy as np
 
-from regbench.families import LOGISTIC, Family
-from regbench.protocol import MODEL_PRESETS, Array
+from regbench.families import GAMMA, GAUSSIAN, LOGISTIC, POISSON, Family, find_family
+from regbench.links import LINKS, get_link
+from regbench.protocol import Array
 from regbench.reference.families import get_likelihood
 
 # Maps η and y, both (row_count,), to the derivative and the curvature of each row's loss.
-# For a non-canonical link the curvature is the expected one, as in Fisher scoring.
+# Where the exact curvature can be negative, it is the Gauss-Newton approximation.
 type Loss = Callable[[Array, Array], tuple[Array, Array]]
 
-_TINY = 1e-300  # prevents 0 / 0 where a probability underflows
+# Models that libraries fit and regbench does not. One is ignored once it is in `FAMILIES`.
+_RELINKED_MODELS = (
+    (GAUSSIAN, "log", "a Gaussian model with a log link"),
+    (LOGISTIC, "log", "a binomial model with a log link"),
+    (POISSON, "identity", "Poisson regression with the identity link"),
+    (GAMMA, "identity", "gamma regression with the identity link"),
+)
 
 
 def differentiate_squared(eta: Array, y: Array) -> tuple[Array, Array]:
@@ -21,7 +28,6 @@ def differentiate_squared(eta: Array, y: Array) -> tuple[Array, Array]:
     return eta - y, np.ones(len(y))
 
 
-@cache  # hypotheses compare losses by identity
 def get_family_loss(family: Family) -> Loss:
     """Return the negative log-likelihood, from the reference's formulas."""
     if family.is_least_squares:
@@ -35,57 +41,38 @@ def get_family_loss(family: Family) -> Loss:
     return differentiate_loss
 
 
-def differentiate_probit(eta: Array, y: Array) -> tuple[Array, Array]:
-    """The Bernoulli negative log-likelihood with mean Φ(η)."""
-    from scipy.special import ndtr
+@cache
+def make_relinked_loss(family: Family, link_name: str) -> Loss:
+    """The loss of `family` with another link. It is NaN where μ is outside the family's range."""
+    loss, own_link, link = get_family_loss(family), get_link(family), LINKS[link_name]
 
-    probability, density = ndtr(eta), np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
-    ratio = density / (probability * ndtr(-eta) + _TINY)
-    return (probability - y) * ratio, density * ratio
+    def differentiate_loss(eta: Array, y: Array) -> tuple[Array, Array]:
+        mean = link.apply_inverse(eta)
+        own_eta = own_link.apply(mean)
+        slope = link.differentiate_inverse(eta) / own_link.differentiate_inverse(own_eta)
+        derivative, curvature = loss(own_eta, y)
+        return derivative * slope, curvature * slope**2
 
-
-def differentiate_cloglog(eta: Array, y: Array) -> tuple[Array, Array]:
-    """The Bernoulli negative log-likelihood with mean 1 - exp(-exp η)."""
-    hazard = np.exp(eta)
-    probability = -np.expm1(-hazard)
-    ratio = hazard / (probability + _TINY)
-    return (probability - y) * ratio, hazard * np.exp(-hazard) * ratio
+    return differentiate_loss
 
 
-def differentiate_log_binomial(eta: Array, y: Array) -> tuple[Array, Array]:
-    """The Bernoulli negative log-likelihood with mean exp η, for η < 0."""
-    complement = np.where(eta < 0, -np.expm1(eta), np.nan)
-    return (np.exp(eta) - y) / complement, np.exp(eta) / complement
+@cache
+def make_double_link_loss(family: Family) -> Loss:
+    """The loss of `family` with the mean in place of η, as when a sigmoid is applied twice."""
+    loss, link = get_family_loss(family), get_link(family)
 
+    def differentiate_loss(eta: Array, y: Array) -> tuple[Array, Array]:
+        derivative, curvature = loss(link.apply_inverse(eta), y)
+        slope = link.differentiate_inverse(eta)
+        return derivative * slope, curvature * slope**2
 
-def differentiate_squared_sigmoid(eta: Array, y: Array) -> tuple[Array, Array]:
-    """(sigmoid(η) - y)² / 2."""
-    residual, slope = get_family_loss(LOGISTIC)(eta, y)
-    return residual * slope, slope**2
-
-
-def differentiate_double_sigmoid(eta: Array, y: Array) -> tuple[Array, Array]:
-    """The logistic loss with sigmoid(η) in place of η."""
-    probability, slope = get_family_loss(LOGISTIC)(eta, np.zeros(len(y)))
-    residual, curvature = get_family_loss(LOGISTIC)(probability, y)
-    return residual * slope, curvature * slope**2
+    return differentiate_loss
 
 
 def differentiate_log_cosh(eta: Array, y: Array) -> tuple[Array, Array]:
     """log cosh(η - y)."""
     derivative = np.tanh(eta - y)
     return derivative, 1 - derivative**2
-
-
-def make_log_link_loss(power: float, dispersion: float = 0.0) -> Loss:
-    """The quasi-likelihood with mean μ = exp η and variance μ^power + dispersion μ²."""
-
-    def differentiate_loss(eta: Array, y: Array) -> tuple[Array, Array]:
-        mean = np.exp(eta)
-        ratio = 1 / (mean ** (power - 1) + dispersion * mean)
-        return (mean - y) * ratio, mean * ratio
-
-    return differentiate_loss
 
 
 def make_huber_loss(delta: float) -> Loss:
@@ -109,34 +96,8 @@ def make_quantile_loss(quantile: float, smoothing: float) -> Loss:
     return differentiate_loss
 
 
-# Models that a backend may fit by mistake, by the name and link that a `Family` would have.
-_LOG_LINK_MODELS = {
-    "gaussian": ("a Gaussian model with a log link", make_log_link_loss(0)),
-    "gamma": ("gamma regression with a log link", make_log_link_loss(2)),
-    "tweedie": ("Tweedie regression with power 1.5", make_log_link_loss(1.5)),
-    "negative binomial": (
-        "negative binomial regression with dispersion 1",
-        make_log_link_loss(1, 1),
-    ),
-}
-_BINOMIAL_MODELS = {
-    "probit": ("probit regression", differentiate_probit),
-    "log": ("a binomial model with a log link", differentiate_log_binomial),
-    "cloglog": ("a binomial model with a complementary log-log link", differentiate_cloglog),
-}
-
-
-def iter_alternative_models(requested: Family, y: Array) -> Iterator[tuple[str, Loss]]:
-    """Yield the label and loss of each other model that accepts `y`.
-
-    A family in `MODEL_PRESETS` replaces the entry above that has its name and link.
-    """
-    models: dict[tuple[str, str], tuple[str, Loss]] = {}
-    if y.min() >= 0:
-        models |= {(name, "log"): model for name, model in _LOG_LINK_MODELS.items()}
-    if LOGISTIC.target_range.contains(y).all():
-        models |= {("binomial", link): model for link, model in _BINOMIAL_MODELS.items()}
-    for family, _ in MODEL_PRESETS.values():
-        if family.target_range.contains(y).all():
-            models[family.name, family.link] = family.label, get_family_loss(family)
-    return (model for key, model in models.items() if key != (requested.name, requested.link))
+def iter_relinked_models(y: Array) -> Iterator[tuple[str, Loss]]:
+    """Yield the label and loss of each model in `_RELINKED_MODELS` that accepts `y`."""
+    for family, link_name, label in _RELINKED_MODELS:
+        if family.target_range.contains(y).all() and not find_family(family.name, link_name):
+            yield label, make_relinked_loss(family, link_name)

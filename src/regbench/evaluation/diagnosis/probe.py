@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from regbench.errors import InputError
 from regbench.evaluation.diagnosis.cause import Experiment
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm, get_raw_parameters
 from regbench.evaluation.diagnosis.evidence import (
@@ -17,9 +18,10 @@ from regbench.evaluation.diagnosis.evidence import (
     select_matches,
 )
 from regbench.evaluation.diagnosis.precision import ROUNDING_MARGIN
-from regbench.evaluation.diagnosis.prediction import minimize_objective
 from regbench.evaluation.diagnosis.search import search_hypotheses
 from regbench.inputs.problem import Problem
+from regbench.reference.glm import solve_glm_reference
+from regbench.reference.least_squares import solve_least_squares_reference
 from regbench.results.cause_kinds import CauseKind
 
 PROBE_ROW_COUNT, PROBE_TERM_COUNT = 211, 8
@@ -27,7 +29,7 @@ MAX_FALLBACK_TERM_COUNT = 100
 # These faults depend on the data, so their absence from the designed problem proves nothing.
 DATA_DEPENDENT_KINDS = (CauseKind.NOT_CONVERGED, CauseKind.DIVERGED, CauseKind.WRONG_ZEROS)
 MAX_UNCONFIRMED_RESIDUAL = 1e-3  # a closer match outweighs a probe that is unexplained
-MAX_OPTIMUM_ERROR = 1e-10  # the relative error of the probe's optimum, which is not exact
+MAX_CORRECT_ERROR = 1e-10  # a backend with a smaller relative error on the probe is correct
 MAX_SOLVER_ERROR = 1e-2  # the relative error that a loose stopping rule leaves on the probe
 
 
@@ -45,8 +47,8 @@ def build_probe_problem(template: Problem, term_count: int) -> Problem:
     scales = np.resize([1.0, 0.5, 1.4, 0.7, 1.2, 0.6, 1.6, 0.8], term_count)
     means = np.resize([0.6, -0.3, 0.2, 0.8, -0.7, 0.4, 0.0, -0.5], term_count)
     coef = np.resize([1.5, -2.0, 0.6, 1.1, -0.8, 2.4, -0.4, 0.9], term_count)
-    factors = generator.normal(size=(row_count, term_count + 1))
-    X = (factors[:, 1:] + 0.5 * factors[:, :1]) * scales + means
+    normals = generator.normal(size=(row_count, term_count + 1))
+    X = (normals[:, 1:] + 0.5 * normals[:, :1]) * scales + means
     weights = generator.uniform(0.2, 3.0, row_count)
     offset = generator.uniform(0.1, 1.0, row_count)
     signal = X @ coef + 2.0 * template.intercept
@@ -58,7 +60,9 @@ def build_probe_problem(template: Problem, term_count: int) -> Problem:
     elif family.is_binary:
         y = (generator.logistic(size=row_count) < 1.5 * eta).astype(float)
     else:  # y need not follow the family's distribution, but it must be in its range
-        counts = generator.poisson(np.exp(0.5 * eta))
+        # A parameter of the variance has an estimate only if the counts are overdispersed.
+        factors = generator.gamma(2.0, 1.5, row_count) if family.parameter_name else 1.0
+        counts = generator.poisson(factors * np.exp(0.5 * eta))
         y = np.where(family.target_range.contains(counts), counts, 0.5)
     terms = tuple(f"x{index}" for index in range(1, term_count + 1))
     return Problem(
@@ -69,7 +73,7 @@ def build_probe_problem(template: Problem, term_count: int) -> Problem:
         intercept=template.intercept,
         weights=None if template.weights is None else weights,
         offset=None if template.offset is None else offset,
-        model=template.model,
+        model=replace(template.model, estimated_theta=None),
     )
 
 
@@ -80,20 +84,21 @@ def run_probe(problem: Problem, dtype: str, experiment: Experiment) -> Probe | N
     if fit is None and PROBE_TERM_COUNT != len(problem.terms) <= MAX_FALLBACK_TERM_COUNT:
         designed = build_probe_problem(problem, len(problem.terms))  # a fixed shape
         fit = experiment(designed)
-    can_outweigh_l1 = problem.model.family.is_least_squares and problem.model.penalty.l1
+    is_least_squares = problem.model.family.is_least_squares
+    can_outweigh_l1 = is_least_squares and problem.model.penalty.l1
     if fit is not None and can_outweigh_l1 and not fit.coef.any():  # zeros hide the penalty's size
         designed = replace(designed, y=designed.y * 4 * PROBE_ROW_COUNT)
         fit = experiment(designed)
     if fit is None or not np.isfinite(get_raw_parameters(fit)).all():
         return None
-    solver = SearchContext(designed, fit, np.zeros(len(designed.terms) + 1), dtype)
-    optimum = minimize_objective(solver, solver.correct_hypothesis, solver.exact, 1e-9)
-    if optimum is None:
+    try:
+        reference = (solve_least_squares_reference if is_least_squares else solve_glm_reference)(designed)
+    except InputError:
         return None
-    context = SearchContext(designed, fit, solver.to_raw(optimum), dtype)
+    context = SearchContext(reference.problem, fit, np.append(reference.intercept, reference.coef), dtype)
     error_norm = compute_norm(context.error)
-    relative_error = error_norm / (compute_norm(optimum) or 1.0)
-    if relative_error < MAX_OPTIMUM_ERROR or error_norm < ROUNDING_MARGIN * context.rounding_noise:
+    relative_error = error_norm / (compute_norm(context.exact) or 1.0)
+    if relative_error < MAX_CORRECT_ERROR or error_norm < ROUNDING_MARGIN * context.rounding_noise:
         return Probe(context, relative_error, True, [])
     matches = select_matches(search_hypotheses(context)[0], MAX_CONFIRMED_RESIDUAL)
     return Probe(context, relative_error, False, matches)

@@ -34,13 +34,17 @@ _SOLVERS = {  # by estimator, without "CV", or by library
     "sklearn.ElasticNet": _TIGHT_STOPPING,
     "sklearn.LogisticRegression": _SKLEARN_NEWTON,
     "sklearn.PoissonRegressor": _SKLEARN_NEWTON,
+    "sklearn.GammaRegressor": _SKLEARN_NEWTON,
     "sklearn.TweedieRegressor": _SKLEARN_NEWTON,
     "sklearn.SGDRegressor": _SGD,
     "sklearn.SGDClassifier": _SGD,
     "statsmodels.Poisson": IterativeSolver(
         "Use GLM with the Poisson family, which has better starting values."
     ),
-    "statsmodels.Logit": IterativeSolver('Pass method="newton" and maxiter=100 to fit.'),
+    **dict.fromkeys(
+        ("statsmodels.Logit", "statsmodels.Probit", "statsmodels.NegativeBinomial"),
+        IterativeSolver('Pass method="newton" and maxiter=100 to fit.'),
+    ),
     "statsmodels.GLM": IterativeSolver('Pass method="IRLS" and maxiter=1000 to fit.'),
     "glum": IterativeSolver("Pass gradient_tol=1e-12 and max_iter=1000.", 1e-4),
     "skglm": _TIGHT_STOPPING,

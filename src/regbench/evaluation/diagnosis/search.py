@@ -17,6 +17,7 @@ from regbench.evaluation.diagnosis.faults import (
     data,
     edits,
     equations,
+    family,
     features,
     iteration,
     loss,
@@ -39,7 +40,7 @@ COMBINABLE_GENERATORS: tuple[FaultGenerator, ...] = (
     data.vary_weights,
     data.vary_offset,
     data.flip_labels,
-    loss.vary_family,
+    family.vary_family,
     constraints.vary_intercept,
     output.vary_output,
     constraints.vary_constraints,
@@ -70,6 +71,7 @@ STANDALONE_GENERATORS: tuple[FaultGenerator, ...] = (
 )
 # These are expensive, and run only if nothing cheaper matches exactly.
 FALLBACK_GENERATORS: tuple[FaultGenerator, ...] = (
+    family.fit_family_parameter,
     loss.fit_orthogonal_distance,
     data.round_inputs,
     iteration.stop_coordinate_descent,
@@ -80,7 +82,7 @@ FALLBACK_GENERATORS: tuple[FaultGenerator, ...] = (
 SUBJECTS: dict[FaultGenerator, str] = {
     data.vary_weights: "the weights",
     data.vary_offset: "the offset",
-    loss.vary_family: "the family and link",
+    family.vary_family: "the family and link",
     loss.vary_robust_loss: "the loss",
     penalty.vary_penalty: "the penalty",
     rows.omit_row_range: "the selection of rows",

@@ -21,7 +21,7 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
         return None
     context.reset_budget()
     tolerance = fit.parameters.get("tol", solver.default_tolerance) or 0.0
-    mean_weight = context.data.total_exposure / context.total_weight
+    mean_weight = context.compute_total_exposure(context.data) / context.total_weight
     gradient_norm = np.abs(compute_raw_gradient(context)[0]).max() / mean_weight
     name, value = "gradient", gradient_norm
     if not solver.bounds_gradient:  # coordinate descent's duality gap is at least this

@@ -68,9 +68,11 @@ def vary_weights(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
 
 def vary_offset(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Omit the offset, use it as a weight, or transform it."""
-    offset, data = context.problem.offset, hypothesis.data
+    offset, data = context.offset, hypothesis.data
     if offset is None:
         return
+    if context.family.is_least_squares:  # `context` has subtracted it from y
+        data = replace(data, y=data.y + offset, offset=offset)
     exposure, weights = np.exp(offset), data.weights
     variants = {
         "omitted": replace(data, offset=0.0),
@@ -85,7 +87,7 @@ def vary_offset(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypo
     if (offset > 0).all():
         variants["used as a weight"] = replace(data, offset=0.0, weights=weights * offset)
         variants["used as an exposure, log(offset)"] = replace(data, offset=np.log(offset))
-    if context.family.link == "log":
+    if context.family.has_log_link:
         rates = replace(data, offset=0.0, y=data.y / exposure)
         variants["divided out of the target, without exp(offset) as the weight"] = rates
     # As a feature, the offset gets the coefficient at which its own score is zero.

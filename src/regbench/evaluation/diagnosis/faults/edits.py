@@ -59,7 +59,7 @@ def edit_exact_solution(context: SearchContext, hypothesis: Hypothesis) -> Itera
         shift = context.raw_answer[0] - raw_exact[0]
         if context.family.is_least_squares:
             finding += f" Adding {shift:.4g} to y has that effect."
-        elif context.family.link == "log":
+        elif context.family.has_log_link:
             finding += (
                 f" Multiplying y, or dividing the exposure, by {np.exp(shift):.4g} does that."
             )

@@ -25,6 +25,7 @@ def vary_normal_equations(context: SearchContext, hypothesis: Hypothesis) -> Ite
     gram = gram * np.outer(scale, scale)
     cross = (shares * (data.y - target_mean)) @ data.design[:, 1:] * scale
     penalty, identity = problem.model.penalty.to_mean(context.total_weight), np.eye(len(slopes))
+    l1, l2 = penalty.l1 * problem.penalty_scales, penalty.l2 * problem.penalty_scales**2
     variants = {
         "Each slope comes from its own simple regression, which ignores the correlations between "
         "the columns.": (gram * identity, cross),
@@ -50,8 +51,8 @@ def vary_normal_equations(context: SearchContext, hypothesis: Hypothesis) -> Ite
         if (matrix == gram).all():  # as with one column
             continue
         context.spend_work(len(slopes) ** 3 / 20 + 100_000)
-        matrix = (matrix + penalty.l2 * identity)[is_active][:, is_active]
-        right_side = (right_side - penalty.l1 * np.sign(slopes))[is_active]
+        matrix = (matrix + l2 * identity)[is_active][:, is_active]
+        right_side = (right_side - l1 * np.sign(slopes))[is_active]
         coef, norms = np.zeros(len(slopes)), np.sqrt(matrix.diagonal()) + 1e-300
         if not (np.isfinite(scaled := matrix / norms / norms[:, None]).all()):
             continue

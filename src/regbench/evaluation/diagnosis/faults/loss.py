@@ -1,4 +1,4 @@
-"""Another family, link or loss function in place of the requested one."""
+"""A robust or an orthogonal loss in place of the squared error."""
 
 import math
 from collections.abc import Iterator
@@ -17,35 +17,6 @@ from regbench.results.cause_kinds import CauseKind
 QUANTILE_SMOOTHING = (1e-1, 1e-2, 1e-3, 1e-4)  # in units of the mean absolute residual
 QUANTILE_COUNT = 20  # a quantile is estimated to the nearest 1 / QUANTILE_COUNT
 MAX_ORTHOGONAL_PARAMETERS = 100  # its eigendecomposition is outside the work budget
-
-
-def vary_family(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
-    """Use each other family and link that accepts the target's values."""
-    y, requested = hypothesis.data.y, context.family
-
-    def make_fault(name: str) -> Fault:
-        return Fault(
-            CauseKind.OTHER_MODEL, name, f"The model is {name}.", f"Fit {requested.label}."
-        )
-
-    for label, loss in losses.iter_alternative_models(requested, y):
-        yield hypothesis.add_fault(make_fault(label), loss=loss)
-    for name, target in (("log(y)", np.log(y)), ("log(1 + y)", np.log1p(y))):
-        if not requested.is_binary and np.isfinite(target).all():
-            yield hypothesis.add_fault(
-                make_fault(f"least squares on {name}"),
-                loss=losses.differentiate_squared,
-                data=replace(hypothesis.data, y=target),
-            )
-    if requested.link != "logit":
-        return
-    for name, loss in (
-        ("the squared error of the probabilities", losses.differentiate_squared_sigmoid),
-        ("cross-entropy with the sigmoid applied twice", losses.differentiate_double_sigmoid),
-    ):
-        remedy = "Pass the logits to a cross-entropy loss that takes logits."
-        fault = Fault(CauseKind.OTHER_LOSS, name, f"The loss is {name}.", remedy)
-        yield hypothesis.add_fault(fault, loss=loss)
 
 
 def vary_robust_loss(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:

@@ -89,12 +89,14 @@ def _iter_coefficient_functions(
     context: SearchContext,
 ) -> Iterator[tuple[str, RawTransform, RawTransform]]:
     """Yield (description, function, inverse) for the forms in which a GLM is reported."""
-    if context.family.is_least_squares:
+    family = context.family
+    if family.is_least_squares:
         return
-    ratios = "odds ratios" if context.family.is_binary else "rate ratios"
+    ratios = "rate ratios" if family.has_log_link else "exponentials"
+    ratios = "odds ratios" if family.has_log_odds else ratios
     yield f"{ratios}, exp(coef)", np.exp, np.log
     yield f"{ratios} less 1, exp(coef) - 1", np.expm1, np.log1p
-    for row, factor in (("positive", 0.5), ("negative", -0.5)) if context.family.is_binary else ():
+    for row, factor in (("positive", 0.5), ("negative", -0.5)) if family.has_log_odds else ():
         name = (
             f"the {row} class's row of a two-class softmax. The logistic coefficients are the "
             f"difference of its two rows, which is {1 / factor:g} times these"

@@ -37,10 +37,10 @@ REQUESTED_ZEROING_DIGITS = 8.0  # more than for a broadcast, if an L1 penalty wa
 
 def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Yield each form of penalty, with sizes that are estimated later."""
-    requested, raw_factors = hypothesis.penalty, np.append(0.0, 1 / context.scale)
+    requested = hypothesis.penalty
     requested_powers = tuple(term.power for term in requested)
     default_penalties = _list_default_penalties(context, hypothesis.data)
-    for factors, scope_faults, is_common in _iter_scopes(context, hypothesis, raw_factors):
+    for factors, scope_faults, is_common in _iter_scopes(context, hypothesis):
         if requested and scope_faults:
             penalty = tuple(replace(term, factors=factors) for term in requested)
             yield hypothesis.add_fault(*scope_faults, digits=is_common - 1.0, penalty=penalty)
@@ -72,8 +72,8 @@ def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
             yield hypothesis.add_fault(
                 fault, penalty=(), fixed_mask=hypothesis.fixed_mask | is_zero
             )
-        if len(requested) == 2 and context.family.is_least_squares:
-            yield from _scale_l2_like_glmnet(context, hypothesis, raw_factors)
+        if 2 in requested_powers and context.family.is_least_squares:
+            yield from _scale_l2_like_glmnet(context, hypothesis)
     if context.raw_answer[0] and not context.raw_answer[1:].any() and not hypothesis.faults:
         yield _make_zeroing_penalty(context, hypothesis)
     if context.family.is_least_squares:
@@ -83,28 +83,41 @@ def vary_penalty(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
         yield replace(hypothesis, penalty=penalty, iter_penalty_hypotheses=_iter_dropout_hypotheses)
 
 
-def _make_scale_fault(name: str) -> Fault:
-    subject = f"columns divided by their {name}"
-    if "standard deviation" in name:
-        subject = f"standardised columns (by the {name})"
-    finding = f"The penalty was put on the coefficients of {subject}, which is another objective."
-    remedy = "Remove the scaling, or scale the data in that way before giving it to regbench."
-    return Fault(CauseKind.UNITS, "standardised penalty", finding, remedy)
+def _iter_scalings(context: SearchContext) -> Iterator[tuple[Array, Fault, bool]]:
+    """Yield (the penalty's factors, their fault, whether it is common) for other column scales."""
+    problem, option = context.problem, format_option("standardize")
+    if problem.model.standardize and not np.allclose(problem.penalty_scales, 1):
+        finding = "The penalty was put on the coefficients of the unstandardised columns."
+        remedy = f"Divide each column by its standard deviation for the fit, or omit {option}."
+        fault = Fault(CauseKind.UNITS, "unstandardised penalty", finding, remedy)
+        yield np.append(0.0, 1 / context.scale), fault, True
+    standard_name = f"{'weighted ' * (problem.weights is not None)}standard deviation"
+    for name, (_, scale) in context.column_scalings.items():
+        subject = f"columns divided by their {name}"
+        if "standard deviation" in name:
+            subject = f"standardised columns (by the {name})"
+        finding = f"The penalty was put on the coefficients of {subject}, which is another objective."
+        remedy = "Remove the scaling, or scale the data in that way before giving it to regbench."
+        if problem.model.standardize:
+            remedy = f"Use the {standard_name}, with ddof=0."
+        elif name == standard_name:
+            remedy = f"Remove the scaling, or pass {option} to regbench."
+        if not np.allclose(scale, problem.penalty_scales, atol=0):
+            fault = Fault(CauseKind.UNITS, "standardised penalty", finding, remedy)
+            yield np.append(0.0, scale / context.scale), fault, name.endswith("standard deviation")
 
 
 def _iter_scopes(
-    context: SearchContext, hypothesis: Hypothesis, raw_factors: Array
+    context: SearchContext, hypothesis: Hypothesis
 ) -> Iterator[tuple[Array, tuple[Fault, ...], bool]]:
     """Yield (the penalty's factors, their faults, whether to try them with any size and fault)."""
-    yield raw_factors, (), True
-    for name, (_, scale) in context.column_scalings.items():
-        is_common = name.endswith("standard deviation")
-        is_tried = is_common or not hypothesis.faults or hypothesis.output_transform
-        if is_tried and not np.allclose(scale, 1):
-            yield raw_factors * np.append(0.0, scale), (_make_scale_fault(name),), is_common
+    yield context.penalty_factors, (), True
+    for factors, fault, is_common in _iter_scalings(context):
+        if is_common or not hypothesis.faults or hypothesis.output_transform:
+            yield factors, (fault,), is_common
     intercept_scopes = [(0.0, ()), (1.0, (_INTERCEPT_FAULT,))][: 2 - hypothesis.fixed_mask[0]]
     for intercept_factor, faults in intercept_scopes:
-        factors = np.append(intercept_factor, raw_factors[1:])
+        factors = np.append(intercept_factor, context.penalty_factors[1:])
         if faults:
             yield factors, faults, True
         for index in (1, len(factors) - 1) if len(factors) > 2 and not hypothesis.faults else ():
@@ -115,44 +128,48 @@ def _iter_scopes(
             yield factors * ~is_exempt, (fault, *faults), False
 
 
-def _scale_l2_like_glmnet(
-    context: SearchContext, hypothesis: Hypothesis, raw_factors: Array
-) -> Iterator[Hypothesis]:
+def _scale_l2_like_glmnet(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """glmnet standardises a Gaussian y, which divides only the L2 term by std(y)."""
     y, weights = context.data.y, context.data.weights
     std = math.sqrt(np.cov(y, aweights=weights, ddof=0))
     requested = context.problem.model.penalty
     alpha = requested.l1 + requested.l2 / std
-    penalty = replace(requested, alpha=alpha, l1_ratio=requested.l1 / alpha)
-    finding = f"The L2 term was divided by std(y), {std:.4g}, as glmnet does for a Gaussian model."
-    fault = Fault(CauseKind.ALPHA_SCALED, "glmnet", finding, _format_acceptance(context, penalty))
-    yield hypothesis.add_fault(fault, penalty=build_penalty_terms(penalty, raw_factors))
-    terms = build_penalty_terms(penalty, np.minimum(np.arange(len(raw_factors)), 1.0))
-    yield hypothesis.add_fault(fault, _make_scale_fault("standard deviation"), penalty=terms)
+    for is_summed in sorted({False, requested.is_summed}):  # its lambda is for the mean loss
+        penalty = Penalty(alpha, requested.l1 / alpha, is_summed)
+        finding = f"The L2 term was divided by std(y), {std:.4g}"
+        finding += ", and multiplied by n" * (is_summed != requested.is_summed)
+        finding += ", as glmnet does for a Gaussian model."
+        remedy = _format_acceptance(context, penalty)
+        fault = Fault(CauseKind.ALPHA_SCALED, "glmnet", finding, remedy)
+        terms = build_penalty_terms(penalty, context.penalty_factors)
+        yield hypothesis.add_fault(fault, penalty=terms)
+        for factors, scale_fault, is_common in _iter_scalings(context):
+            if is_common:
+                terms = build_penalty_terms(penalty, factors)
+                yield hypothesis.add_fault(fault, scale_fault, penalty=terms)
 
 
 def _format_acceptance(context: SearchContext, penalty: Penalty) -> str:
-    """Return a sentence with the options that request `penalty`, or "" if no model has it."""
-    norms = bool(penalty.l1), bool(penalty.l2)
-    for kind, (family, default) in reversed(MODEL_PRESETS.items()):  # ridge precedes ols
-        if family == context.family and (default.l1_ratio > 0, default.l1_ratio < 1) == norms:
-            converted = (penalty.to_sum if default.is_summed else penalty.to_mean)(
-                context.total_weight
-            )
-            values = {"alpha": converted.alpha, "l1_ratio": penalty.l1_ratio}
-            options = [format_option("model", kind)] + [
-                format_option(name, float(f"{value:.10g}"))
-                for name, value in list(values.items())[: 1 + all(norms)]
-            ]
-            separator = " " if options[0].startswith("--") else ", "
-            return f"If this penalty is intended, pass {separator.join(options)} to regbench."
-    return ""
+    """Return a sentence with the options that request `penalty`."""
+    kind, has_ratio = context.problem.model.kind, bool(penalty.l1)
+    if context.family.is_least_squares:
+        kind = ("elastic-net" if penalty.l2 else "lasso") if penalty.l1 else "ridge"
+        has_ratio &= bool(penalty.l2)
+    else:
+        has_ratio |= bool(context.problem.model.l1_ratio)
+    is_summed = MODEL_PRESETS[kind].default_penalty.is_summed
+    alpha = (penalty.to_sum if is_summed else penalty.to_mean)(context.total_weight).alpha
+    values = [("alpha", alpha), ("l1_ratio", penalty.l1_ratio)][: 1 + has_ratio]
+    options = [format_option("model", kind)]
+    options += [format_option(name, float(f"{value:.10g}")) for name, value in values]
+    separator = " " if options[0].startswith("--") else ", "
+    return f"If this penalty is intended, pass {separator.join(options)} to regbench."
 
 
 def _make_zeroing_penalty(context: SearchContext, hypothesis: Hypothesis) -> Hypothesis:
     """An L1 penalty so large that every coefficient is zero. Its size has only a lower bound."""
     gradient = context.compute_gradient(hypothesis.data, hypothesis.loss, context.answer)[0]
-    size = float(np.abs(gradient[1:] * context.scale).max())
+    size = float(np.abs(gradient[1:] / context.penalty_factors[1:]).max())
     finding = f"Every coefficient is zero, as with an L1 penalty of at least {size:.3g}."
     fault, digits = Fault(CauseKind.SHRUNK, "lasso", finding, "Remove the penalty."), ZEROING_DIGITS
     if context.problem.model.l1_ratio:
@@ -161,7 +178,7 @@ def _make_zeroing_penalty(context: SearchContext, hypothesis: Hypothesis) -> Hyp
             Fault(CauseKind.ALPHA_SCALED, "alpha", finding, remedy),
             REQUESTED_ZEROING_DIGITS,
         )
-    penalty = (PenaltyTerm(1, np.append(0.0, 1 / context.scale), 2 * size),)
+    penalty = (PenaltyTerm(1, context.penalty_factors, 2 * size),)
     return hypothesis.add_fault(fault, digits=digits, penalty=penalty)
 
 
@@ -245,11 +262,11 @@ def _list_default_penalties(
         return Fault(CauseKind.DEFAULT_PENALTY, "default penalty", finding, f"Pass {argument}.")
 
     penalties = []
-    if context.family.link == "log":  # its regressors add the penalty to the mean loss
-        total = data.total_exposure
+    if context.family.has_log_link:  # its regressors add the penalty to the mean loss
+        total = context.compute_total_exposure(data)
         alpha = model.penalty.to_mean(total).alpha
         penalties = [(Penalty(total), make_default_fault("alpha=1", f"alpha={alpha:.6g}"))]
-    elif context.family.link == "logit" and model.alpha != 1:
+    elif context.family.has_log_odds and model.alpha != 1:
         inverse = f"1 / {model.alpha:.6g}" if model.alpha else "np.inf"
         argument = f"alpha={model.alpha:.6g}, or C={inverse} before scikit-learn 1.10"
         penalties = [(Penalty(1.0), make_default_fault("alpha=1 (C=1)", argument))]
@@ -278,8 +295,7 @@ def _iter_norm_hypotheses(
         if is_default and not (l1 or default.l1):  # `vary_penalty` names it as the default
             return
     name = ("elastic-net" if l2 else "lasso") if l1 else "ridge"
-    requested = context.problem.model.penalty
-    is_summed = not l1 or (requested.l1 and requested.is_summed)
+    is_summed = not (l1 and context.family.is_least_squares)
     alpha = (l1 + l2) * (total_weight if is_summed else 1.0)
     description = f"{name} with alpha = {alpha:.3g}"
     if l1 and l2:
@@ -296,7 +312,7 @@ def _iter_norm_hypotheses(
             if not l1:
                 description += f" (weight decay, or {alpha:.3g} added to the diagonal of X'X)"
         elif scope_faults:
-            description += ", on standardised columns"
+            description += f", on {'un' * context.problem.model.standardize}standardised columns"
         remedy = get_library_remedy(context.fit, CauseKind.SHRUNK, "Remove the penalty.")
         remedy = f"{remedy} {acceptance * (not scope_faults)}".strip()
         label = " ".join([name, *(fault.name for fault in scope_faults)])
@@ -317,6 +333,7 @@ def restrict_to_row_space(context: SearchContext, hypothesis: Hypothesis) -> Ite
     problem = context.problem
     penalty = problem.model.penalty.to_sum(context.total_weight)
     is_ridge = context.family.is_least_squares and penalty.l2 and not penalty.l1
+    is_ridge = is_ridge and not problem.model.standardize
     if not (is_ridge and problem.intercept and context.row_count < context.parameter_count):
         return
     context.spend_work(context.row_count**2 * context.parameter_count)
