@@ -62,7 +62,9 @@ def list_fit_statistics(problem: ProblemResult, summary: Summary) -> list[tuple[
         ),
     ]
     if text.is_glm(problem.model):
+        estimates = {"Dispersion": summary.dispersion, "Theta": problem.model.estimated_theta}
         return [
+            *((name, text.format_number(value)) for name, value in estimates.items() if value),
             ("Deviance", text.format_number(summary.deviance, 7)),
             ("Null deviance", text.format_number(summary.null_deviance, 7)),
             ("Pseudo-R² (deviance)", text.format_r2(problem.reference.r2)),

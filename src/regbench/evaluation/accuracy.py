@@ -132,7 +132,12 @@ def compute_sensitivities(reference: Reference) -> Array:
     return np.where(row_norms > 0, row_norms, 1 / np.where(column_std > 0, column_std, np.inf))
 
 
-def compute_residual_noise(reference: Reference, dtype: str) -> float:
-    """Return eps (|b_0| + Σ |b_j| rms(x_j) + rms(y)): the rounding of a residual in `dtype`."""
+def compute_offset_norm(problem: Problem) -> float:
+    return math.sqrt(np.mean(np.square(problem.row_offsets)))
+
+
+def compute_residual_noise(reference: Reference, dtype: str, min_target_norm: float = 0.0) -> float:
+    """Return eps (|b_0| + Σ |b_j| rms(x_j) + rms(offset) + rms(y)): the rounding of a residual."""
     magnitude = np.abs(reference.coef) @ reference.norm[:-1] + abs(reference.intercept)
-    return float(np.finfo(dtype).eps) * float(magnitude + reference.norm[-1])
+    magnitude += compute_offset_norm(reference.problem) + max(reference.norm[-1], min_target_norm)
+    return float(np.finfo(dtype).eps) * float(magnitude)

@@ -171,6 +171,7 @@ class ProblemEvaluator:
             accepting_option=accepting_option,
             test=objective.compute_scores(fit.intercept, fit.coef) if is_finite else None,
             trace=self._build_trace(first),
+            theta=finite_or_none(fit.theta),
             reported_r2=finite_or_none(first.r2),
             stderr_digits=None if stderr_error is None else count_digits(stderr_error),
             translation=first.translation,

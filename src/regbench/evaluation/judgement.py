@@ -1,11 +1,13 @@
 """Combines the verdict rules, the checks of reported values and the diagnosis into a result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from regbench.evaluation.accuracy import ErrorMetrics, compute_solution_scale, stack_parameters
 from regbench.evaluation.closeness import describe_closeness, is_close
+from regbench.evaluation.conventions import iter_accepted_covariances
 from regbench.evaluation.diagnosis import Cause, Experiment, diagnose_variation
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.reported_statistics import StatisticsCheck
@@ -19,12 +21,20 @@ from regbench.evaluation.verdict import (
     is_negligible,
 )
 from regbench.protocol import Fit
-from regbench.reference.covariance import CovarianceEstimator
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import PASSING_VERDICTS, Verdict
 
 _MAX_SUGGESTED_RTOL_EXPONENT = -3  # float32's default; no looser --rtol is suggested
 _MAX_PRINT_R2_LOSS = 0.01  # a larger loss shows in two digits of R², and gets a note
+
+
+def _rank_findings(findings: Sequence[Finding]) -> tuple[int, int, float]:
+    """Order by most checks passed, then by most in agreement, then by the unexplained error."""
+    return (
+        -sum(finding.verdict != Verdict.DISAGREE for finding in findings),
+        -sum(finding.verdict == Verdict.AGREE for finding in findings),
+        sum(finding.mismatch for finding in findings),
+    )
 
 
 class Judgement:
@@ -59,15 +69,21 @@ class Judgement:
 
         self._judged_fit = judged_fits[0]
         self._close_cause: Cause | None = None
-        self._check_reported_values(
-            [self._build_reported_values(self._judged_fit, self._all_errors[0])]
-        )
+        candidates = self._iter_reported_values(self._judged_fit, self._all_errors[0])
+        self.stderr_error = self._check_reported_values(candidates).stderr_error
 
-    def _build_reported_values(
-        self, fit: Fit, errors: ErrorMetrics, covariance: CovarianceEstimator | None = None
-    ) -> ReportedValues:
+    def _iter_reported_values(
+        self, fit: Fit, errors: ErrorMetrics, at_own_coefficients: bool = False
+    ) -> Iterator[ReportedValues]:
+        """Yield the checks under each accepted convention that can change the verdict."""
         objective, rtol = self._objective, self._tolerance.rtol
-        return ReportedValues(objective, fit, errors, self._dtype, rtol, self._rounding, covariance)
+        for accepted in iter_accepted_covariances(objective, fit if at_own_coefficients else None):
+            reported = ReportedValues(
+                objective, fit, errors, self._dtype, rtol, self._rounding, accepted
+            )
+            yield reported
+            if reported.expected_stderr is None or self._coef_verdict == Verdict.DISAGREE:
+                return
 
     def accept_if_close(self, cause: Cause) -> bool:
         """Change a `disagree` of the coefficients, which has `cause`, to `close` if it qualifies.
@@ -83,13 +99,12 @@ class Judgement:
         )
         exact = replace(fit, intercept=objective.reference.intercept, coef=objective.reference.coef)
         exact_errors = objective.measure_errors(exact.intercept, exact.coef)
-        candidates = [
-            self._build_reported_values(fit, errors),
-            self._build_reported_values(exact, exact_errors),
-        ]
-        if objective.stderr is not None and (fit.stderr is not None or self._rounding):
-            covariance = objective.estimate_covariance(fit)
-            candidates.insert(0, self._build_reported_values(fit, errors, covariance))
+        has_stderr = objective.stderr is not None and (fit.stderr is not None or self._rounding)
+        candidates = chain(
+            self._iter_reported_values(fit, errors, at_own_coefficients=True) if has_stderr else (),
+            self._iter_reported_values(fit, errors),
+            self._iter_reported_values(exact, exact_errors),
+        )
         self._check_reported_values(candidates)
         return True
 
@@ -100,6 +115,7 @@ class Judgement:
         is_correct = self._coef_verdict != Verdict.DISAGREE
         unjudged = reported.list_unjudged(is_correct)
         if is_correct:
+            findings.append(reported.check_theta())
             finding = reported.check_stderr()
             findings += [finding] if finding.cause else [finding, reported.check_p_values()]
             is_correct = finding.verdict != Verdict.DISAGREE
@@ -111,12 +127,15 @@ class Judgement:
             unjudged += [*(s.kind.label for s in rounding.statistics), *rounding.unjudged]
         return findings, unjudged
 
-    def _check_reported_values(self, candidates: Sequence[ReportedValues]) -> None:
-        """Set the verdict, from the first candidate that passes the most checks."""
-        self.stderr_error = candidates[-1].stderr_error
-        self._findings, unjudged = max(
-            map(self._run_checks, candidates),
-            key=lambda checks: sum(f.verdict != Verdict.DISAGREE for f in checks[0]),
+    def _check_reported_values(self, candidates: Iterable[ReportedValues]) -> ReportedValues:
+        """Set the verdict from the first candidate that passes the most checks, and return it."""
+        outcomes = []
+        for candidate in candidates:
+            outcomes.append((*self._run_checks(candidate), candidate))
+            if not any(finding.cause for finding in outcomes[-1][0]):
+                break
+        self._findings, unjudged, best = min(
+            outcomes, key=lambda outcome: _rank_findings(outcome[0])
         )
         # Noun phrases for the values that were reported or requested, and that no check covers.
         self.unjudged = tuple(dict.fromkeys(unjudged))
@@ -126,6 +145,7 @@ class Judgement:
         if self.verdict in PASSING_VERDICTS and (cause := self._check_printed_digits()):
             self.verdict = Verdict.SKIPPED
             self._findings.append(Finding(Verdict.SKIPPED, cause))
+        return best
 
     def _check_printed_digits(self) -> Cause | None:
         """Return a cause if the answer passes only on digits that a useless fit also has."""

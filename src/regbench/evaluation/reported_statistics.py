@@ -103,8 +103,7 @@ class StatisticsCheck:
     def _list_dfs(self) -> list[float]:
         """Return the accepted degrees of freedom of a test: regbench's, then any other."""
         dfs = self._reported.test_dfs
-        # Robust standard errors are asymptotic, so each distribution is in common use.
-        if self._objective.cov_type != "nonrobust":
+        if self._reported.is_asymptotic:
             return dfs
         declared_dfs = {"t": self._df_resid, "z": math.inf}
         return [dfs[0], declared_dfs.get(self._rounding.distribution, dfs[0])]

@@ -1,22 +1,27 @@
 """The checks of the R², standard errors and p-values that come with an answer."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from regbench.errors import format_option
 from regbench.evaluation.accuracy import ErrorMetrics, stack_parameters
+from regbench.evaluation.conventions import AcceptedCovariance
 from regbench.evaluation.diagnosis import Cause
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.rounding import PrintedRounding
 from regbench.formatting import join_names
 from regbench.protocol import Array, Fit
-from regbench.reference.covariance import CovarianceEstimator, StderrConvention
+from regbench.reference.covariance import StderrConvention
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import Verdict
 from regbench.results.statistics import MIN_GROUP_SIZE
+
+# A wrong θ exceeds both. Where the likelihood is flat in θ, solvers stop far from its maximum.
+THETA_RTOL = 1e-3
+MAX_THETA_DISTANCE = 0.25  # in standard errors
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Finding:
     verdict: Verdict = Verdict.AGREE
     cause: Cause | None = None
     note: str | None = None
+    mismatch: float = 0.0  # the relative error of the standard errors that `cause` does not explain
 
 
 def describe_distribution(df: float) -> str:
@@ -39,7 +45,6 @@ class ReportedValues:
 
     A value agrees within the tolerance, is `limited` within the rounding error of `dtype`, and
     otherwise disagrees. `fit` and its `errors` are those without any print rounding.
-    `covariance` is the estimator at the coefficients of `fit`; the default is that at the optimum.
     """
 
     def __init__(
@@ -50,10 +55,9 @@ class ReportedValues:
         dtype: str,
         rtol: float,
         rounding: PrintedRounding | None,
-        covariance: CovarianceEstimator | None = None,
+        accepted: AcceptedCovariance,
     ) -> None:
-        self.covariance = covariance or objective.reference.factorization.covariance
-        self._expected_label = "its own coefficients give" if covariance else "the exact value is"
+        self._accepted, self.covariance = accepted, accepted.estimator
         self.objective, self._fit, self.errors, self.dtype = objective, fit, errors, dtype
         self._rounding, self._r2_rtol = rounding, rtol
         self._bound = objective.stability_bounds[dtype]
@@ -64,6 +68,12 @@ class ReportedValues:
         is_reported = fit.stderr is not None or fit.p_values is not None
         is_reported |= bool(rounding and rounding.statistics)
         self.expected_stderr = self._get_expected_stderr(rtol) if is_reported else None
+        # Robust standard errors are asymptotic, as are a GLM's with an estimated dispersion, so
+        # libraries test them with either the t or the normal distribution.
+        family = objective.problem.model.family
+        self.is_asymptotic = objective.cov_type != "nonrobust" or (
+            family.has_dispersion and not family.is_least_squares
+        )
 
     def report_mismatch(
         self, kind: CauseKind, text: str, is_rounding: bool, source: str = "the covariance matrix"
@@ -80,7 +90,10 @@ class ReportedValues:
         problem = self.objective.problem
         if problem.private and len(problem.y) <= MIN_GROUP_SIZE:
             return ", which is not the exact value"
-        return f"; {self._expected_label} {value:.7g}"
+        label = (
+            "the exact value is" if self._accepted.is_at_optimum else "its own coefficients give"
+        )
+        return f"; {label} {value:.7g}"
 
     def check_r2(self) -> Finding:
         """Compare `fit.r2` with the R² of the fit's own coefficients."""
@@ -93,6 +106,8 @@ class ReportedValues:
         if not math.isfinite(expected):
             return Finding()
         verdict, note, convention_text = self._classify_r2(reported, expected), None, ""
+        if verdict == Verdict.AGREE:
+            return Finding()
         for convention in self.objective.iter_r2_conventions(self._fit, self.errors):
             convention_verdict = self._classify_r2(reported, convention.value)
             if convention_verdict.severity >= verdict.severity:
@@ -113,7 +128,7 @@ class ReportedValues:
         if not (is_rounding := verdict == Verdict.LIMITED):
             text += " Compute it as 1 - deviance / null deviance; for least squares, 1 - SSE / SST."
         finding = self.report_mismatch(CauseKind.REPORTED_R2, text, is_rounding, "the residuals")
-        return Finding(verdict, finding.cause, note)
+        return replace(finding, note=note)
 
     def _classify_r2(self, reported: float, expected: float) -> Verdict:
         half_unit = self._rounding.r2 if self._rounding else 0.0
@@ -125,9 +140,22 @@ class ReportedValues:
         is_rounding = error <= noise * (2 * math.sqrt(max(1 - expected, 0)) + noise)
         return Verdict.LIMITED if is_rounding else Verdict.DISAGREE
 
+    def check_theta(self) -> Finding:
+        reported, exact = self._fit.theta, self.objective.problem.model.estimated_theta
+        if reported is None or exact is None or abs(reported / exact - 1) <= THETA_RTOL:
+            return Finding()
+        text = f"theta is given as {reported:.7g}{self.format_exact_value(exact)}."
+        distance = self.objective.compute_theta_distance(reported)
+        if distance <= MAX_THETA_DISTANCE:
+            return Finding(note=f"The estimate of {text} That is {distance:.2g} standard errors.")
+        if abs(reported * exact - 1) <= THETA_RTOL:
+            text += " That is 1 / theta, which libraries often name alpha."
+        text = f"The coefficients are right, but {text}"
+        return self.report_mismatch(CauseKind.REPORTED_STATISTIC, text, is_rounding=False)
+
     def _get_expected_stderr(self, rtol: float) -> Array | None:
         objective = self.objective
-        stderr = self.covariance.compute_stderr(objective.cov_type)
+        stderr = self._accepted.compute_stderr(objective.cov_type)
         if stderr is None or not (stderr > 0).any():
             return None
         # Where some are undefined, as with dependent terms or HC3 at a leverage of 1, libraries
@@ -201,7 +229,7 @@ class ReportedValues:
             return Finding()
         error, index = self._measure_stderr(actual, expected, self._stderr_units)
         if error <= self.rtol:
-            return Finding()
+            return Finding(note=self._accepted.note)
         if actual.shape != expected.shape:
             text = f"Expected {len(expected)} standard errors, and found {actual.size}."
             return self.report_mismatch(CauseKind.STANDARD_ERRORS, text, is_rounding=False)
@@ -210,24 +238,45 @@ class ReportedValues:
             f"{self.objective.format_parameter_name(index)} is given as {actual[index]:.7g}"
             f"{self.format_exact_value(expected[index])}."
         )
-        if convention := self._find_stderr_convention(actual, error):
-            text += f" The standard errors differ by up to {error:.2%}."
-            text += f" They match {convention.description}."
-            if convention.description == convention.cov_type:
-                option = format_option("cov_type", convention.cov_type)
-                text += f" Pass {option} if that type is intended."
-            else:
-                text += f" Use the library's option for {cov_type}, or rescale them."
-        elif error <= self.rounding_error:
-            return self.report_mismatch(CauseKind.STANDARD_ERRORS, text, is_rounding=True)
-        elif self._is_permutation(actual, expected):
-            text += (
-                " The standard errors have the right values in another order. Check that they "
+        if information := self._accepted.information:
+            text += f" That is with the {information}."
+        explanation = self._describe_convention(actual, error)
+        is_rounding = not explanation and error <= self.rounding_error
+        if not is_rounding:
+            explanation = explanation or self._describe_stderr_pattern(actual, expected)
+            default = "No other covariance type or small-sample correction reproduces it."
+            text += f" {explanation or default}"
+        finding = self.report_mismatch(CauseKind.STANDARD_ERRORS, text, is_rounding)
+        return replace(finding, mismatch=0.0 if explanation else error)
+
+    def _describe_convention(self, actual: Array, error: float) -> str:
+        """Name the other convention that reproduces `actual`, if there is one."""
+        if not (convention := self._find_stderr_convention(actual, error)):
+            return ""
+        remedy = f"Use the library's option for {self.objective.cov_type}, or rescale them."
+        if convention.description == convention.cov_type:
+            remedy = (
+                f"Pass {format_option('cov_type', convention.cov_type)} if that type is intended."
+            )
+        return (
+            f"The standard errors differ by up to {error:.2%}. They match "
+            f"{convention.description}. {remedy}"
+        )
+
+    @np.errstate(all="ignore")
+    def _describe_stderr_pattern(self, actual: Array, expected: Array) -> str:
+        """Detect another order of the right values, or a factor that is common to all of them."""
+        if self._is_permutation(actual, expected):
+            return (
+                "The standard errors have the right values in another order. Check that they "
                 "follow the order of the coefficients, including the intercept."
             )
-        else:
-            text += " No other covariance type or small-sample correction reproduces it."
-        return self.report_mismatch(CauseKind.STANDARD_ERRORS, text, is_rounding=False)
+        ratios = np.nan_to_num(actual / expected, posinf=0.0)
+        ratio = ratios[np.where(ratios > 0, self._stderr_units / actual, np.inf).argmin()]
+        error, _ = self._measure_stderr(actual, ratio * expected, 2 * self._stderr_units)
+        if (ratios > 0).sum() < 2 or error > self.rtol or self.objective.cov_type != "nonrobust":
+            return ""
+        return f"All differ by one factor, as with {ratio**2:.4g} times the right dispersion."
 
     def _is_permutation(self, actual: Array, expected: Array) -> bool:
         if not ((actual >= 0) & (expected > 0)).all():
@@ -261,8 +310,7 @@ class ReportedValues:
                     f"The p-values use {describe_distribution(df)}; regbench uses "
                     f"{describe_distribution(expected_df)}."
                 )
-                # Robust standard errors are asymptotic, so each distribution is in common use.
-                if objective.cov_type != "nonrobust":
+                if self.is_asymptotic:
                     return Finding(note=text)
                 return self.report_mismatch(CauseKind.STANDARD_ERRORS, text, is_rounding=False)
         text = (

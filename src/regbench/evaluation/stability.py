@@ -12,6 +12,7 @@ import numpy as np
 from regbench.evaluation.accuracy import (
     ErrorMetrics,
     compute_min_r2,
+    compute_offset_norm,
     compute_residual_noise,
     compute_sensitivities,
     compute_solution_scale,
@@ -256,6 +257,7 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
         target_mean, rounding = abs(float(reference.mean[-1])), ROUNDING_MARGIN * self.eps
         mean_noise = rounding * (np.abs(coef) @ np.abs(reference.mean[:-1]) + target_mean)
         fitted_noise = rounding * (np.abs(coef) @ reference.std[:-1] + target_std) / 4
+        mean_noise += rounding * compute_offset_norm(reference.problem)
         basis_noise = self._estimate_basis_noise(svd, is_kept) if drops_only_dependencies else 0.0
         mean_unit = max(self._solution_scale, target_mean)
         coef_limit += basis_noise * target_std / self._solution_scale

@@ -38,15 +38,18 @@ def compute_summary(
         cov_type=cov_type,
         cluster_counts=covariance.cluster_counts if cov_type == "cluster" else (),
     )
+    if math.isinf(degrees_of_freedom):
+        summary = replace(summary, distribution="normal")
+    else:
+        summary = replace(summary, df_inference=int(degrees_of_freedom))
     if isinstance(reference, GlmReference):
         summary = _add_glm_statistics(summary, reference)
     elif isinstance(reference, LeastSquaresReference):
-        summary = replace(summary, df_inference=int(degrees_of_freedom))
         summary = _add_residual_tests(_add_least_squares_statistics(summary, reference), reference)
     if summary.log_likelihood is None:
         return summary
-    aic = 2 * rank - 2 * summary.log_likelihood
-    return replace(summary, aic=aic, bic=math.log(row_count) * rank - 2 * summary.log_likelihood)
+    count, loss = rank + problem.model.estimates_theta, -2 * summary.log_likelihood
+    return replace(summary, aic=loss + 2 * count, bic=loss + math.log(row_count) * count)
 
 
 def _compute_estimates(
@@ -68,9 +71,11 @@ def _add_glm_statistics(summary: Summary, reference: GlmReference) -> Summary:
     if not reference.problem.intercept:
         restricted_deviance = reference.compute_deviance(0.0, 0 * reference.coef)
     lr_chi2 = max(restricted_deviance - reference.deviance, 0.0) if summary.df_model else math.nan
+    lr_chi2 /= np.float64(reference.dispersion)
+    has_dispersion = reference.problem.model.family.has_dispersion
     return replace(
         summary,
-        distribution="normal",
+        dispersion=finite_or_none(reference.dispersion) if has_dispersion else None,
         log_likelihood=finite_or_none(reference.log_likelihood),
         condition=finite_or_none(reference.factorization.columns.condition),
         deviance=finite_or_none(reference.deviance),

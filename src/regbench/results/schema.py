@@ -127,6 +127,7 @@ class Result:
     varies: bool | None = None  # for a `disagree`: whether repeated fits differ; None if unknown
     joint_distance: float | None = None  # D = ‖√W (η − η*)‖ / σ
     unjudged: tuple[str, ...] = ()  # reported values that the verdict does not cover
+    theta: float | None = None  # the backend's estimate, for a negative binomial model
 
     @property
     def key(self) -> tuple[str, str, str]:

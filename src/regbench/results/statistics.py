@@ -30,7 +30,7 @@ class Summary:
     condition: float | None = None
     cov_type: str = "nonrobust"  # of the standard errors, and of `f`
     cluster_counts: tuple[int, ...] = ()  # for each cluster column
-    distribution: str = "t"  # of the test statistics: "t", or "normal" for a GLM
+    distribution: str = "t"  # of the test statistics: "t", or "normal" if the dispersion is 1
     df_inference: int | None = None  # of the t tests: `df_resid`, or the cluster count minus 1
 
     # Least squares only.
@@ -52,6 +52,7 @@ class Summary:
     pearson_chi2: float | None = None
     lr_chi2: float | None = None  # the likelihood-ratio statistic for all slopes being zero
     lr_p: float | None = None
+    dispersion: float | None = None  # `pearson_chi2` / `df_resid`, if the family has a dispersion
 
 
 @dataclass(frozen=True)

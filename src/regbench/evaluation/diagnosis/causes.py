@@ -7,7 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from regbench.evaluation.accuracy import ErrorMetrics, compute_predictor_unit, compute_solution_scale, count_digits
+from regbench.evaluation.accuracy import (
+    ErrorMetrics,
+    compute_predictor_unit,
+    compute_solution_scale,
+    count_digits,
+)
 from regbench.evaluation.diagnosis import conditioning, experiments
 from regbench.evaluation.diagnosis.cause import Cause, Experiment
 from regbench.evaluation.diagnosis.context import (

@@ -133,7 +133,9 @@ class SearchContext:
             return float(data.weights.sum())
         compute_curvature = get_likelihood(self.family).compute_curvature
         zeros = np.zeros(self.row_count)
-        return float(data.weights @ (compute_curvature(zeros + data.offset) / compute_curvature(zeros)))
+        return float(
+            data.weights @ (compute_curvature(zeros + data.offset) / compute_curvature(zeros))
+        )
 
     @cached_property
     def correct_hypothesis(self) -> Hypothesis:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-
 from regbench.evaluation.diagnosis.losses import Loss
 from regbench.penalties import Penalty
 from regbench.protocol import Array

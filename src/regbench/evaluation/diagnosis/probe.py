@@ -92,10 +92,14 @@ def run_probe(problem: Problem, dtype: str, experiment: Experiment) -> Probe | N
     if fit is None or not np.isfinite(get_raw_parameters(fit)).all():
         return None
     try:
-        reference = (solve_least_squares_reference if is_least_squares else solve_glm_reference)(designed)
+        reference = (solve_least_squares_reference if is_least_squares else solve_glm_reference)(
+            designed
+        )
     except InputError:
         return None
-    context = SearchContext(reference.problem, fit, np.append(reference.intercept, reference.coef), dtype)
+    context = SearchContext(
+        reference.problem, fit, np.append(reference.intercept, reference.coef), dtype
+    )
     error_norm = compute_norm(context.error)
     relative_error = error_norm / (compute_norm(context.exact) or 1.0)
     if relative_error < MAX_CORRECT_ERROR or error_norm < ROUNDING_MARGIN * context.rounding_noise:

@@ -11,6 +11,7 @@ import numpy as np
 
 from regbench.evaluation.accuracy import (
     ErrorMetrics,
+    compute_residual_noise,
     compute_sensitivities,
     measure_errors,
     stack_parameters,
@@ -18,10 +19,9 @@ from regbench.evaluation.accuracy import (
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.stability import BaseStabilityBound
 from regbench.inputs.problem import Problem
-from regbench.protocol import Array, Fit
+from regbench.protocol import EXACT_FIT_RESIDUAL, Array, Fit
 from regbench.reference.covariance import CovarianceEstimator
 from regbench.reference.interface import Reference
-from regbench.reference.solution import LeastSquaresSolution
 from regbench.results.schema import ReferenceSolution, Scores
 
 # An error above this fraction of both a coefficient and its standard error is never `agree`.
@@ -94,19 +94,20 @@ class Objective(ABC):
         return self.compute_joint_distance(errors)
 
     @abstractmethod
-    def solve_working_problem(self, fit: Fit) -> LeastSquaresSolution:
-        """Return the least-squares solution whose Hessian is that of the loss at `fit`."""
+    def iter_covariances(self, fit: Fit | None = None) -> Iterator[tuple[str, CovarianceEstimator]]:
+        """Yield each accepted estimator, regbench's first, at `fit` or else at the optimum.
 
-    def estimate_covariance(self, fit: Fit) -> CovarianceEstimator:
-        """Return the estimator that uses the working weights and the residuals of `fit`."""
-        problem, reference, working = self.problem, self.reference, self.solve_working_problem(fit)
-        weights = working.problem.row_weights
-        residuals = reference.compute_residuals(problem, fit.intercept, fit.coef)
-        residuals = residuals * (problem.row_weights / weights)
-        rmse = math.sqrt(np.average(residuals**2, weights=weights))
-        parameters = stack_parameters(reference, fit.intercept, fit.coef)
-        rank = reference.factorization.rank
-        return CovarianceEstimator(problem, parameters, rank, working, lambda: residuals, rmse)
+        The label names its information matrix, and is empty if there is only one.
+        """
+
+    def compute_theta_distance(self, theta: float) -> float:
+        """Return the error of an estimate of θ, in its standard errors; 0 if θ is not estimated."""
+        return 0.0
+
+    @property
+    @abstractmethod
+    def residual_rmse(self) -> float:
+        """The RMS residual in units of η, if the standard errors scale with it; otherwise inf."""
 
     @property
     @abstractmethod
@@ -118,14 +119,21 @@ class Objective(ABC):
     def prediction_stderr(self) -> float:
         """The RMS standard error of the fitted linear predictor."""
 
+    @cached_property
+    def _data_rounding(self) -> float:
+        """The residual that saving the data to 15 significant digits can cause."""
+        return 32 * compute_residual_noise(self.reference, "float64", self.min_target_std)
+
     @property
     def is_exact_fit(self) -> bool:
         """Whether the residuals, and so the standard errors, are only rounding of the data."""
-        return False
+        target_std = max(self.reference.std[-1], self.min_target_std)
+        return bool(self.residual_rmse <= max(EXACT_FIT_RESIDUAL * target_std, self._data_rounding))
 
     def is_stderr_resolved(self, dtype: str, rtol: float) -> bool:
         """Return whether `dtype` can compute the standard errors to a relative `rtol`."""
-        return True
+        noise = compute_residual_noise(self.reference, dtype, self.min_target_std)
+        return self.residual_rmse * rtol > noise
 
     def compute_deviance(self, intercept: float, coef: Array) -> float | None:
         """Return an answer's deviance, or None if the loss does not report one."""
@@ -192,4 +200,19 @@ class Objective(ABC):
     def material_errors(self) -> Array:
         """For each parameter, the error above which an answer is never `agree`."""
         magnitudes = np.maximum(np.abs(self.parameters), self.error_units)
-        return np.where(self.is_identified, MATERIAL_FRACTION * magnitudes, np.inf)
+        material_errors = np.where(self.is_identified, MATERIAL_FRACTION * magnitudes, np.inf)
+        if not self.is_exact_fit:
+            return material_errors
+        # In data with no noise, a term that the formula lacks has an exact coefficient that is only
+        # rounding: statistically zero, or with an effect below the rounding of y.
+        from scipy.special import stdtrit
+
+        reference = self.reference
+        degrees_of_freedom = max(len(self.problem.y) - reference.factorization.rank, 1)
+        sampling_error = stdtrit(degrees_of_freedom, 1 - 1e-5) * self.error_units
+        rounding_error = self._data_rounding * compute_sensitivities(reference)
+        if self.residual_rmse:  # the standard errors already include the effect of collinearity
+            std = np.where(reference.std[:-1] > 0, reference.std[:-1], np.inf)
+            rounding_error[-len(std) :] = self._data_rounding / std
+        is_zero = np.abs(self.parameters) <= sampling_error + rounding_error
+        return np.where(is_zero, np.inf, material_errors)

@@ -1,25 +1,28 @@
-"""Generalised linear models with a canonical link and a dispersion of 1."""
+"""Generalised linear models."""
 
 import math
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import override
 
 import numpy as np
 
+from regbench.errors import InputError
 from regbench.evaluation import diagnosis
-from regbench.evaluation.accuracy import ErrorMetrics, count_digits
+from regbench.evaluation.accuracy import ErrorMetrics, compute_predictor_unit, count_digits
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.stability import BaseStabilityBound
-from regbench.evaluation.stable_solver import LeastSquaresSystem
 from regbench.inputs.problem import Problem
-from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit
+from regbench.links import get_link
+from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit, Model
+from regbench.reference.covariance import CovarianceEstimator
+from regbench.reference.families import get_likelihood
 from regbench.reference.glm import GlmReference, solve_glm_reference
 from regbench.reference.separation import check_separation
-from regbench.reference.solution import LeastSquaresSolution
-from regbench.reference.working_problem import solve_working_problem
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import ReferenceSolution
 
@@ -32,42 +35,31 @@ class GlmStabilityBound(BaseStabilityBound[GlmReference]):
     """
 
     @override
-    def _build_system(self) -> LeastSquaresSystem:
-        """Weights w V(μ) and the working response z = η - offset + (y - μ) / V(μ)."""
+    def _compute_working_rows(self) -> tuple[Array, Array]:
+        """The working response η + score / I and the weights w I, for the expected information."""
         reference, problem = self.reference, self.reference.problem
         predictor = reference.compute_linear_predictor(problem)
-        variance = reference.likelihood.compute_curvature(predictor)
-        # Any positive V keeps the fixed point, and this floor keeps z within float32's range.
-        variance = np.maximum(variance, 1e-20 * variance.max())
-        response = predictor + reference.compute_residuals(problem) / variance
-        if problem.offset is not None:
-            response -= problem.offset.astype(self.dtype)
-        weights = problem.row_weights * variance
-        columns = np.arange(len(reference.coef))
-        l2 = reference.l2 * float(problem.total_weight / weights.sum())
-        return LeastSquaresSystem(
-            problem.design,
-            response,
-            weights,
-            problem.intercept,
-            columns,
-            np.zeros(len(columns)),
-            l2,
+        information = reference.likelihood.compute_curvature(predictor)
+        # Any positive I keeps the fixed point, and this floor keeps the response within float32.
+        information = np.maximum(information, 1e-20 * information.max())
+        response = (
+            predictor + reference.likelihood.compute_score(problem.y, predictor) / information
         )
+        return response, problem.row_weights * information
 
 
 class GeneralizedLinearModel(Objective):
     """Errors are those of the linear predictor, and R² is 1 - deviance / null deviance."""
 
     reference: GlmReference
-    min_target_std = 1.0  # η has no units, and its standard deviation can be zero
     # R's glm and statsmodels' GLM take standard errors from the weights of the last iterate but
     # one, whose error is about the square root of their tolerance of 1e-8.
     min_stderr_rtol = 1e-4
 
     def __init__(self, problem: Problem, cov_type: str = "nonrobust") -> None:
-        super().__init__(problem, cov_type)
         self.reference = solve_glm_reference(problem)
+        super().__init__(self.reference.problem, cov_type)  # its model has the estimate of θ
+        self.min_target_std = compute_predictor_unit(problem)  # std(η) can be zero
         self.stability_bounds = {
             dtype: GlmStabilityBound(self.reference, dtype, self.min_target_std)
             for dtype in DEFAULT_TOLERANCES
@@ -101,15 +93,59 @@ class GeneralizedLinearModel(Objective):
         if errors.r2 is None or not math.isfinite(errors.r2):
             return
         reference = self.reference
-        likelihood_gain = errors.r2 * reference.null_deviance / 2  # over the null model's
-        null_likelihood = (
-            reference.log_likelihood - (reference.null_deviance - reference.deviance) / 2
-        )
-        if null_likelihood:
-            yield R2Convention("McFadden's pseudo-R²", likelihood_gain / -null_likelihood, True)
-        with np.errstate(over="ignore"):
-            cox_snell = -float(np.expm1(-2 * likelihood_gain / len(self.problem.y)))
-        yield R2Convention("Cox and Snell's pseudo-R²", cox_snell, True)
+        excess = (reference.null_deviance * (1 - errors.r2) - reference.deviance) / self._dispersion
+        log_likelihood = reference.log_likelihood - excess / 2
+        for null_likelihood in self._iter_null_likelihoods():
+            gain = log_likelihood - null_likelihood
+            if null_likelihood:
+                yield R2Convention("McFadden's pseudo-R²", gain / -null_likelihood, True)
+            with np.errstate(over="ignore"):
+                cox_snell = -float(np.expm1(-2 * gain / len(self.problem.y)))
+            yield R2Convention("Cox and Snell's pseudo-R²", cox_snell, True)
+
+    def _iter_null_likelihoods(self) -> Iterator[float]:
+        """Yield the null model's log-likelihood; then, if θ is estimated, that with its own θ."""
+        reference, problem = self.reference, self.problem
+        gain = (reference.null_deviance - reference.deviance) / self._dispersion / 2
+        yield reference.log_likelihood - gain
+        if problem.model.estimates_theta:
+            ones, model = np.ones((len(problem.y), 1)), Model(problem.model.kind)
+            null = Problem(
+                "null",
+                ones,
+                problem.y,
+                ("ones",),
+                intercept=False,
+                weights=problem.weights,
+                offset=problem.offset,
+                model=model,
+            )
+            with suppress(InputError):
+                yield solve_glm_reference(null).log_likelihood
+
+    @cached_property
+    def _exact_eta(self) -> Array:
+        return self.reference.compute_linear_predictor(self.problem)
+
+    @cached_property
+    def _pearson_chi2(self) -> float:
+        return self.reference.factorization.covariance.pearson_chi2
+
+    @cached_property
+    def _dispersion(self) -> float:
+        """σ²: χ² / (n - rank), or χ² / n if n = rank. It is positive even for an exact fit."""
+        if not self.problem.model.family.has_dispersion:
+            return 1.0
+        row_count = len(self.problem.y)
+        degrees_of_freedom = row_count - self.reference.factorization.rank or row_count
+        return max(self._pearson_chi2 / degrees_of_freedom, sys.float_info.min)
+
+    @property
+    @override
+    def residual_rmse(self) -> float:
+        if not self.problem.model.family.has_dispersion:
+            return math.inf
+        return math.sqrt(self._pearson_chi2 / self.reference.working_weights.sum())
 
     @cached_property
     def _exact_predictions(self) -> Array:
@@ -131,33 +167,57 @@ class GeneralizedLinearModel(Objective):
     @np.errstate(all="ignore")
     def compute_joint_distance(self, errors: ErrorMetrics) -> float:
         predictor_errors = self._compute_predictor_errors(errors)
-        return math.sqrt(self.reference.working_weights @ predictor_errors**2)
+        return math.sqrt(self.reference.working_weights @ predictor_errors**2 / self._dispersion)
 
     @override
     @np.errstate(all="ignore")
     def compute_secant_distance(self, fit: Fit, errors: ErrorMetrics) -> float:
-        """σ² is min(1, mean(w) var(y) / mean(V)), which is small for tiny weights or rates."""
-        y, weights = self.problem.y, self.problem.row_weights
-        mean_errors = self.compute_prediction_errors(fit.intercept, fit.coef)
-        divergence = weights @ np.abs(mean_errors * self._compute_predictor_errors(errors))
-        sst = weights @ (y - np.average(y, weights=weights)) ** 2
-        dispersion = min(weights.mean() * sst / self.reference.working_weights.sum(), 1.0)
-        return math.sqrt(divergence / dispersion)
+        """Without a dispersion, σ² is min(1, mean(w) var(y) / mean(V)): small for tiny weights."""
+        y, weights, family = self.problem.y, self.problem.row_weights, self.problem.model.family
+        likelihood, eta = self.reference.likelihood, self._exact_eta
+        changes = self._compute_predictor_errors(errors)
+        score_changes = likelihood.compute_score(y, eta + changes) - likelihood.compute_score(
+            y, eta
+        )
+        dispersion = self._dispersion
+        if not family.has_dispersion:
+            slopes = get_link(family).differentiate_inverse(eta)
+            total_variance = np.nansum(weights * slopes**2 / likelihood.compute_curvature(eta))
+            sst = weights @ (y - np.average(y, weights=weights)) ** 2
+            dispersion = min(weights.mean() * sst / total_variance, 1.0)
+        return math.sqrt(weights @ np.abs(score_changes * changes) / dispersion)
 
     @override
-    def solve_working_problem(self, fit: Fit) -> LeastSquaresSolution:
-        eta = self.reference.compute_linear_predictor(self.problem, fit.intercept, fit.coef)
-        return solve_working_problem(self.problem, eta, not len(self.reference.dependent))
+    def iter_covariances(self, fit: Fit | None = None) -> Iterator[tuple[str, CovarianceEstimator]]:
+        if fit is None:
+            return self.reference.iter_covariances()
+        return self.reference.iter_covariances(fit.intercept, fit.coef)
+
+    @override
+    @np.errstate(all="ignore")
+    def compute_theta_distance(self, theta: float) -> float:
+        """Return the root of the likelihood-ratio statistic, at the exact coefficients."""
+        problem = self.problem
+        if not problem.model.estimates_theta:
+            return 0.0
+        if not 0 < theta < math.inf:
+            return math.inf
+        exact, other = (
+            get_likelihood(family).compute_log_likelihood(problem.y, self._exact_eta)
+            for family in (problem.model.family, problem.model.family.with_parameter(theta))
+        )
+        return math.sqrt(2 * abs(problem.row_weights @ (exact - other)))
 
     @property
     @override
     def unit_stderr(self) -> float:
-        return 1 / math.sqrt(self.problem.total_weight)
+        return math.sqrt(self._dispersion / self.problem.total_weight)
 
     @property
     @override
     def prediction_stderr(self) -> float:
-        return math.sqrt(self.reference.factorization.rank / self.reference.working_weights.sum())
+        information = self.reference.working_weights.sum()
+        return math.sqrt(self._dispersion * self.reference.factorization.rank / information)
 
     @override
     def compute_deviance(self, intercept: float, coef: Array) -> float:
@@ -169,4 +229,5 @@ class GeneralizedLinearModel(Objective):
             super().describe_reference(),
             deviance=self.reference.deviance,
             null_deviance=self.reference.null_deviance,
+            dispersion=self._dispersion if self.problem.model.family.has_dispersion else None,
         )

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import override
 
 import numpy as np
 
 from regbench.evaluation import diagnosis
-from regbench.evaluation.accuracy import ErrorMetrics, compute_residual_noise, compute_sensitivities
+from regbench.evaluation.accuracy import ErrorMetrics, stack_parameters
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.stability import StabilityBound
 from regbench.inputs.problem import Problem
-from regbench.protocol import DEFAULT_TOLERANCES, EXACT_FIT_RESIDUAL, Array, Fit
+from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit
+from regbench.reference.covariance import CovarianceEstimator
 from regbench.reference.least_squares import LeastSquaresReference, solve_least_squares_reference
 
 
@@ -56,8 +56,15 @@ class LeastSquares(Objective):
         return errors.prediction_rmse / self.unit_stderr if self.unit_stderr else math.inf
 
     @override
-    def solve_working_problem(self, fit: Fit) -> LeastSquaresReference:
-        return self.reference
+    def iter_covariances(self, fit: Fit | None = None) -> Iterator[tuple[str, CovarianceEstimator]]:
+        problem, reference = self.problem, self.reference
+        if fit is None:
+            yield "", reference.factorization.covariance
+            return
+        residuals = reference.compute_residuals(problem, fit.intercept, fit.coef)
+        rmse = math.sqrt(np.average(residuals**2, weights=problem.row_weights))
+        parameters, rank = stack_parameters(reference, fit.intercept, fit.coef), reference.rank
+        yield "", CovarianceEstimator(problem, parameters, rank, reference, lambda: residuals, rmse)
 
     @property
     @override
@@ -71,37 +78,7 @@ class LeastSquares(Objective):
     def prediction_stderr(self) -> float:
         return self.unit_stderr * math.sqrt(self.reference.rank)
 
-    @cached_property
-    def _data_rounding(self) -> float:
-        """The residual that saving the data to 15 significant digits can cause."""
-        return 32 * compute_residual_noise(self.reference, "float64")
-
     @property
     @override
-    def is_exact_fit(self) -> bool:
-        max_residual = max(EXACT_FIT_RESIDUAL * self.reference.std[-1], self._data_rounding)
-        return bool(self.reference.rmse <= max_residual)
-
-    @override
-    def is_stderr_resolved(self, dtype: str, rtol: float) -> bool:
-        return self.reference.rmse * rtol > compute_residual_noise(self.reference, dtype)
-
-    @cached_property
-    @override
-    def material_errors(self) -> Array:
-        material_errors = super().material_errors
-        if not self.is_exact_fit:
-            return material_errors
-        # In data with no noise, a term that the formula lacks has an exact coefficient that is only
-        # rounding: statistically zero, or with an effect below the rounding of y.
-        from scipy.special import stdtrit
-
-        reference = self.reference
-        degrees_of_freedom = max(len(self.problem.y) - reference.rank, 1)
-        sampling_error = stdtrit(degrees_of_freedom, 1 - 1e-5) * self.error_units
-        rounding_error = self._data_rounding * compute_sensitivities(reference)
-        if reference.rmse:  # the standard errors already include the effect of collinearity
-            std = np.where(reference.std[:-1] > 0, reference.std[:-1], np.inf)
-            rounding_error[-len(std) :] = self._data_rounding / std
-        is_zero = np.abs(self.parameters) <= sampling_error + rounding_error
-        return np.where(is_zero, np.inf, material_errors)
+    def residual_rmse(self) -> float:
+        return self.reference.rmse

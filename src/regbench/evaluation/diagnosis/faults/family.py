@@ -100,7 +100,9 @@ def _make_family_fault(context: SearchContext, family: Family) -> Fault:
     name, value = family.parameter_name, family.parameter
     requested = _get_requested_parameter(context, family)
     if not (value and requested):
-        return _make_model_fault(context, family.label, f" with {name} {value:.4g}" if value else "")
+        return _make_model_fault(
+            context, family.label, f" with {name} {value:.4g}" if value else ""
+        )
     is_estimated = context.problem.model.estimates_theta
     digits = 4 if abs(value / requested - 1) > MAX_ESTIMATE_ERROR else 10
     finding = (

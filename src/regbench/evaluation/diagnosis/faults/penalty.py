@@ -96,7 +96,9 @@ def _iter_scalings(context: SearchContext) -> Iterator[tuple[Array, Fault, bool]
         subject = f"columns divided by their {name}"
         if "standard deviation" in name:
             subject = f"standardised columns (by the {name})"
-        finding = f"The penalty was put on the coefficients of {subject}, which is another objective."
+        finding = (
+            f"The penalty was put on the coefficients of {subject}, which is another objective."
+        )
         remedy = "Remove the scaling, or scale the data in that way before giving it to regbench."
         if problem.model.standardize:
             remedy = f"Use the {standard_name}, with ddof=0."

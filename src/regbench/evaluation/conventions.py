@@ -1,0 +1,49 @@
+"""The conventions under which reported standard errors and tests are correct."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from regbench.evaluation.objectives import Objective
+from regbench.protocol import Array, Fit
+from regbench.reference.covariance import CovarianceEstimator
+
+
+@dataclass(frozen=True)
+class AcceptedCovariance:
+    estimator: CovarianceEstimator
+    is_at_optimum: bool  # False if `estimator` is at the coefficients of the answer
+    information: str  # the name of the information matrix; empty if there is only one
+    factor_description: str = ""
+    variance_factor: float = 1.0
+
+    def compute_stderr(self, cov_type: str) -> Array | None:
+        stderr = self.estimator.compute_stderr(cov_type)
+        return None if stderr is None else stderr * math.sqrt(self.variance_factor)
+
+    @property
+    def note(self) -> str | None:
+        """A sentence that names this convention, if the problem has several."""
+        parts = [self.information and f"the {self.information}", self.factor_description]
+        text = ", and ".join(filter(None, parts))
+        return f"The standard errors use {text}." if text else None
+
+
+def iter_accepted_covariances(
+    objective: Objective, fit: Fit | None = None
+) -> Iterator[AcceptedCovariance]:
+    """Yield regbench's convention and then the others, at `fit` or else at the optimum."""
+    row_count, rank = len(objective.problem.y), objective.reference.factorization.rank
+    stata_factors = {}
+    if not objective.problem.model.family.is_least_squares and row_count > max(rank, 1):
+        stata_factors = {
+            "HC0": ("Stata's small-sample factor n / (n − 1)", row_count / (row_count - 1)),
+            "cluster": (
+                "Stata's small-sample factor G / (G − 1), without (n − 1) / (n − k)",
+                (row_count - rank) / (row_count - 1),
+            ),
+        }
+    for information, estimator in objective.iter_covariances(fit):
+        yield AcceptedCovariance(estimator, fit is None, information)
+        if factor := stata_factors.get(objective.cov_type):
+            yield AcceptedCovariance(estimator, fit is None, information, *factor)
