@@ -102,7 +102,8 @@ def plot_residuals(problem: ProblemResult, profile: Profile) -> list[Chart]:
     charts = []
     if actual := profile.actual:
         title = "Calibration" if is_binary else "Actual against predicted"
-        y_title = "observed proportion" if is_binary else problem.target
+        target_name = profile.target.name if profile.target else problem.target
+        y_title = "observed proportion" if is_binary else target_name
         chart = plot_scatter(title, actual, x_title, y_title, _MEDIUM_SIZE)
         chart.add_line([(x, x) for x in (min(actual.x), max(actual.x))], "fit")
         charts.append(chart)
