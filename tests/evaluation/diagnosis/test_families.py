@@ -5,12 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from regbench import families
 from regbench.evaluation.diagnosis import diagnose_glm_fit, losses
-from regbench.evaluation.diagnosis.probe import build_probe_problem
-from regbench.families import LOGISTIC, POISSON, Interval, UnknownFamilyError
-from regbench.protocol import MODEL_PRESETS, ModelPreset
-from tests.support.diagnosis import solve_problem
+from regbench.evaluation.diagnosis.probe import build_probe_problem, run_probe
+from regbench.families import LOGISTIC, Interval, UnknownFamilyError
+from regbench.protocol import MODEL_PRESETS, Fit, Model, ModelPreset
+from regbench.reference.glm import solve_glm_reference
+from tests.support.diagnosis import judge_fit, solve_problem
 from tests.support.factories import make_problem
+from tests.support.family_problems import GLM_MODELS, make_family_problem
+from tests.support.judging import get_exact_fit
 
 LABELS = np.array([0.0, 1.0])
 
@@ -30,27 +34,125 @@ def test_probe_target_is_in_the_range_of_a_new_family(unknown_model, monkeypatch
     build_probe_problem(replace(make_problem(), model=unknown_model), 8).check_target_range()
 
 
-@pytest.mark.parametrize(("y", "expected_count"), [(LABELS, 9), (3 * LABELS, 5), (-LABELS, 1)])
-def test_alternative_models_accept_the_target(y, expected_count):
-    labels = [label for label, _ in losses.iter_alternative_models(POISSON, y)]
-    assert len(labels) == expected_count
-    assert POISSON.label not in labels
+@pytest.mark.parametrize(("y", "expected_count"), [(LABELS, 3), (LABELS + 1, 3), (-LABELS, 1)])
+def test_relinked_models_accept_the_target(y, expected_count):
+    assert len(list(losses.iter_relinked_models(y))) == expected_count
 
 
-def test_new_family_replaces_the_alternative_with_its_name_and_link(unknown_model, monkeypatch):
-    probit = replace(LOGISTIC, link="probit", label="the new model")
-    monkeypatch.setitem(MODEL_PRESETS, "wald", ModelPreset(probit, unknown_model.penalty))
-    monkeypatch.setattr(losses, "get_family_loss", lambda _: losses.differentiate_probit)
-    labels = dict(losses.iter_alternative_models(LOGISTIC, LABELS))
-    assert "the new model" in labels
-    assert "probit regression" not in labels
-    assert "the new model" not in dict(losses.iter_alternative_models(probit, LABELS))
+def test_new_family_replaces_the_relinked_model_with_its_name_and_link(monkeypatch):
+    label = "a binomial model with a log link"
+    assert label in dict(losses.iter_relinked_models(LABELS))
+    monkeypatch.setattr(families, "FAMILIES", (*families.FAMILIES, replace(LOGISTIC, link="log")))
+    assert label not in dict(losses.iter_relinked_models(LABELS))
 
 
-@pytest.mark.parametrize("family", [LOGISTIC, POISSON])
+@pytest.mark.parametrize(
+    "family", [model.family for model in GLM_MODELS.values()], ids=list(GLM_MODELS)
+)
 def test_family_loss_has_the_curvature_of_its_derivative(family):
     generator, step = np.random.default_rng(0), 1e-5
-    eta, y = generator.normal(size=50), generator.uniform(size=50)
+    eta, y = generator.uniform(0.2, 2, 50), generator.uniform(size=50)
     loss = losses.get_family_loss(family)
     difference = (loss(eta + step, y)[0] - loss(eta - step, y)[0]) / (2 * step)
     np.testing.assert_allclose(loss(eta, y)[1], difference, rtol=1e-7)
+
+
+NEGATIVE_BINOMIAL = Model("negative-binomial")
+
+
+def with_theta(theta):
+    return replace(NEGATIVE_BINOMIAL, theta=theta)
+
+
+def judge_other_model(problem, model, **changes):
+    """Judge the exact fit of `model` as an answer to `problem`."""
+    return judge_fit(problem, get_exact_fit(replace(problem, model=model, **changes)))
+
+
+@pytest.mark.parametrize(
+    ("requested", "actual", "expected_text"),
+    [
+        (Model("logistic"), Model("probit"), "The model is probit regression."),
+        (Model("probit"), Model("cloglog"), "The model is complementary log-log regression."),
+        (Model("cloglog"), Model("logistic"), "The model is logistic regression."),
+        (Model("gamma"), Model("gamma", link="inverse"), "with the inverse link. Fit gamma"),
+        (Model("gamma", link="inverse"), Model("gamma"), "The model is gamma regression."),
+        (Model("gamma"), Model("tweedie", power=1.7), "Tweedie regression with power 1.7."),
+        (Model("tweedie"), Model("poisson"), "The model is Poisson regression."),
+        (Model("tweedie"), Model("tweedie", power=1.2), "power = 1.2, in place of 1.5"),
+        (NEGATIVE_BINOMIAL, Model("poisson"), "The model is Poisson regression."),
+        (NEGATIVE_BINOMIAL, with_theta(1.0), "the usual default. Estimate"),
+        (with_theta(4.0), with_theta(0.25), "1 / theta"),
+        (with_theta(4.0), with_theta(7.0), "theta = 7,"),
+        (Model("probit", 5.0, 1.0), Model("logistic", 5.0, 1.0), "The model is logistic"),
+    ],
+)
+def test_other_family_link_or_parameter_is_named(requested, actual, expected_text):
+    result = judge_other_model(make_family_problem(requested), actual)
+    assert result.cause_kinds == ("other-model",)
+    assert expected_text in result.cause
+    assert "reproduces the answer" in result.cause
+
+
+def test_nearly_exact_theta_is_an_unconverged_estimate():
+    problem = make_family_problem(NEGATIVE_BINOMIAL)
+    theta = 1.002 * solve_glm_reference(problem).problem.model.estimated_theta
+    assert judge_other_model(problem, with_theta(theta)).cause_kinds == ("not-converged",)
+
+
+@pytest.mark.parametrize("name", GLM_MODELS)
+def test_random_error_has_no_cause(name):
+    problem = make_family_problem(GLM_MODELS[name])
+    exact = get_exact_fit(problem)
+    factors = 1 + 0.01 * np.random.default_rng(1).normal(size=len(exact.coef))
+    assert judge_fit(problem, Fit(exact.intercept, exact.coef * factors)).cause_kind == "unknown"
+
+
+@pytest.mark.parametrize(
+    "model", [Model("ridge", 30.0), Model("lasso", 0.05, 1.0), Model("gamma", 5.0, 0.5)]
+)
+@pytest.mark.parametrize(
+    ("is_requested", "expected_text"),
+    [(True, "the unstandardised columns"), (False, "pass --standardize")],
+)
+def test_wrong_column_scales_are_named(model, is_requested, expected_text):
+    problem = make_family_problem(replace(model, standardize=is_requested))
+    result = judge_other_model(problem, replace(model, standardize=not is_requested))
+    assert result.cause_kinds == ("units",)
+    assert expected_text in result.cause
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(("kind", "l1_ratio"), [("ridge", 0.0), ("elastic-net", 0.5)])
+def test_glmnet_l2_term_is_named(kind, l1_ratio, standardize):
+    problem = make_family_problem(Model(kind, 0.1, l1_ratio, standardize=standardize))
+    problem = replace(problem, y=5 * problem.y)
+    l1, l2 = 0.1 * l1_ratio, 0.1 * (1 - l1_ratio) / problem.y.std()
+    actual = Model("elastic-net", l1 + l2, l1 / (l1 + l2), standardize=standardize)
+    result = judge_other_model(problem, actual)
+    assert result.cause_kinds == ("alpha-scaled",)
+    assert "as glmnet does" in result.cause
+
+
+def test_l1_penalty_of_a_glm_is_given_as_options():
+    problem = make_family_problem(Model("probit"))
+    result = judge_other_model(problem, Model("probit", 3.0, 1.0))
+    assert "pass --model probit --alpha 3 --l1-ratio 1" in result.cause
+
+
+@pytest.mark.parametrize("model", [Model(), Model("lasso", 0.05, 1.0), Model("tweedie")])
+def test_ignored_offset_is_named(model):
+    problem = make_family_problem(model, has_offset=True)
+    result = judge_other_model(problem, model, offset=None)
+    assert result.cause_kinds == ("offset-ignored",)
+    assert "The offset was omitted" in result.cause
+
+
+def test_other_faults_are_found_beside_a_least_squares_offset():
+    problem = make_family_problem(Model(), has_offset=True)
+    assert judge_other_model(problem, Model("ridge", 40.0)).cause_kinds == ("shrunk",)
+
+
+@pytest.mark.parametrize("model", [*GLM_MODELS.values(), NEGATIVE_BINOMIAL])
+def test_exact_solver_is_correct_on_the_probe(model):
+    assert run_probe(make_family_problem(model), "float64", get_exact_fit).is_correct
