@@ -397,10 +397,8 @@ def iter_injected_fits(objective: Objective, error: float, seed: int) -> Iterato
     directions = {
         "one coefficient": np.arange(len(std)) == np.random.default_rng(seed).choice(varying)
     }
-    is_smooth = not reference.l1
-    if is_smooth and not len(
-        reference.dependent
-    ):  # the hardest to detect: it barely changes the fitted values
+    # The weakest direction is the hardest to detect: it barely changes the fitted values.
+    if reference.coef.any() and not len(reference.dependent):
         weakest = np.linalg.svd(
             reference.factorization.solve_working_problem().inverse_hessian_factor * std[:, None]
         )[0][:, 0]

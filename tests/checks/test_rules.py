@@ -79,6 +79,24 @@ def test_a_changed_problem_is_not_blamed_on_the_backend(fields, expected):
     assert baseline.compare_runs(old, new).exit_status == 3
 
 
+@pytest.mark.parametrize(
+    ("model", "changes", "expected"),
+    [
+        (Model("gamma"), {"link": "inverse"}, "changed model"),
+        (Model("gamma"), {"link": "log"}, "same"),
+        (Model("tweedie"), {"power": 1.2}, "changed model"),
+        (Model("tweedie"), {"power": 1.5}, "same"),
+        (Model("ridge", 1.0), {"standardize": True}, "changed model"),
+        (Model("negative-binomial", theta=2.0), {"theta": 3.0}, "changed model"),
+        (Model("negative-binomial", estimated_theta=2.0), {"theta": 2.0}, "changed model"),
+        (Model("negative-binomial", estimated_theta=2.0), {"estimated_theta": 2.1}, "same"),
+    ],
+)
+def test_only_a_changed_objective_is_a_changed_model(model, changes, expected):
+    old, new = (make_results(make_result(), model=m) for m in (model, replace(model, **changes)))
+    assert get_statuses(old, new)["answer"] == expected
+
+
 def test_a_looser_tolerance_is_not_reported_as_a_fix():
     old, new = make_results(make_result("disagree", 5)), make_results(make_result("agree", 5))
     new = replace(new, request=replace(new.request, rtol=0.01))

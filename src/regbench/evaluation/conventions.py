@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from regbench.evaluation.objectives import Objective
 from regbench.protocol import Array, Fit
 from regbench.reference.covariance import CovarianceEstimator
+from regbench.reference.glm_covariance import JointCovarianceEstimator
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,24 @@ def iter_accepted_covariances(
     objective: Objective, fit: Fit | None = None
 ) -> Iterator[AcceptedCovariance]:
     """Yield regbench's convention and then the others, at `fit` or else at the optimum."""
-    row_count, rank = len(objective.problem.y), objective.reference.factorization.rank
-    stata_factors = {}
-    if not objective.problem.model.family.is_least_squares and row_count > max(rank, 1):
-        stata_factors = {
-            "HC0": ("Stata's small-sample factor n / (n − 1)", row_count / (row_count - 1)),
-            "cluster": (
-                "Stata's small-sample factor G / (G − 1), without (n − 1) / (n − k)",
-                (row_count - rank) / (row_count - 1),
-            ),
-        }
     for information, estimator in objective.iter_covariances(fit):
         yield AcceptedCovariance(estimator, fit is None, information)
-        if factor := stata_factors.get(objective.cov_type):
+        if factor := _find_stata_factor(objective, estimator):
             yield AcceptedCovariance(estimator, fit is None, information, *factor)
+
+
+def _find_stata_factor(
+    objective: Objective, estimator: CovarianceEstimator
+) -> tuple[str, float] | None:
+    """Return a GLM's small-sample factor in Stata, and its variances' ratio to regbench's."""
+    row_count = len(objective.problem.y)
+    rank = objective.reference.factorization.rank + isinstance(estimator, JointCovarianceEstimator)
+    if objective.problem.model.family.is_least_squares or row_count <= max(rank, 1):
+        return None
+    return {
+        "HC0": ("Stata's small-sample factor n / (n − 1)", row_count / (row_count - 1)),
+        "cluster": (
+            "Stata's small-sample factor G / (G − 1), without (n − 1) / (n − k)",
+            (row_count - rank) / (row_count - 1),
+        ),
+    }.get(objective.cov_type)

@@ -9,6 +9,12 @@ FROZEN_ZERO_REMEDY = "Let the solver revisit zero coefficients until the KKT con
 LIBRARY_REMEDIES = {
     (CauseKind.SHRUNK, "sklearn.SGDRegressor"): "Pass penalty=None to SGDRegressor.",
     **{
+        (CauseKind.LABELS_FLIPPED, f"sas.{name}"): (
+            "By default, SAS models the lower level. Add the DESCENDING or EVENT= option."
+        )
+        for name in ("LOGISTIC", "GENMOD")
+    },
+    **{
         (CauseKind.WRONG_ZEROS, f"statsmodels.{name}.fit_regularized"): (
             "Pass zero_tol=0 to fit_regularized."
         )

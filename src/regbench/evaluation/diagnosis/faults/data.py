@@ -9,6 +9,7 @@ from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.faults.iteration import stop_gradient_descent
 from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
 from regbench.evaluation.diagnosis.precision import list_narrower_formats, round_significand
+from regbench.evaluation.diagnosis.remedies import get_library_remedy
 from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
@@ -110,7 +111,10 @@ def flip_labels(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypo
     if not context.family.is_binary:
         return
     finding = "The labels were flipped: the model gives the probability of the negative class."
-    fault = Fault(CauseKind.LABELS_FLIPPED, "labels", finding, "Code the positive class as 1.")
+    remedy = get_library_remedy(
+        context.fit, CauseKind.LABELS_FLIPPED, "Code the positive class as 1."
+    )
+    fault = Fault(CauseKind.LABELS_FLIPPED, "labels", finding, remedy)
     data = replace(hypothesis.data, y=1 - hypothesis.data.y)
     yield hypothesis.add_fault(fault, data=data)
     if context.problem.offset is not None:  # the correct fit, negated
