@@ -137,7 +137,7 @@ def test_glmnet_l2_term_is_named(kind, l1_ratio, standardize):
 def test_l1_penalty_of_a_glm_is_given_as_options():
     problem = make_family_problem(Model("probit"))
     result = judge_other_model(problem, Model("probit", 3.0, 1.0))
-    assert "pass --model probit --alpha 3 --l1-ratio 1" in result.cause
+    assert "pass --model probit --alpha 3.0 --l1-ratio 1.0" in result.cause
 
 
 @pytest.mark.parametrize("model", [Model(), Model("lasso", 0.05, 1.0), Model("tweedie")])
