@@ -33,3 +33,39 @@ def verify_text(houses, tmp_path):
         return verify_coefficients(request.apply_options(options))
 
     return verify
+
+
+@pytest.fixture(scope="session")
+def survey():
+    """A table with two factors and a target for each family."""
+    generator, row_count = np.random.default_rng(1), 240
+    x, tier = generator.normal(size=row_count), generator.integers(1, 4, row_count)
+    dose = generator.choice(["low", "medium", "high"], row_count)
+    eta = 0.5 * x + 0.5 * (tier == 2) - 0.4 * (tier == 3) + 0.7 * (dose == "high")
+    eta += 0.3 * (dose == "medium")
+    return pd.DataFrame(
+        {
+            "x": x,
+            "tier": tier,
+            "dose": dose,
+            "y": generator.normal(eta),
+            "sold": 1 * (generator.logistic(eta) > 0),
+            "visits": generator.negative_binomial(2, 2 / (2 + np.exp(1 + eta))),
+            "cost": generator.gamma(4, np.exp(eta / 3)),
+        }
+    )
+
+
+@pytest.fixture
+def assert_agrees(verify_text, survey):
+    """A function that asserts that a text agrees, with its standard errors, and returns the run."""
+
+    def verify(text, frame=survey, has_stderr=True, **options):
+        results = verify_text(text, frame, **options)
+        ((_, result),) = results
+        assert result.verdict == "agree", result.cause
+        assert (result.stderr_digits is not None) == has_stderr
+        assert not (has_stderr and any("standard errors" in name for name in result.unjudged))
+        return results
+
+    return verify

@@ -44,7 +44,7 @@ def parse_rows(rows: Sequence[Sequence[str]]) -> CoefficientTable:
     body = [
         (row[0], row[1], row[2] or ("" if following[0] else following[1]))
         for row, following in zip(rows[first:], [*rows[first + 1 :], [""] * 2], strict=False)
-        if row[0] and row[1] and not re.match(r"[*+]+ ?p ?<", row[0])
+        if row[0] and row[1] and not re.search(r"[*+] ?p ?<", row[0])
     ]
     names = [name for name, _, _ in body]
     end = next((i + 1 for i, name in enumerate(names) if i and name in ("_cons", "Constant")), None)
@@ -52,12 +52,15 @@ def parse_rows(rows: Sequence[Sequence[str]]) -> CoefficientTable:
     end = end or next(labels, len(body))
     terms, footer = body[:end], body[end:]
     equations = [row[0] for row in rows if re.fullmatch(r"[\w/]+", row[0]) and not row[1]]
+    later_equations = [row[0] for row in rows[first:] if row[0] in equations]
     declaration = ModelDeclaration()
-    if "lnalpha" in (*equations, *(name.lstrip("/") for name in names[end:])):
+    # Another equation repeats the names of terms, or has parameters of its own.
+    extras = [name for name, _, second in footer if second.startswith(("(", "["))]
+    extras = [*later_equations, *(name for name in extras if name not in names[:end])]
+    if others := [name for name in extras if name.lstrip("/") not in ("", "lnalpha")]:
+        declaration = ModelDeclaration(unsupported=f"a Stata model with the row {others[0]!r}")
+    elif any(name.endswith("lnalpha") for name in (*extras, *names[end:])):
         declaration = ModelDeclaration("negative-binomial")
-    elif others := [name for name, _, second in footer if second]:
-        name = equations[-1] if others[0] in names[:end] and equations else others[0]
-        declaration = ModelDeclaration(unsupported=f"a Stata model with the row {name!r}")
     statistics, unjudged = read_row_statistics([row[:2] for row in footer])
     seconds = [second.strip("()[]") for _, _, second in terms]
     match = re.search(_LEGEND, legend)
