@@ -41,7 +41,7 @@ REFUSED = {
     "MASS::polr(factor(tier) ~ x, d, Hess = TRUE)": "polr",
     "survival::survreg(survival::Surv(cost) ~ x, d)": "survreg",
     "nls(y ~ a + b * x, d, list(a = 0, b = 1))": "nls",
-    "lm(y ~ x + dose, reversed_doses)": r"levels=\['medium', 'low', 'high'\]",
+    "lm(y ~ x + dose, reversed_doses)": r"levels=c\('medium', 'low', 'high'\)",
 }
 GLMNET = "coef(glmnet::glmnet(cbind(x = d$x, tier = d$tier), d$y, lambda = {}, thresh = 1e-20))"
 PRELUDE = """d <- read.csv("d.csv"); factors <- transform(d, tier = factor(tier))
@@ -83,7 +83,7 @@ def test_other_model_is_refused_by_name(verify_text, survey, outputs, call):
 
 
 def test_reverse_order_agrees_once_the_formula_gives_it(assert_agrees, outputs):
-    formula = "y ~ x + C(dose, levels=['medium', 'low', 'high'])"
+    formula = "y ~ x + factor(dose, levels=c('medium', 'low', 'high'))"
     assert_agrees(outputs("lm(y ~ x + dose, reversed_doses)"), formula=formula)
 
 
@@ -95,7 +95,7 @@ def test_request_that_contradicts_the_summary_is_refused(verify_text, survey, ou
 
 def test_glmnet_needs_its_penalty(assert_agrees, verify_text, survey, outputs):
     options = {"formula": "y ~ x + tier", "model": "lasso", "standardize": True}
-    assert " .\n" in outputs("glmnet").replace(" \n", "\n") or " . " in outputs("glmnet")
+    assert "." in outputs("glmnet").split()
     assert_agrees(outputs("glmnet"), has_stderr=False, alpha=(0.3,), **options)
     assert verify_text(outputs("glmnet"), survey, alpha=(0.1,), **options).exit_status == 1
     with pytest.raises(InputError, match="neither its family nor its penalty"):

@@ -81,7 +81,7 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
 def _get_link_name(declaration: ModelDeclaration) -> str | None:
     return (
         declaration.family.link
-        if declaration.family_name and declaration.family
+        if declaration.family and declaration.link != ""
         else declaration.link
     )
 

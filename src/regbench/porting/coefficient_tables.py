@@ -19,8 +19,9 @@ _TEXT_PARSERS = (
     *(stata.parse_log, sas.parse_listing, esttab.parse_text),
 )
 # Each group is the name of a model that has no reference, in output that no parser declares.
+# `FUN` and `.f` are how lapply and purrr name the function that they call.
 _OTHER_MODEL_PATTERNS = (
-    r"^ *+Call:\s++(?:\w++:::?)?+(?!(?:lm|glm|glm\.nb|aov|glmnet|cv\.glmnet)\()([\w.]++)\(",
+    r"^ *+Call:\s++(?:\w++:::?)?+(?!(?:g?lm|glm\.nb|(?:cv\.)?glmnet|FUN|\.f)\()([\w.]++)\(",
     r"^ *+((?:Generalized l|L|Nonl)inear mixed(?:-effects)? model|Generalized least squares) fit",
     r"^Approximate significance of (smooth terms)",
     r"^(Fixed-effects|TSLS)(?::| estimation)",
@@ -28,7 +29,6 @@ _OTHER_MODEL_PATTERNS = (
     r"^ *+Model:[ ,]++(MixedLM|PH Reg|GEE|MNLogit|OrderedModel|ZeroInflated\w++)",
     r"\b(GEE) Parameter Estimates",
     r"Analysis of (Penalized|Conditional) Maximum Likelihood",
-    r"""^(?:=?"?/?)(cut1|/lndelta)\b""",
     r"""\b(ran_pars|y\.level|HazardRatio)\b""",
 )
 REFUSAL_ADVICE = (
@@ -97,4 +97,4 @@ def _read_limited_text(path: Path, encoding: str | None) -> str:
                 f"line {number} has {len(line):,} characters, and the limit is "
                 f"{_MAX_LINE_LENGTH:,}; expected one row for each term"
             )
-    return "\n".join([*lines, ""]).expandtabs()
+    return "\n".join([*lines, ""])

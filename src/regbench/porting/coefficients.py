@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -46,18 +47,14 @@ def verify_coefficients(request: Request) -> RunResults:
     path = expand_home(request.coefficients)
     if not request.data:
         raise InputError(f"--coefficients {path}: also name the data that the model was fitted to.")
-    with _explain_errors(request.coefficients):
+    with _explain_errors(path):
         table = read_coefficient_table(path, request.selection.encoding)
         request = adopt_model(table, request)
         _check_parameters(table, request)
     request = adopt_cov_type(table.declaration, request)
-    if table.has_optional_inference and not request.names_cov_type:
-        unjudged = ["values in parentheses"] * bool(table.standard_errors or table.tests)
-        table = replace(
-            table, standard_errors=None, tests={}, unjudged=[*table.unjudged, *unjudged]
-        )
+    table = _exclude_unjudged(table, request)
     problem = load_single_problem(request)
-    with _explain_errors(request.coefficients):
+    with _explain_errors(path):
         problem, fit, rounding = _convert_table(table, problem, request)
     results = judge_answer(
         request,
@@ -73,18 +70,18 @@ def verify_coefficients(request: Request) -> RunResults:
     may_be_glm = is_assumed and (table.suggests_glm or table.distribution == "z")
     if may_be_glm and problem.model.family.is_least_squares and results.exit_status:
         raise InputError(
-            f"--coefficients {request.coefficients}: it has the layout of a GLM and names no "
+            f"--coefficients {path}: it has the layout of a GLM and names no "
             "family. Give --model, or --model ols if it is least squares."
         )
     return results
 
 
 @contextmanager
-def _explain_errors(file_name: str) -> Iterator[None]:
+def _explain_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        message = f"--coefficients {file_name}: {str(error).rstrip('.')}."
+        message = f"--coefficients {path}: {str(error).rstrip('.')}."
         if isinstance(error, UnmatchedTermsError):
             message += (
                 " Select the model's terms with --target, --features, --categorical or --formula."
@@ -121,6 +118,20 @@ def _check_parameters(table: CoefficientTable, request: Request) -> None:
             "glmnet prints neither its family nor its penalty. Give --model, --alpha and "
             "--l1-ratio, and --standardize unless the fit had standardize = FALSE"
         )
+
+
+def _exclude_unjudged(table: CoefficientTable, request: Request) -> CoefficientTable:
+    if table.has_optional_inference and not request.names_cov_type:
+        unjudged = ["values in parentheses"] * bool(table.standard_errors or table.tests)
+        table = replace(
+            table, standard_errors=None, tests={}, unjudged=[*table.unjudged, *unjudged]
+        )
+    if request.preset.family.parameter_name == "theta" and not request.theta:
+        # The null model of its pseudo-R² has another θ.
+        statistics = dict(table.statistics)
+        unjudged = ["pseudo-R²"] if statistics.pop(StatisticKind.R2, None) else []
+        table = replace(table, statistics=statistics, unjudged=[*table.unjudged, *unjudged])
+    return table
 
 
 def _convert_table(

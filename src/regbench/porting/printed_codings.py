@@ -17,11 +17,12 @@ from regbench.fitted.term_mapping import TermMapping, map_by_name
 from regbench.fitted.term_names import TermNameParser
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.porting.layouts import sas
+from regbench.porting.layouts import r, sas
 from regbench.porting.layouts.table import CoefficientTable
 from regbench.porting.printed_names import resolve_names
 from regbench.porting.problems import load_single_problem
 from regbench.protocol import Array
+from regbench.terms import Factor
 
 type Coding = tuple[str, str, tuple[str, ...]]  # an item of `Selection.codings`
 
@@ -61,9 +62,7 @@ def select_reading(
         return Reading(codings, coded, mapping, mapping.convert_estimates(estimates))
 
     is_omitted = (np.nan_to_num(estimates) == 0) & ~(errors > 0)
-    estimated = [name for name, flag in zip(names, is_omitted, strict=True) if not flag]
-    has_base_rows = len(estimated) < len(names)
-    pairs = list(_iter_coding_pairs(estimated, table.estimator, has_base_rows, problem))
+    pairs = list(_iter_coding_pairs(names, is_omitted, table.estimator, problem))
     usual_codings, other_codings = (tuple(filter(None, (p[i] for p in pairs))) for i in (0, 1))
     usual = read(usual_codings)
     is_positional = any(coding[1] in _POSITIONAL_CONTRASTS for coding in usual_codings)
@@ -76,7 +75,7 @@ def select_reading(
     with suppress(InputError):  # the other coding need not have the table's terms
         readings += [read(other_codings)] if other_codings != usual_codings else []
     reordered = [_infer_level_orders(reading, exact) for reading in readings]
-    readings += [read(c) for c, r in zip(reordered, readings, strict=True) if c != r.codings]
+    readings += [read(c) for c, old in zip(reordered, readings, strict=True) if c != old.codings]
     best = min(readings, key=lambda reading: reading.measure_distance(exact))
     if not _MIN_DISTANCE_RATIO * best.measure_distance(exact) < usual.measure_distance(exact):
         return usual
@@ -85,7 +84,8 @@ def select_reading(
             contrasts in _POSITIONAL_CONTRASTS
             and levels[::-1] == problem.codings[expression].levels
         ):
-            factor = f"C({problem.codings[expression].column}, levels={list(levels)})"
+            vector = ", ".join(map(repr, levels))
+            factor = f"factor({problem.codings[expression].column}, levels=c({vector}))"
             raise InputError(
                 f"the contrasts of {expression!r} have a wrong sign, or its levels are in reverse "
                 f"order. For that order, write {factor} in {format_option('formula')}"
@@ -94,25 +94,30 @@ def select_reading(
 
 
 def _iter_coding_pairs(
-    names: list[str], estimator: str, has_base_rows: bool, problem: Problem
+    names: list[str], is_omitted: Array, estimator: str, problem: Problem
 ) -> Iterator[tuple[Coding | None, Coding | None]]:
     """Yield each factor's usual coding for `names`, and any other that has the same names.
 
-    None is the coding that `problem` has.
+    None is the coding that `problem` has. `is_omitted` marks the rows without an estimate.
     """
+    parser = TermNameParser((), (), {name: c.levels for name, c in problem.codings.items()})
+    terms = [parser.parse_name(name) for name in names]
+    estimated = {term for term, flag in zip(terms, is_omitted, strict=True) if not flag}
     for expression, coding in problem.codings.items():
         levels = coding.levels
         if coding.contrasts != "treatment" or coding.baseline is None or len(levels) < 2:
             continue
-        parser = TermNameParser((), (), {expression: levels})
-        named = {factors[0].level for name in names if (factors := parser.parse_name(name))}
-        omitted = tuple(level for level in levels if level not in named)
+        omitted = tuple(level for level in levels if (Factor(expression, level),) not in estimated)
         # With a penalty, another baseline would be another objective than the requested one.
         is_rebased = len(omitted) == 1 and omitted != levels[:1] and not problem.model.penalty
         treatment = (expression, "treatment", omitted) if is_rebased else None
-        contrasts = _find_contrasts(expression, levels, names, is_r=estimator in ("", "r.glmnet"))
-        if len(omitted) == 1 and estimator == sas.LOGISTIC and not has_base_rows:
-            order = (*(level for level in levels if level in named), *omitted)
+        contrasts = _find_contrasts(expression, levels, names, is_r=estimator in ("", r.GLMNET))
+        if (
+            len(omitted) == 1
+            and estimator == sas.LOGISTIC
+            and (Factor(expression, omitted[0]),) not in terms
+        ):
+            order = (*(level for level in levels if level not in omitted), *omitted)
             yield (expression, "effect", order), treatment
         elif contrasts == "contr.sum" and len(omitted) == 1:  # `tier1` may name the level 1
             yield treatment, (expression, contrasts, levels)

@@ -21,10 +21,12 @@ def resolve_names(table: CoefficientTable, problem: Problem) -> list[str]:
         return [_resolve_sas_name(name, levels, table.estimator) for name in table.names]
     source = problem.source
     codes = {column: source.get_level_codes(column) if source else {} for column in levels}
-    columns = problem.feature_columns
+    columns = set(problem.feature_columns)
 
     def resolve_stata_factor(factor: str) -> str:
         """`2.tier` has a code. `tier[2]`, from a log, has a label if the code has one."""
+        if factor in columns:
+            return factor
         if match := re.fullmatch(r"(\d+)(?:bn?|o)?\.([\w~]+)", factor):
             level, column = match.groups()
         elif table.estimator == "stata" and (match := re.fullmatch(r"([\w~]+)\[(.*)\]", factor)):

@@ -48,7 +48,11 @@ def parse_rows(rows: Sequence[Sequence[str]]) -> CoefficientTable:
     ]
     names = [name for name, _, _ in body]
     end = next((i + 1 for i, name in enumerate(names) if i and name in ("_cons", "Constant")), None)
-    labels = (i for i, row in enumerate(body) if is_statistic_label(row[0]) and not row[2])
+    labels = (
+        i
+        for i, row in enumerate(body)
+        if row[0] == "cut1" or (is_statistic_label(row[0]) and not row[2])
+    )
     end = end or next(labels, len(body))
     terms, footer = body[:end], body[end:]
     equations = [row[0] for row in rows if re.fullmatch(r"[\w/]+", row[0]) and not row[1]]

@@ -119,6 +119,8 @@ def _parse_declaration(text: str) -> ModelDeclaration:
     link = search_group(r"""\blink=["']?(\w+)""", call) if is_glm_nb else arguments.get("link")
     if link is None and normalize_family(function, None)[0] != name and (function or not call):
         link = ""  # the call is absent, or its family is a variable
+    if link is None and name == "gamma":
+        link = "inverse"  # R's default, unlike regbench's
     parameter, is_scaled = None, bool(name and name.startswith("quasi"))
     if name == "quasi":
         variance = arguments.get("variance", "constant")

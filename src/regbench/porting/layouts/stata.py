@@ -40,7 +40,7 @@ def parse_log(text: str) -> CoefficientTable | None:
     text = text.replace("\n> ", "")  # a line that is longer than `linesize` is wrapped
     if not (header := find_table_header(_HEADER, text)):
         return None
-    column, preamble = header[1].lower(), text[: header.start()]
+    column, preamble = header[1].lower(), text[: header.start()].rpartition("\n. ")[2]
     if column not in ("coef.", "coefficient", *_EXPONENTIATED_HEADERS):
         raise InputError(f"its table holds {header[1]!r}; print the coefficients")
     # Rules separate the terms from the header, and from other equations and parameters.
@@ -69,7 +69,7 @@ def parse_log(text: str) -> CoefficientTable | None:
         statistics=statistics,
         unjudged=["confidence intervals"],
         theta=convert_to_theta(
-            search_group(r"^ *+alpha \| *+(\S++)", sections[-1]) if extras else None
+            search_group(r"^[ \t]*+alpha \| *+(\S++)", sections[-1]) if extras else None
         ),
     )
 
@@ -112,6 +112,8 @@ def _parse_declaration(
     title = (search_group(_TITLE, preamble) or "").strip()
     if title and title not in _TITLES:
         return ModelDeclaration(unsupported=title)
+    if re.search(r"(?m)^ *+(?:Instrumented|Endogenous):", text):
+        return ModelDeclaration(unsupported="instrumental-variables regression")
     if others := [name for name in extra_names if name not in ("/lnalpha", "alpha")]:
         return ModelDeclaration(unsupported=f"a Stata model with the row {others[0]!r}")
     family, link = _TITLES.get(title, ("binomial" if column == "odds ratio" else None, None))
