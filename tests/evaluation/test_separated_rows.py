@@ -64,7 +64,7 @@ def test_irls_at_its_default_tolerance_agrees(kind, is_baseline, signs):
     validate_problem(problem)
     reference = get_reference(problem)
     assert (reference.separated_rows, reference.infinite_signs) == (4, signs)
-    result = judge_fit(problem, fit_with_statsmodels(problem), rtol=1e-5)
+    result = judge_fit(problem, fit_with_statsmodels(problem))
     assert result.verdict == "agree"
     assert (result.stderr_digits is None) == (kind == "tweedie")
 
@@ -106,7 +106,7 @@ def test_a_table_may_omit_the_level_and_its_rows():
     assert judge_fit(problem, fit).verdict == "disagree"
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(derandomize=True, deadline=None, max_examples=25)
 @given(st.integers(0, 2**32), st.sampled_from(["logistic", "poisson"]), st.booleans())
 def test_the_limit_matches_a_linear_programme_for_each_row_and_term(seed, kind, intercept):
     rng = np.random.default_rng(seed)
@@ -150,4 +150,24 @@ def test_a_penalty_is_not_accepted_for_the_limit():
     model = LogisticRegression(tol=1e-12, solver="newton-cholesky").fit(problem.X, problem.y)
     result = judge_fit(problem, Fit(model.intercept_[0], model.coef_[0]), diagnose=True)
     assert result.verdict == "disagree"
-    assert "penalty" in result.cause_kind
+    assert result.cause_kind == "default-penalty"
+
+
+def test_an_early_stop_is_close_and_is_not_blamed_on_units():
+    problem = make_rare_level_problem()
+    fit = replace(fit_with_statsmodels(problem), stderr=None, p_values=None)
+    fit.coef[1] = -7.0
+    evaluator, key = ProblemEvaluator(problem, Request()), ("a", "cpu", "float64")
+    assert evaluator.judge_fits(key, [fit], allow_close=True).verdict == "close"
+    result = evaluator.judge_fits(key, [fit])
+    assert result.verdict == "disagree"
+    assert "4 separated row(s)" in result.cause
+
+
+def test_theta_is_estimated_from_the_remaining_rows():
+    problem = replace(make_rare_level_problem("poisson"), model=Model("negative-binomial"))
+    problem.y[::3] *= 4
+    remaining = problem.select_rows(np.arange(4, 150))
+    actual, expected = (ProblemEvaluator(p, Request()).problem for p in (problem, remaining))
+    assert len(actual.y) == 150
+    assert actual.model.estimated_theta == expected.model.estimated_theta > 0

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import regbench
+from tests.evaluation.test_separated_rows import make_rare_level_problem
 
 pytestmark = pytest.mark.slow
 
@@ -25,3 +26,11 @@ def test_a_separated_problem_is_refused_before_any_fit(tmp_path):
     with pytest.raises(regbench.InputError, match="separat"):
         regbench.compare(x, x >= 10, backends=fit_and_record, model="logistic")
     assert not (tmp_path / "fitted").exists()
+
+
+def test_a_rare_level_is_judged_in_each_fold():
+    problem = make_rare_level_problem().select_rows(np.arange(150).reshape(50, 3).T.ravel())
+    options = {"backends": "statsmodels", "model": "logistic", "cv": 3, "rounds": 0}
+    ((saved, result),) = regbench.compare(problem.X, problem.y, **options)
+    assert (saved.reference.separated_rows, result.verdict) == (4, "agree")
+    assert result.cv.log_loss_mean == pytest.approx(saved.reference.cv.log_loss_mean)

@@ -91,14 +91,24 @@ class SeparatedRows:
         return Cause(
             CauseKind.UNKNOWN,
             f"Its predictions for the {len(self._rows.y):,} separated row(s) differ from their "
-            f"limits by up to {error.absolute:.2g}, as after an early stop or with a penalty. "
-            f"Iterate further, or name the penalty with {format_option('alpha')}.",
+            f"limits by up to {error.absolute:.2g}. If the solver stopped early, iterate further. "
+            f"If the model has a penalty, name it with {format_option('alpha')}.",
         )
 
+    @np.errstate(all="ignore")
     def diagnose_fit(self, fit: Fit, dtype: str) -> Cause | None:
-        """Explain why `fit` is far from the limit. Only all rows can reproduce such an answer."""
-        exact = Fit(float(self._limit.parameters[0]), self._limit.parameters[1:])
-        cause = diagnose_glm_fit(fit, self._problem, exact, dtype)
+        """Explain why `fit` is far from the limit. Only all rows can reproduce such an answer.
+
+        A fault must explain its distance from the nearest optimum of the remaining rows, because
+        its distance from the limit is arbitrary.
+        """
+        reference = self._objective.reference
+        null_space = reference.factorization.columns.null_space
+        scales = self._problem.design.compute_column_scales(self._problem.row_weights)
+        errors = (fit.coef - reference.coef) * scales
+        step = null_space @ np.linalg.lstsq(null_space * scales[:, None], errors)[0]
+        nearest = Fit(reference.intercept - reference.mean[:-1] @ step, reference.coef + step)
+        cause = diagnose_glm_fit(fit, self._problem, nearest, dtype)
         return None if cause.kind == CauseKind.UNKNOWN else cause
 
     def apply_error(
