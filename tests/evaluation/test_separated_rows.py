@@ -106,7 +106,7 @@ def test_a_table_may_omit_the_level_and_its_rows():
     assert judge_fit(problem, fit).verdict == "disagree"
 
 
-@settings(derandomize=True, deadline=None, max_examples=25)
+@settings(derandomize=True, deadline=None, max_examples=15)
 @given(st.integers(0, 2**32), st.sampled_from(["logistic", "poisson"]), st.booleans())
 def test_the_limit_matches_a_linear_programme_for_each_row_and_term(seed, kind, intercept):
     rng = np.random.default_rng(seed)

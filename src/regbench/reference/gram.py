@@ -106,7 +106,7 @@ class SplitTargetGram:
         product = self.parts.multiply_integers(np.insert(right << self._gap, -2, right[-2], 0))
         merged = np.delete(product, -3, axis=0) << self._gap
         merged[-2] += product[-3]
-        return merged
+        return np.asarray(merged)
 
     def get_rows(self, indices: Array | slice) -> Array:
         columns = np.arange(len(self.exponents))

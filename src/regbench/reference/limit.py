@@ -64,6 +64,8 @@ def _find_signs(rows: Array, directions: Array) -> Array:
     is_included = np.ones(len(rows), bool)
 
     def can_increase(objective: Array) -> int:
+        if not objective.any():
+            return 0
         direction = maximize_margins(rows, objective, is_included, ~is_included)
         return int(objective @ direction > SOLVER_TOLERANCE)
 
