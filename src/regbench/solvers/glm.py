@@ -8,6 +8,7 @@ least-squares solver, as a step of iteratively reweighted least squares.
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from regbench.solvers.threads import configure_numpy
 MAX_PASSES = 120
 # Past these, a gradient may not determine ten digits in float64, or a useful step in float32.
 MAX_INVERSE_NORM_BY_DTYPE = {"float64": 1e5, "float32": 1e4}
-MAX_REUSE_DISTANCE = 3e-3  # from the Hessian's point, in units of η; about the convergence rate
+MAX_REUSE_DISTANCE = 5e-3  # from the Hessian's point, in units of η; about the convergence rate
 
 MIN_WARM_START_CELLS = 30_000
 MAX_WARM_START_PASSES = 8
@@ -64,9 +65,15 @@ def solve_glm(task: Task, kernels: NumpyKernels) -> Solution:
     return Solution(intercept, parameters[1:-1], solver.converged, solver.method, theta)
 
 
+class _Iterate(NamedTuple):
+    parameters: Array
+    factor: Array | None = None  # from `_invert_hessian`
+    distance: float = np.inf  # from the point of that Hessian
+
+
 def _find_warm_start(
     objective: GlmObjective, column_rms: Array, max_step_size: float
-) -> Array | None:
+) -> _Iterate | None:
     """Take float32 Newton steps until one is under `max_step_size`. Return None if they fail."""
     parameters: Array
     parameters, previous_loss = objective.compute_null_model()
@@ -77,9 +84,9 @@ def _find_warm_start(
         subsample_start = _find_warm_start(subsample, column_rms, max_step_size=0.3)
     previous = parameters
     if subsample_start is not None:
-        parameters = subsample_start
+        parameters = subsample_start.parameters
     for _ in range(MAX_WARM_START_PASSES):
-        loss, negative_gradient, hessian = objective.evaluate_at(parameters, "float32", False)
+        loss, negative_gradient, hessian = objective.evaluate_at(parameters, "float32")
         if not loss <= previous_loss + 1e-5 * abs(previous_loss):
             parameters = (parameters + previous) / 2
             continue
@@ -88,9 +95,9 @@ def _find_warm_start(
             return None
         step: Array = (factor @ negative_gradient) @ factor
         previous, previous_loss, parameters = parameters, loss, parameters + step
-        if np.linalg.norm(step * column_rms) <= max_step_size:
-            return parameters
-    return previous
+        if (size := float(np.linalg.norm(step * column_rms))) <= max_step_size:
+            return _Iterate(parameters, factor, size)
+    return _Iterate(previous)
 
 
 def _invert_hessian(objective: GlmObjective, hessian: Array, dtype: str) -> Array | None:
@@ -117,9 +124,9 @@ class _NewtonSolver:
 
     def solve(self) -> None:
         """Set `parameters` and `converged`, starting from the previous optimum if there is one."""
-        task, start = self.objective.task, self.parameters if self.converged else None
+        task, start = self.objective.task, _Iterate(self.parameters) if self.converged else None
         if start is None and task.X.size >= MIN_WARM_START_CELLS:
-            start = _find_warm_start(self.objective, self.column_rms, max_step_size=0.02)
+            start = _find_warm_start(self.objective, self.column_rms, MAX_REUSE_DISTANCE)
         tolerance = min(1e-7 if task.X.itemsize == 4 else 1e-13, task.rtol)
         self.parameters, self.converged = self._minimize_loss(start, tolerance)
 
@@ -130,18 +137,18 @@ class _NewtonSolver:
         offset = 0.0 if objective.task.offset is None else objective.task.offset
         return objective.compute_linear_term(self.parameters) + offset
 
-    def _minimize_loss(self, start: Array | None, tolerance: float) -> tuple[Array, bool]:
+    def _minimize_loss(self, start: _Iterate | None, tolerance: float) -> tuple[Array, bool]:
         """Return (parameters, converged). `tolerance` is relative to the largest effect."""
         objective, total_weight = self.objective, self.objective.task.total_weight
         accepted, accepted_loss = objective.compute_null_model()
-        parameters, factor = accepted if start is None else start, None
-        previous_size, distance, total_curvature = np.inf, np.inf, np.inf
+        parameters, factor, distance = start or _Iterate(accepted)
+        previous_size, total_curvature = distance, np.inf
         for _ in range(MAX_PASSES):
             reuses_hessian = factor is not None and distance < MAX_REUSE_DISTANCE
-            loss, negative_gradient, hessian = objective.evaluate_at(
-                parameters, "float64", gradient_only=reuses_hessian
-            )
-            if not reuses_hessian:
+            if reuses_hessian:
+                negative_gradient = objective.compute_negative_gradient(parameters, self.column_rms)
+            else:
+                loss, negative_gradient, hessian = objective.evaluate_at(parameters, "float64")
                 loss_scale = abs(accepted_loss) + min(total_weight, total_curvature)
                 if not loss <= accepted_loss + 1e-9 * loss_scale:
                     if parameters is accepted:  # NaN at the null model
@@ -156,8 +163,11 @@ class _NewtonSolver:
                 step = self._solve_working_problem(parameters) - parameters
             else:
                 step = (factor @ negative_gradient) @ factor
-            parameters = parameters + step
             size = float(np.linalg.norm(step * self.column_rms))
+            if reuses_hessian and not size < MAX_REUSE_DISTANCE:  # the loss must be checked
+                distance = np.inf
+                continue
+            parameters = parameters + step
             scale = max(float(np.abs(parameters * self.column_rms)[1:].max()), 1e-3)
             rate = size / previous_size if previous_size < np.inf else 1.0
             if size * min(10 * rate, 1.0) <= tolerance * scale:

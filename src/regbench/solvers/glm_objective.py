@@ -10,8 +10,10 @@ import numpy as np
 
 from regbench.protocol import Array, Model, Task
 from regbench.solvers.closed_form import convert_arrays
-from regbench.solvers.families import Loss, get_loss
+from regbench.solvers.families import Loss, RowTerms, get_loss
 from regbench.solvers.kernels import NumpyKernels
+
+MAX_DEFERRED_SHIFT = 16  # times a column's spread; the gradient then loses at most 4 bits
 
 
 class Evaluation(NamedTuple):
@@ -47,35 +49,63 @@ class GlmObjective:
         weights = self.task.weights
         return float((values if weights is None else values * weights[span]).sum())
 
-    def evaluate_at(self, parameters: Array, dtype: str, gradient_only: bool) -> Evaluation:
-        """Evaluate blocks in `dtype`. With `gradient_only`, the loss and Hessian are invalid."""
+    def _evaluate_rows(self, eta: Array, span: slice, score_only: bool) -> RowTerms:
+        """Return the weighted score, and the unweighted curvature and loss. `eta` is modified."""
+        task = self.task
+        if task.offset is not None:
+            eta += task.offset[span]
+        y = task.y[span].astype(eta.dtype, copy=False)
+        scores, curvatures, losses = self.loss.evaluate_rows(np, eta, y, score_only)
+        if task.weights is not None:
+            scores *= task.weights[span]
+        return scores, curvatures, losses
+
+    def evaluate_at(self, parameters: Array, dtype: str) -> Evaluation:
+        """Evaluate blocks in `dtype`, and sum them in float64."""
         task, weights, width = self.task, self.task.weights, len(self.shift)
         block_parameters = parameters.astype(dtype)
-        evaluate_rows = self.loss.evaluate_rows
 
         def accumulate_rows(start: int, stop: int) -> tuple[Any, ...]:
-            loss, gradient = 0.0, np.zeros(width)
-            hessian = np.zeros((0, 0) if gradient_only else (width, width))
+            loss, gradient, hessian = 0.0, np.zeros(width), np.zeros((width, width))
             for span, block in self.iter_blocks(start, stop, dtype):
-                eta, y = block_parameters @ block, task.y[span].astype(dtype, copy=False)
-                if task.offset is not None:
-                    eta += task.offset[span]
-                residuals, curvatures, losses = evaluate_rows(np, eta, y, gradient_only)
+                scores, curvatures, losses = self._evaluate_rows(
+                    block_parameters @ block, span, False
+                )
+                gradient += block @ scores
+                loss += self._sum_weighted(losses, span)
                 if weights is not None:
-                    residuals *= weights[span]
-                gradient += block @ residuals
-                if not gradient_only:
-                    loss += self._sum_weighted(losses, span)
-                    if weights is not None:
-                        curvatures *= weights[span]
-                    block *= np.sqrt(curvatures)
-                    hessian += self.kernels.multiply_block(block)
+                    curvatures *= weights[span]
+                block *= np.sqrt(curvatures)
+                hessian += self.kernels.multiply_block(block)
             return loss, gradient, hessian
 
         partial_sums = self.kernels.map_row_ranges(accumulate_rows, task)
         loss, gradient, hessian = (np.sum(terms, axis=0) for terms in zip(*partial_sums))
         shrinkage = self.penalty * parameters
         return Evaluation(loss + shrinkage @ parameters / 2, gradient - shrinkage, hessian)
+
+    def compute_negative_gradient(self, parameters: Array, column_rms: Array) -> Array:
+        """Evaluate in float64. A small shift is applied to the sums, so that X is not copied."""
+        shift, coef = self.shift[1:-1], parameters[1:-1]
+        is_small = (np.abs(shift) <= MAX_DEFERRED_SHIFT * column_rms[1:-1]).all()
+        deferred_shift = shift * is_small
+        intercept = parameters[0] - deferred_shift @ coef
+        block_rows = self.kernels.get_gram_block_rows(len(parameters), "float64")
+
+        def accumulate_rows(start: int, stop: int) -> Array:
+            gradient = np.zeros_like(parameters)
+            for first in range(start, stop, block_rows):
+                span = slice(first, min(first + block_rows, stop))
+                block = self.task.X[span].astype(float, copy=False)
+                block = block if is_small else block - shift
+                scores = self._evaluate_rows(block @ coef + intercept, span, True)[0]
+                gradient[0] += scores.sum()
+                gradient[1:-1] += scores @ block
+            return gradient
+
+        gradient = np.sum(self.kernels.map_row_ranges(accumulate_rows, self.task), axis=0)
+        gradient[1:-1] -= gradient[0] * deferred_shift
+        return np.asarray(gradient - self.penalty * parameters)
 
     def compute_null_model(self) -> tuple[Array, float]:
         """Return (parameters, loss) with zero slopes and an intercept from the mean of y."""
