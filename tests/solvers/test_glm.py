@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from regbench import InputError, fit_linear_model
 from regbench.links import get_link
 from regbench.protocol import Model, Task
 from regbench.solvers import glm
@@ -185,7 +186,7 @@ def test_separated_level_leaves_the_other_coefficients_optimal(kind, is_base_lev
     expected = fit_task(replace(task, X=task.X[is_kept], y=task.y[is_kept]))
     calls, evaluate_at = [], glm.GlmObjective.evaluate_at
     monkeypatch.setattr(
-        glm.GlmObjective, "evaluate_at", lambda *a, **k: calls.append(1) or evaluate_at(*a, **k)
+        glm.GlmObjective, "evaluate_at", lambda *a: calls.append(a) or evaluate_at(*a)
     )
     actual = fit_task(replace(task, X=X))
     assert not actual.converged
@@ -266,3 +267,27 @@ def test_printed_call_reproduces_the_fit(model):
     exec(start_backend("numpy").describe(task, fit).code, variables)
     assert variables["coef"].tolist() == fit.coef.tolist()
     assert variables["model"].model == replace(model, estimated_theta=fit.theta)
+
+
+def test_large_table_whose_optimum_is_the_null_model():
+    X = np.tile([-1.0, 1.0], 20_000)[:, None]
+    fit = fit_task(Task(X, np.ones(len(X)), model=Model("poisson")))
+    assert fit.converged
+    assert fit.coef == pytest.approx(0, abs=1e-15)
+
+
+@pytest.mark.parametrize("row_count", [100, 12_000])
+@pytest.mark.parametrize("loss", ["poisson", "negative-binomial"])
+def test_nan_is_reported_with_its_row(loss, row_count):
+    task = make_task(loss, row_count)
+    task.X[5, 1] = np.nan
+    with pytest.raises(InputError, match="X is nan at row 5"):
+        fit_linear_model(task.X, task.y, loss=loss)
+
+
+@pytest.mark.parametrize("shift", [3, 1e7])
+def test_shifted_columns_do_not_change_the_slopes(shift):
+    task = make_task("tweedie", 12_000)
+    X = task.X + shift
+    actual, expected = fit_task(replace(task, X=X)), fit_task(replace(task, X=X - shift))
+    np.testing.assert_allclose(actual.coef, expected.coef, atol=1e-13)

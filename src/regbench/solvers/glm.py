@@ -142,7 +142,7 @@ class _NewtonSolver:
         objective, total_weight = self.objective, self.objective.task.total_weight
         accepted, accepted_loss = objective.compute_null_model()
         parameters, factor, distance = start or _Iterate(accepted)
-        previous_size, total_curvature = distance, np.inf
+        previous_size, total_curvature = distance or np.inf, np.inf
         for _ in range(MAX_PASSES):
             reuses_hessian = factor is not None and distance < MAX_REUSE_DISTANCE
             if reuses_hessian:
@@ -151,7 +151,9 @@ class _NewtonSolver:
                 loss, negative_gradient, hessian = objective.evaluate_at(parameters, "float64")
                 loss_scale = abs(accepted_loss) + min(total_weight, total_curvature)
                 if not loss <= accepted_loss + 1e-9 * loss_scale:
-                    if parameters is accepted:  # NaN at the null model
+                    if np.array_equal(
+                        parameters, accepted, equal_nan=True
+                    ):  # NaN at the null model
                         raise NonFiniteError("X, y or offset contains NaN or infinity")
                     fraction = 0.5 if loss < accepted_loss + loss_scale else 0.1
                     parameters = accepted + fraction * (parameters - accepted)
