@@ -68,8 +68,8 @@ def test_cross_validated_estimator_declares_the_selected_penalty():
     assert read_declaration(model).penalty == Penalty(model.alpha_, model.l1_ratio_, False)
 
 
-def test_new_family_is_resolved_from_its_preset(unknown_model):
-    assert resolve_model_kind(ModelDeclaration("gamma", "inverse"), None) == unknown_model.kind
+def test_link_without_a_preset_is_resolved_to_its_family():
+    assert resolve_model_kind(ModelDeclaration("gamma", "inverse"), None) == "gamma"
 
 
 def test_mean_of_an_unknown_link_is_not_interpreted(unknown_model):

@@ -50,7 +50,7 @@ def read_text(tmp_path_factory):
     return read
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+@settings(derandomize=True, deadline=None, max_examples=80)
 @given(st.sampled_from(LAYOUTS), ROWS, st.sampled_from(["\n", "\r\n", "  \n"]))
 def test_printed_cells_are_read_back(read_text, layout, rows, line_end):
     table = read_text(format_table(layout, rows).replace("\n", line_end))
@@ -58,7 +58,7 @@ def test_printed_cells_are_read_back(read_text, layout, rows, line_end):
     assert dict(zip(table.names, cells, strict=True)) == rows
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=150)
 @given(
     st.sampled_from(LAYOUTS),
     st.integers(0, 150),

@@ -141,6 +141,7 @@ def test_glm_header_names_the_family_and_link(
         (format_title("Random-effects GLS regression"), "", "Random-effects GLS regression has no"),
         (format_title("Fixed-effects (within) regression"), "", r"\(within\) regression has no"),
         ("", f"{INNER_RULE}     sigma_u |  .5\n", "the row 'sigma_u'"),
+        ("Penalized log likelihood = -229.3", "", "Penalized log likelihood has no"),
         ("", "", "names no family. Give --model"),
     ],
 )
@@ -177,7 +178,7 @@ def test_esttab_codes_match_value_labels(survey, tmp_path, is_csv):
     order = [3, 1, 2, 0]
 
     def verify(factor=1.0, **options):
-        names = ["x", "2.tier", "3.tier", "_cons"]
+        names = ["x", "2.tier", "_Itier_3", "_cons"]
         rows = list_esttab_rows(names, fit.params.iloc[order], factor * fit.bse.iloc[order])
         text = format_esttab([("sold", ""), ("1.tier", "0"), ("", "(.)"), *rows], is_csv)
         (tmp_path / "t.csv").write_text(text)

@@ -27,6 +27,7 @@ _OTHER_MODEL_PATTERNS = (
     r"^(Fixed-effects|TSLS)(?::| estimation)",
     r"^ *+([\w-]++) Estimation Summary",
     r"^ *+Model:[ ,]++(MixedLM|PH Reg|GEE|MNLogit|OrderedModel|ZeroInflated\w++)",
+    r"^ *+(Penalized log likelihood|Multiple-imputation|Survey: .*regression|Instrumental.variables)",
     r"\b(GEE) Parameter Estimates",
     r"Analysis of (Penalized|Conditional) Maximum Likelihood",
     r"""\b(ran_pars|y\.level|HazardRatio)\b""",

@@ -29,6 +29,8 @@ def resolve_names(table: CoefficientTable, problem: Problem) -> list[str]:
             return factor
         if match := re.fullmatch(r"(\d+)(?:bn?|o)?\.([\w~]+)", factor):
             level, column = match.groups()
+        elif match := re.fullmatch(r"_I(\w+)_(\d+)", factor):  # from the xi prefix
+            column, level = match.groups()
         elif table.estimator == "stata" and (match := re.fullmatch(r"([\w~]+)\[(.*)\]", factor)):
             column, level = match.groups()
         else:

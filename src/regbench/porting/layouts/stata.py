@@ -112,8 +112,6 @@ def _parse_declaration(
     title = (search_group(_TITLE, preamble) or "").strip()
     if title and title not in _TITLES:
         return ModelDeclaration(unsupported=title)
-    if re.search(r"(?m)^ *+(?:Instrumented|Endogenous):", text):
-        return ModelDeclaration(unsupported="instrumental-variables regression")
     if others := [name for name in extra_names if name not in ("/lnalpha", "alpha")]:
         return ModelDeclaration(unsupported=f"a Stata model with the row {others[0]!r}")
     family, link = _TITLES.get(title, ("binomial" if column == "odds ratio" else None, None))
