@@ -234,7 +234,7 @@ def test_new_family_is_described_by_its_own_data(unknown_model):
     model = replace(unknown_model, alpha=2.0, l1_ratio=0.25)
     assert text.format_model(model) == "Wald regression, alpha 2, l1 ratio 0.25"
     objective = text.format_objective(make_problem_result(model=model))
-    assert objective == "Σ (y η − log η) + 0.5 ‖b‖₁ + 1.5 ‖b‖² / 2"
+    assert objective == "Σ (y / η⁴ − 2 / η²) + 0.5 ‖b‖₁ + 1.5 ‖b‖² / 2"
 
 
 def test_unknown_link_is_not_plotted(unknown_model):
