@@ -14,7 +14,7 @@ from regbench.inputs.request import Request
 from regbench.links import get_link
 from regbench.protocol import Fit, Model
 from tests.support.family_problems import GLM_MODELS, make_family_problem
-from tests.support.judging import get_exact_fit, judge_fit
+from tests.support.judging import build_problem, get_exact_fit, judge_fit
 
 KEY = ("a", "cpu", "float64")
 LINKS = sm.families.links
@@ -186,3 +186,14 @@ def test_least_squares_offset_is_subtracted_in_the_profile_and_the_summary():
 def test_no_false_verdict_in_any_family(seed):
     outcomes = false_verdicts.iter_outcomes(false_verdicts.generate_family_problem(seed), seed)
     assert [outcome for outcome in outcomes if outcome.is_false] == []
+
+
+def test_outlier_does_not_excuse_an_error_in_float32():
+    generator = np.random.default_rng(35)
+    x = generator.normal(size=1000)
+    y = 1.0 * (generator.normal(size=1000) < 3 * x)
+    x[0], y[0] = 4, 0  # its expected information is about 1e-16
+    problem = build_problem(x[:, None], y, model=Model("probit"))
+    exact = get_exact_fit(problem)
+    fit = replace(exact, coef=1.02 * exact.coef)
+    assert judge_fit(problem, fit, "float32").verdict == "disagree"

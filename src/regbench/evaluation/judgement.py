@@ -212,8 +212,9 @@ class Judgement:
             return declared_cause
         # The largest error as printed can be within its term's last digit.
         errors = replace(self.errors, worst_term=self.judged_errors.worst_term)
+        half_units = self._rounding.coef if self._rounding else None
         cause = diagnose_variation(self._all_errors) or objective.diagnose_fit(
-            self.fit, errors, self._dtype, self._get_diagnosis_rtol(), experiment
+            self.fit, errors, self._dtype, self._get_diagnosis_rtol(), experiment, half_units
         )
         return replace(cause, text=f"{small_effect} {cause.text}".lstrip())
 

@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.linear_model import TweedieRegressor
 
 from regbench import families
 from regbench.evaluation.diagnosis import diagnose_glm_fit, losses
 from regbench.evaluation.diagnosis.probe import build_probe_problem, run_probe
+from regbench.evaluation.rounding import PrintedRounding
 from regbench.families import LOGISTIC, Interval, UnknownFamilyError
 from regbench.protocol import MODEL_PRESETS, Fit, Model, ModelPreset
 from regbench.reference.glm import solve_glm_reference
+from tests.support import judging
 from tests.support.diagnosis import judge_fit, solve_problem
 from tests.support.factories import make_problem
 from tests.support.family_problems import GLM_MODELS, make_family_problem
@@ -156,3 +159,30 @@ def test_other_faults_are_found_beside_a_least_squares_offset():
 @pytest.mark.parametrize("model", [*GLM_MODELS.values(), NEGATIVE_BINOMIAL])
 def test_exact_solver_is_correct_on_the_probe(model):
     assert run_probe(make_family_problem(model), "float64", get_exact_fit).is_correct
+
+
+def test_model_that_is_not_simulated_is_not_called_a_similar_one():
+    """With little noise, every family with a log link is within 0.5% of the inverse Gaussian."""
+    problem = make_family_problem(Model("gamma", link="inverse"))
+    noise = 1 + 0.01 * np.random.default_rng(0).normal(size=len(problem.y))
+    problem = replace(problem, y=np.exp(1 + problem.X @ [0.3, 0.1, -0.5, 0.2]) * noise)
+    estimator = TweedieRegressor(power=3, alpha=0, solver="newton-cholesky", tol=1e-12)
+    estimator.fit(problem.X, problem.y)
+    assert judge_fit(problem, Fit(estimator.intercept_, estimator.coef_)).cause_kind == "unknown"
+
+
+def test_print_rounding_does_not_favour_a_fitted_parameter():
+    problem = make_family_problem(Model("logistic"))
+    problem = replace(problem, X=problem.X * [300, 1, 1, 1] + [600, 0, 0, 0])
+    exact = get_exact_fit(problem)
+    fit = Fit(-round(exact.intercept, 6), -exact.coef.round(6), estimator="sas.LOGISTIC")
+    rounding = PrintedRounding(np.full(5, 5e-7))
+    result = judging.judge_fit(problem, fit, rounding=rounding, diagnose=True)
+    assert result.cause_kinds == ("labels-flipped",)
+    assert "SAS models the lower level" in result.cause
+
+
+def test_mean_outside_the_range_is_reported():
+    problem = make_family_problem(Model("gamma", link="inverse"))
+    result = judge_fit(problem, Fit(0.3, np.array([0.9, 0.1, 0.2, -0.3])))
+    assert "outside the family's range" in result.cause

@@ -35,6 +35,7 @@ from regbench.evaluation.diagnosis.truncation import describe_truncation, detect
 from regbench.evaluation.stability import StabilityBound
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
+from regbench.links import get_link
 from regbench.protocol import Array, Fit
 from regbench.reference.least_squares import LeastSquaresReference
 from regbench.results.cause_kinds import CauseKind
@@ -82,6 +83,7 @@ def diagnose_fit(
     bound: StabilityBound,
     rtol: float,
     experiment: Experiment | None,
+    half_units: Array | None = None,
 ) -> Cause:
     """Return the cause of a least-squares fit's disagreement, or `unknown`."""
     reference = bound.reference
@@ -98,7 +100,7 @@ def diagnose_fit(
             return cause
         exact = np.append(reference.intercept, reference.coef)
         analysis = FaultAnalysis(
-            SearchContext(reference.problem, fit, exact, bound.dtype, experiment)
+            SearchContext(reference.problem, fit, exact, bound.dtype, experiment, half_units)
         )
         dependency = conditioning.describe_dependency(reference)
         return (
@@ -113,7 +115,12 @@ def diagnose_fit(
 
 
 def diagnose_glm_fit(
-    fit: Fit, problem: Problem, exact: Fit, dtype: str, experiment: Experiment | None = None
+    fit: Fit,
+    problem: Problem,
+    exact: Fit,
+    dtype: str,
+    experiment: Experiment | None = None,
+    half_units: Array | None = None,
 ) -> Cause:
     """Return the cause of a GLM fit's disagreement with `exact`, or `unknown`."""
     if not np.isfinite(get_raw_parameters(fit)).all():
@@ -125,7 +132,9 @@ def diagnose_glm_fit(
             cause = _find_other_fault(problem, fit, get_raw_parameters(exact), dtype)
             text = f"{_REPORTED_FAILURE} {get_convergence_remedy(fit)}"
             return cause or Cause(CauseKind.NOT_CONVERGED, text)
-        context = SearchContext(problem, fit, get_raw_parameters(exact), dtype, experiment)
+        context = SearchContext(
+            problem, fit, get_raw_parameters(exact), dtype, experiment, half_units
+        )
         analysis = FaultAnalysis(context)
         max_error = np.abs(context.answer - context.exact).max()
         is_close = max_error < CLOSE_FITTED_ERROR * compute_predictor_unit(problem)
@@ -133,8 +142,14 @@ def diagnose_glm_fit(
             analysis.describe_matches()
             or diagnose_stopping_rule(context)
             or analysis.diagnose_without_match(bool(is_close))
-            or analysis.describe_unexplained()
+            or analysis.describe_unexplained(_describe_invalid_means(context))
         )
+
+
+def _describe_invalid_means(context: SearchContext) -> list[str]:
+    eta, family = context.data.design @ context.answer + context.data.offset, context.family
+    count = (~family.target_range.contains(get_link(family).apply_inverse(eta))).sum()
+    return [f"Its mean is outside the family's range on {count:,} row(s)."] if count else []
 
 
 def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBound) -> Cause:

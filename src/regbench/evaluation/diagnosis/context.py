@@ -29,7 +29,7 @@ class SearchContext:
     """`answer` and `exact` are parameter vectors; see `hypothesis` for the coordinates.
 
     `raw_answer` and `raw_exact` are (intercept, *coef). For least squares, `problem` has the
-    target y - `offset`, and an offset of zero.
+    target y - `offset`, and an offset of zero. `half_units` is `PrintedRounding.coef`.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class SearchContext:
         raw_exact: Array,
         dtype: str,
         experiment: Experiment | None = None,
+        half_units: Array | None = None,
     ) -> None:
         self.family, self.offset = problem.model.family, problem.offset
         if self.family.is_least_squares and self.offset is not None:
@@ -58,6 +59,8 @@ class SearchContext:
         self.raw_answer[0] += self.raw_answer[1:] @ (self.mean * self._holds_intercept)
         self.raw_answer[1:][self._holds_intercept] = 0
         self.answer, self.exact = self.from_raw(self.raw_answer), self.from_raw(raw_exact)
+
+        self._half_units = half_units
 
         self._hessian_work = design.size * (5 + self.parameter_count / 12)
         self.reset_budget()
@@ -245,6 +248,13 @@ class SearchContext:
         eps = np.finfo("float32" if is_float32 and self.raw_answer.any() else self.dtype).eps
         terms = np.abs(self.raw_answer[1:]) @ (np.abs(self.mean) + self.scale)
         return 2 * float(eps) * float(abs(self.raw_answer[0]) + terms)
+
+    def is_within_printed_digits(self, difference: Array) -> bool:
+        """Return whether the answer is printed, and `difference` is within each last digit."""
+        if self._half_units is None:
+            return False
+        raw = self.to_raw(difference)[-len(self._half_units) :]
+        return bool((np.abs(raw) <= 2 * self._half_units + self.rounding_noise).all())
 
     def format_terms(self, mask: Array) -> str:
         """Return the names of the parameters in `mask`, whose index 0 is the intercept."""

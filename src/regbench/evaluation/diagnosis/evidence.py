@@ -21,6 +21,7 @@ MIN_RESIDUAL = 1e-9  # the accuracy of a prediction
 EXACT_RESIDUAL = 1e-6  # a match this close is exact, however small the rounding noise
 EXACT_NOISE_MULTIPLE = 30  # so is one within this multiple of the rounding noise
 MAX_EXACT_RESIDUAL = 1e-3  # no other is, however large the noise
+MAX_PRINTED_RESIDUAL = 5e-3  # the same limit, for a match within the digits of a table
 # Each of these kinds has many similar variants, of which only some are simulated. A loose match
 # would name the wrong variant, so the residual must be smaller by `VARIANT_RESIDUAL_FACTOR`, and
 # again for each free parameter after the first.
@@ -71,7 +72,9 @@ def measure_match(context: SearchContext, hypothesis: Hypothesis) -> Match | Non
     noise_ratio = min(max(context.rounding_noise / error_norm, MIN_RESIDUAL), MAX_EXACT_RESIDUAL)
     digits = _count_predicted_digits(context, hypothesis, remainder, noise_ratio * error_norm)
     exact_residual = max(EXACT_RESIDUAL, EXACT_NOISE_MULTIPLE * noise_ratio)
-    is_exact = residual <= min(exact_residual, MAX_EXACT_RESIDUAL)
+    is_exact = residual <= min(exact_residual, MAX_EXACT_RESIDUAL) or (
+        residual <= MAX_PRINTED_RESIDUAL and context.is_within_printed_digits(remainder)
+    )
     if loss_residual < residual:  # one direction is flat, so it gives no evidence
         residual = loss_residual
         digits = max(digits, -(context.eigensystem[1].shape[1] - 1) * math.log10(residual))
@@ -120,7 +123,11 @@ def _count_predicted_digits(
 
 def select_matches(matches: Sequence[Match], max_residual: float = MAX_RESIDUAL) -> list[Match]:
     """Return the matches to state, best first. Several are alternatives that fit equally well."""
-    informative = [match for match in matches if _is_informative(match, max_residual)]
+    informative = [
+        match
+        for match in matches
+        if _is_informative(match, max_residual) and _excludes_other_models(match, matches)
+    ]
     minimal = [match for match in informative if _needs_every_fault(match, informative)]
     accepted = [
         match
@@ -155,6 +162,23 @@ def _is_informative(match: Match, max_residual: float) -> bool:
     limit = max_residual * VARIANT_RESIDUAL_FACTOR ** max(match.hypothesis.free_parameter_count, 1)
     is_loose = _has_similar_variants(match.hypothesis) and match.residual > limit
     return match.evidence_digits >= MIN_EVIDENCE_DIGITS / 2 and (match.is_exact or not is_loose)
+
+
+def _excludes_other_models(match: Match, matches: Sequence[Match]) -> bool:
+    """Whether an inexact match with another model is far closer than any with a third model.
+
+    Models with one link have similar optima, so one that is not simulated is near several that are.
+    """
+    hypothesis = match.hypothesis
+    if match.is_exact or not hypothesis.has_fault(CauseKind.OTHER_MODEL):
+        return True
+    return all(
+        match.residual <= VARIANT_RESIDUAL_FACTOR * other.residual
+        for other in matches
+        if other.hypothesis.has_fault(CauseKind.OTHER_MODEL)
+        and other.hypothesis.loss is not hypothesis.loss
+        and not other.hypothesis.free_parameter_count
+    )
 
 
 def keep_best_per_fault_set(matches: Iterable[Match]) -> list[Match]:

@@ -1,7 +1,7 @@
 """Loss functions, each given by its first two derivatives in the linear predictor η."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -28,6 +28,7 @@ def differentiate_squared(eta: Array, y: Array) -> tuple[Array, Array]:
     return eta - y, np.ones(len(y))
 
 
+@lru_cache(maxsize=256)  # hypotheses compare losses by identity
 def get_family_loss(family: Family) -> Loss:
     """Return the negative log-likelihood, from the reference's formulas."""
     if family.is_least_squares:

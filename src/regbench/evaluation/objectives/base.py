@@ -65,9 +65,18 @@ class Objective(ABC):
 
     @abstractmethod
     def diagnose_fit(
-        self, fit: Fit, errors: ErrorMetrics, dtype: str, rtol: float, experiment: Experiment | None
+        self,
+        fit: Fit,
+        errors: ErrorMetrics,
+        dtype: str,
+        rtol: float,
+        experiment: Experiment | None,
+        half_units: Array | None,
     ) -> Cause:
-        """Test this loss's fault hypotheses on an answer that disagrees."""
+        """Test this loss's fault hypotheses on an answer that disagrees.
+
+        `half_units` is `PrintedRounding.coef`, for an answer from a table.
+        """
 
     @abstractmethod
     def explain_precision_limit(self, dtype: str) -> Cause:

@@ -36,16 +36,18 @@ class GlmStabilityBound(BaseStabilityBound[GlmReference]):
 
     @override
     def _compute_working_rows(self) -> tuple[Array, Array]:
-        """The working response η + score / I and the weights w I, for the expected information."""
+        """The working response η + score / I, and the weights w I.
+
+        I is the larger of the observed and the expected information. An outlier's expected
+        information can vanish, and its huge response would inflate the rounding error.
+        """
         reference, problem = self.reference, self.reference.problem
         predictor = reference.compute_linear_predictor(problem)
-        information = reference.likelihood.compute_curvature(predictor)
+        score, observed = reference.likelihood.compute_derivatives(problem.y, predictor)
+        information = np.maximum(observed, reference.likelihood.compute_curvature(predictor))
         # Any positive I keeps the fixed point, and this floor keeps the response within float32.
         information = np.maximum(information, 1e-20 * information.max())
-        response = (
-            predictor + reference.likelihood.compute_score(problem.y, predictor) / information
-        )
-        return response, problem.row_weights * information
+        return predictor + score / information, problem.row_weights * information
 
 
 class GeneralizedLinearModel(Objective):
@@ -73,10 +75,16 @@ class GeneralizedLinearModel(Objective):
 
     @override
     def diagnose_fit(
-        self, fit: Fit, errors: ErrorMetrics, dtype: str, rtol: float, experiment: Experiment | None
+        self,
+        fit: Fit,
+        errors: ErrorMetrics,
+        dtype: str,
+        rtol: float,
+        experiment: Experiment | None,
+        half_units: Array | None,
     ) -> Cause:
         exact = Fit(self.reference.intercept, self.reference.coef)
-        return diagnosis.diagnose_glm_fit(fit, self.problem, exact, dtype, experiment)
+        return diagnosis.diagnose_glm_fit(fit, self.problem, exact, dtype, experiment, half_units)
 
     @override
     def explain_precision_limit(self, dtype: str) -> Cause:

@@ -30,10 +30,16 @@ class LeastSquares(Objective):
 
     @override
     def diagnose_fit(
-        self, fit: Fit, errors: ErrorMetrics, dtype: str, rtol: float, experiment: Experiment | None
+        self,
+        fit: Fit,
+        errors: ErrorMetrics,
+        dtype: str,
+        rtol: float,
+        experiment: Experiment | None,
+        half_units: Array | None,
     ) -> Cause:
         bound = self.stability_bounds[dtype]
-        return diagnosis.diagnose_fit(fit, errors, bound, rtol, experiment)
+        return diagnosis.diagnose_fit(fit, errors, bound, rtol, experiment, half_units)
 
     @override
     def explain_precision_limit(self, dtype: str) -> Cause:
