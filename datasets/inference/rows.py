@@ -165,15 +165,16 @@ def _classify_edge_row(numbers: list[Array], row: int, is_data: Array) -> int:
     if (sum_count := len(filled) - len(rest)) >= max(2, len(filled) / 2):
         return 2
     # The other cells of a total are weighted means, or sums that include missing values.
-    matches = np.array([True, *[not sum_count] * 4])  # the mean, then each of `statistics`
+    # Small integers equal a range or a count by chance, so one value must be new to its column.
+    is_new = not sum_count and any(values[row] not in values[others] for values in rest)
+    matches = np.array([True, *[is_new] * 4])  # the mean, then each of `statistics`
     for values in rest:
         data = values[others][~np.isnan(values[others])]
         mean = data.sum() / len(data)
         std = np.sqrt(((data - mean) ** 2).sum() / len(data))
         tolerance = (std or np.inf) if sum_count else 0.02 * min(abs(mean), std)
         is_partial_sum = sum_count and len(data) < len(others) and values[row] > data.sum()
-        count, minimum = np.float64(len(data)), data.min(initial=np.inf)
-        spread = data.max(initial=-np.inf) - (minimum or np.nan)  # from 0, it is a data value
+        count, spread = np.float64(len(data)), np.ptp(data) if len(data) else np.nan
         statistics = np.r_[count, spread, std * np.sqrt(np.r_[count, 1] / (count - 1))]  # SD, SE
         is_rounded = [np.isclose(statistics.round(d), values[row], 1e-6, 0) for d in range(1, 10)]
         matches[0] &= bool(abs(values[row] - mean) < tolerance or is_partial_sum)

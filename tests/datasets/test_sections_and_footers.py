@@ -135,8 +135,9 @@ def test_last_code_that_spells_a_statistic_is_data(load_content, codes):
     assert len(load_content(frame.to_csv(index=False)).y) == len(frame)
 
 
-def test_last_row_of_ones_is_not_the_range_of_indicators(load_content):
-    assert len(load_content("a,y\n" + "0,1\n1,0\n0,0\n" * 3 + "1,1\n").y) == 10
+@pytest.mark.parametrize("rows", ["0,1\n1,0\n0,0\n" * 3 + "1,1\n", "1,5\n5,4\n4,1\n" * 3 + "4,4\n"])
+def test_usual_values_that_equal_the_range_are_data(load_content, rows):
+    assert len(load_content(f"a,y\n{rows}").y) == 10
 
 
 @settings(derandomize=True, deadline=None)
