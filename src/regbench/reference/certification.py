@@ -52,7 +52,7 @@ class _Preconditioner:
     """The exact Hessian at `eta`, with the quantities that the error bound needs."""
 
     def __init__(self, problem: Problem, eta: Array) -> None:
-        self._problem, self._ones = problem, int(problem.intercept)
+        self._ones = int(problem.intercept)
         self._moments = compute_working_moments(problem, eta, is_observed=True)
         self.working = working = LeastSquaresSolution(self._moments)
         self.total_weight = working.problem.total_weight
@@ -71,14 +71,16 @@ class _Preconditioner:
 
     def take_step(self, parameters: Array, gradient: Array) -> tuple[Array, float]:
         """Return the next parameters and the decrement. `gradient` is the log-likelihood's."""
-        moments = self._moments
-        gradient = gradient / moments.total_weight
+        moments, total_weight = self._moments, self._moments.total_weight
         centered = gradient[1:] - gradient[0] * self.working.exact_mean
         if moments.l1:
-            return self._take_proximal_step(parameters, gradient[0] * self._ones, centered)
-        centered -= moments.l2 * to_fractions(moments.penalty_scales) ** 2 * parameters[1:]
+            center_step = gradient[0] * self._ones / total_weight
+            return self._take_proximal_step(parameters, center_step, centered / total_weight)
+        if moments.l2:
+            scales = to_fractions(moments.penalty_scales)
+            centered -= moments.l2 * total_weight * scales**2 * parameters[1:]
         slopes = centered.astype(float) @ self.working.inverse_hessian_factor
-        step = np.append([float(gradient[0])] * self._ones, slopes)
+        step = np.append([float(gradient[0])] * self._ones, slopes) / self.total_weight
         if not np.isfinite(step).all():
             return parameters, math.nan
         return parameters + self.coordinates.convert_step(step), float(np.linalg.norm(step))
@@ -135,9 +137,10 @@ def certify_optimum(problem: Problem, basis_size: int, parameters: Array) -> Opt
         rounding = _bound_gradient_rounding(problem, eta, preconditioner)
         decrement += rounding
         drift += decrement * np.max(rate * preconditioner.row_norms)
-        is_nonzero = (previous[1:] != 0) | (parameters[1:] != 0)
-        if has_l1 and not preconditioner.are_zeros_optimal(gradient, is_nonzero, 4 * decrement):
-            drift = math.inf
+        if has_l1:
+            is_nonzero = (previous[1:] != 0) | (parameters[1:] != 0)
+            if not preconditioner.are_zeros_optimal(gradient, is_nonzero, 4 * decrement):
+                drift = math.inf
         if not (contraction := preconditioner.relative_error + drift) <= _MAX_CONTRACTION:
             continue
         errors = 2 * (decrement * contraction + rounding) * preconditioner.sensitivities

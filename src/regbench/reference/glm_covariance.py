@@ -73,10 +73,10 @@ def iter_glm_covariances(
     pearson_chi2 = scores @ (scores / expected.problem.row_weights)
 
     def estimate_dispersions() -> dict[str, float]:
-        deviance = problem.row_weights @ likelihood.compute_deviance(problem.y, eta)
+        deviance = float(problem.row_weights @ likelihood.compute_deviance(problem.y, eta))
         return {
             "with a dispersion of 1": 1.0,
-            "with the deviance in place of Pearson's χ²": deviance / (len(eta) - rank),
+            "with the deviance in place of Pearson's χ²": deviance / (len(eta) - rank or math.nan),
         } | likelihood.estimate_dispersions(problem, deviance)
 
     def build_estimator(working: LeastSquaresSolution) -> CovarianceEstimator:

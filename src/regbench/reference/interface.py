@@ -24,6 +24,7 @@ class Reference(Protocol):
     r2: float | None
     l1: float  # the penalties on the mean loss
     l2: float
+    penalty_scales: Array  # (term_count,); the penalties apply to `coef` times these
     mean: Array
     std: Array
     norm: Array
