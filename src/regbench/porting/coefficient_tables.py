@@ -6,14 +6,13 @@ from pathlib import Path
 from regbench.datasets.loading import read_cells, read_text
 from regbench.errors import InputError
 from regbench.porting.layouts import delimited, esttab, r, sas, stata, statsmodels
-from regbench.porting.layouts.table import CoefficientTable, search_group
+from regbench.porting.layouts.table import MAX_LINE_LENGTH, CoefficientTable, search_group
 from regbench.porting.printed_numbers import is_numeric_cell
 from regbench.protocol import MAX_TERMS
 
 _MAX_FILE_BYTES = 2**23
 _MAX_ROW_COUNT = 2 * MAX_TERMS  # base levels have rows too
 _MAX_LINE_COUNT = 10 * MAX_TERMS  # a term can take several lines
-_MAX_LINE_LENGTH = 1_000
 _TEXT_PARSERS = (
     *(r.parse_summary, r.parse_glmnet, statsmodels.parse_summary),
     *(stata.parse_log, sas.parse_listing, esttab.parse_text),
@@ -93,9 +92,9 @@ def _read_limited_text(path: Path, encoding: str | None) -> str:
     # knitr prefixes each line of output with "##", and reprex with "#>".
     lines = [re.sub(r"^#[#>] ?", "", line).replace("\xa0", " ").rstrip() for line in lines]
     for number, line in enumerate(lines, 1):
-        if len(line) > _MAX_LINE_LENGTH:
+        if len(line) > MAX_LINE_LENGTH:
             raise InputError(
                 f"line {number} has {len(line):,} characters, and the limit is "
-                f"{_MAX_LINE_LENGTH:,}; expected one row for each term"
+                f"{MAX_LINE_LENGTH:,}; expected one row for each term"
             )
     return "\n".join([*lines, ""])

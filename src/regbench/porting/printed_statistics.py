@@ -29,7 +29,7 @@ _UNJUDGED_SUMMARY_PATTERNS = {
     "degrees of freedom": r"degrees of freedom|Df Residuals:",
     "row count": r"No\. Observations:",
     "residual diagnostics": r"Omnibus:|^(?:\w+ )?Residuals:$",
-    "condition number": r"Cond\S* No\.",
+    "condition number": r"Cond\S{1,5} No\.",
     "correlations of the estimates": r"Correlation of Coefficients:",
 }
 # The row labels of spreadsheets, esttab and outreg2.

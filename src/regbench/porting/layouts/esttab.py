@@ -55,7 +55,7 @@ def parse_rows(rows: Sequence[Sequence[str]]) -> CoefficientTable:
     )
     end = end or next(labels, len(body))
     terms, footer = body[:end], body[end:]
-    equations = [row[0] for row in rows if re.fullmatch(r"[\w/]+", row[0]) and not row[1]]
+    equations = {row[0] for row in rows if re.fullmatch(r"[\w/]+", row[0]) and not row[1]}
     later_equations = [row[0] for row in rows[first:] if row[0] in equations]
     declaration = ModelDeclaration()
     # Another equation repeats the names of terms, or has parameters of its own.

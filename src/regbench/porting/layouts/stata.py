@@ -7,6 +7,7 @@ from regbench.errors import InputError
 from regbench.evaluation.rounding import StatisticKind
 from regbench.fitted.declarations import ModelDeclaration
 from regbench.porting.layouts.table import (
+    MAX_LINE_LENGTH,
     QUASI_LIKELIHOOD,
     CoefficientTable,
     convert_to_theta,
@@ -83,6 +84,8 @@ def _iter_term_rows(lines: Sequence[str]) -> Iterator[list[str]]:
     for line in lines:
         stub, _, values = line.partition("|")
         label, cells = stub.strip(), values.split()
+        if len(factor) + len(line) > MAX_LINE_LENGTH:
+            raise InputError(f"a wrapped row is over the limit of {MAX_LINE_LENGTH:,} characters")
         if not cells:  # a long interaction is wrapped after a "#"
             factor, indent = factor * factor.endswith("#") + label, None
             continue

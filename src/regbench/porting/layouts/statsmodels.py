@@ -35,7 +35,7 @@ def parse_summary(text: str) -> CoefficientTable | None:
         family, link = glm_family, search_group(r"Link Function:[ ,]+(\w+)", text) or ""
     family, link = normalize_family(family, link)
     # patsy codes a categorical target as two columns, and GLM takes the first as the successes.
-    positive_class = search_group(r"""Dep\S* Variable:[ ,]+\[['"][^[]+\[(.*?)\]['"], """, text)
+    positive_class = search_group(r"""Dep\S{1,6} Variable:[ ,]+\[['"][^[]+\[(.*?)\]['"], """, text)
     cov_type = _parse_cov_type(text, model_name, find_family(family, link))
     unsupported = None if model_name in (*STATSMODELS_FAMILIES, "GLM", "") else model_name
     declaration = ModelDeclaration(family, link, cov_type, positive_class, unsupported=unsupported)

@@ -12,6 +12,7 @@ from regbench.fitted.declarations import ModelDeclaration
 from regbench.porting.printed_numbers import parse_printed_column
 from regbench.protocol import Array
 
+MAX_LINE_LENGTH = 1_000
 CELL_PATTERN = r"(?:[-+]?[\d.]+(?:[eE][-+]?\d+)?|NA|NaN|nan|-?[Ii]nf)"
 QUASI_LIKELIHOOD = "quasi-likelihood"  # the covariance type of a count or binomial with a scale
 # Each program's names, in lower case and with letters only, where they differ from `Family`'s.
