@@ -29,9 +29,9 @@ def resolve_names(table: CoefficientTable, problem: Problem) -> list[str]:
             return factor
         if match := re.fullmatch(r"(\d+)(?:bn?|o)?\.([\w~]+)", factor):
             level, column = match.groups()
-        elif match := re.fullmatch(r"_I(\w+)_(\d+)", factor):  # from the xi prefix
-            column, level = match.groups()
-        elif table.estimator == "stata" and (match := re.fullmatch(r"([\w~]+)\[(.*)\]", factor)):
+        elif match := re.fullmatch(r"_I(\w+)_(\d+)", factor) or (  # from the xi prefix
+            re.fullmatch(r"([\w~]+)\[(.*)\]", factor) if table.estimator == "stata" else None
+        ):
             column, level = match.groups()
         else:
             prefix, dot, column = factor.rpartition(".")
