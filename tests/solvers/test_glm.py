@@ -190,7 +190,13 @@ def test_separated_level_leaves_the_other_coefficients_optimal(kind, is_base_lev
     )
     actual = fit_task(replace(task, X=X))
     assert not actual.converged
-    assert len(calls) < 30
+    assert len(calls) < 40
+    assert (
+        get_link(task.model.family)
+        .apply_inverse(actual.intercept + X[~is_kept] @ actual.coef)
+        .max()
+        < 1e-9
+    )
     np.testing.assert_allclose(actual.coef[:3], expected.coef, atol=1e-11)
 
 

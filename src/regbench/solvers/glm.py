@@ -31,6 +31,8 @@ MAX_PASSES = 120
 # Past these, a gradient may not determine ten digits in float64, or a useful step in float32.
 MAX_INVERSE_NORM_BY_DTYPE = {"float64": 1e5, "float32": 1e4}
 MAX_REUSE_DISTANCE = 5e-3  # from the Hessian's point, in units of η; about the convergence rate
+# The separated rows' remaining loss, by the Newton decrement, relative to the total curvature.
+MAX_SEPARATED_LOSS = 1e-12
 
 MIN_WARM_START_CELLS = 30_000
 MAX_WARM_START_PASSES = 8
@@ -177,7 +179,8 @@ class _NewtonSolver:
             has_stalled = rate > 0.5 and previous_size < np.inf and not reuses_hessian
             if has_stalled:
                 changes = self._find_significant_changes(parameters, step)
-                if not changes.any() or self._is_separating(changes):
+                is_flat = step @ negative_gradient <= MAX_SEPARATED_LOSS * total_curvature
+                if not changes.any() or (is_flat and self._is_separating(changes)):
                     return parameters, not changes.any()
             distance = np.inf if reuses_hessian and rate > 0.03 else distance + size
             previous_size = size

@@ -131,6 +131,17 @@ def test_diverged_stage_is_discarded_and_the_rate_is_reduced():
     assert result.verdict == "agree"
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_inverse_link_converges_after_steps_past_its_pole(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(300, 3))
+    y = generator.gamma(2, np.exp(X.sum(axis=1) / 2))
+    problem = replace(make_collinear_problem(1), X=X, y=y, model=Model("gamma", link="inverse"))
+    training, result = train_and_judge(problem)
+    assert sum(stage.epochs for stage in training.stages) < training.epoch_count < 2000
+    assert result.verdict == "agree"
+
+
 def test_small_learning_rate_is_not_reported_as_converged():
     training, _ = train_and_judge(make_collinear_problem(1), learning_rate=1e-14, epochs=100)
     assert training.failure == "it reached the epoch limit"

@@ -143,7 +143,8 @@ def train_with_momentum(
         )
         compute_loss = objective.compute_loss
         if not is_final and not compute_loss(monitor.parameters) <= compute_loss(parameters):
-            curvature = Curvature(curvature.smallest, 4 * curvature.largest)
+            # The momentum is kept: a higher one would overshoot a pole of the loss again.
+            curvature = Curvature(4 * curvature.smallest, 4 * curvature.largest)
             continue
         parameters = monitor.parameters
         stages.append(replace(stage, epochs=monitor.epoch))
