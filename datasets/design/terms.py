@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from regbench.datasets import limits
 from regbench.datasets.design.contrasts import CONTRASTS
-from regbench.datasets.table import Column, ColumnKind, normalize_whitespace
+from regbench.datasets.table import Column, ColumnKind, normalize_column_name, normalize_whitespace
 from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import CategoricalCoding, TermFactor, check_size
@@ -62,12 +62,13 @@ def _sort_levels(levels: list[str]) -> list[str]:
 
 
 def _describe_similar_levels(column: Column, levels: list[str]) -> str | None:
-    counts = Counter(level.casefold() for level in levels)
+    keys = {level: normalize_column_name(level).rstrip(".") for level in levels}
+    counts = Counter(keys.values())
     notes = []
-    if similar := [level for level in levels if counts[level.casefold()] > 1]:
+    if similar := [level for level in levels if counts[keys[level]] > 1]:
         notes.append(
-            f"Levels of {column.name!r} that differ only in case are kept apart: "
-            f"{join_quoted_names(similar)}."
+            f"Levels of {column.name!r} that differ only in case, character width or a final "
+            f"period are kept apart: {join_quoted_names(similar)}."
         )
     spellings = Counter(map(normalize_whitespace, pc.unique(column.text).drop_null().to_pylist()))
     if merged := [level for level in levels if spellings[level] > 1]:

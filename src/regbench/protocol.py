@@ -115,6 +115,7 @@ class Task:
     cov_type: str = "nonrobust"  # the type of standard errors to report
     clusters: Array | None = None  # (row_count, 1 or 2) int64 codes from 0, for "cluster"
     terms: tuple[str, ...] = ()  # the names of X's columns
+    absorbed: Array | None = None  # (row_count, 1 to 3) int64 codes of fixed effects, from 0
 
     @property
     def total_weight(self) -> float:
@@ -168,6 +169,8 @@ class Backend(Protocol):
     models: tuple[str, ...] = ("ols",)
     weighted: bool = False
     supports_offset: bool = False  # in a GLM
+    supports_sparse: bool = False  # `Task.X` may be a `scipy.sparse.csr_array`
+    supports_absorbed: bool = False  # if False, the worker adds an indicator for each level to X
     supports_glm_l1: bool = False  # an `l1_ratio` above 0 in a GLM
     # If True, the worker subtracts a least-squares offset from y and scales the columns for
     # `Model.standardize`, so that `load` receives a task with neither.

@@ -93,6 +93,9 @@ class Problem:
     inputs: "Problem | None" = None  # if X is a pipeline's output, what the pipeline receives
     source_fingerprint: str = ""  # for a pipeline: the input fingerprint of the untransformed data
     trials: Array | None = None  # (row_count,), of a cbind() target; a factor of `weights`
+    # Fixed effects: (row_count, 1 to 3) int64 codes from 0. They replace the intercept.
+    absorbed: Array | None = None
+    absorbed_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         row_count, term_count = self.X.shape
@@ -236,6 +239,8 @@ class Problem:
             if (values := getattr(self, name)) is not None:
                 for start in range(0, len(values), 4096):
                     digest.update(np.ascontiguousarray(values[start : start + 4096], "<f8").data)
+        if self.absorbed is not None:
+            digest.update(self.absorbed.astype("<i8").tobytes())
         return digest.hexdigest()[:32]
 
     def compute_input_fingerprint(self) -> str:
@@ -248,11 +253,12 @@ class Problem:
         return self.source_fingerprint or digest.hexdigest()[:32]
 
     def select_rows(self, rows: Array) -> "Problem":
-        """Return the problem on `rows` (indexes or a mask). Cluster codes are renumbered."""
+        """Return the problem on `rows` (indexes or a mask). Level codes are renumbered."""
         arrays = {name: getattr(self, name) for name in _ROW_FIELDS}
         selected = {name: values[rows] for name, values in arrays.items() if values is not None}
-        if self.clusters is not None:
-            selected["clusters"] = encode_clusters(list(self.clusters[rows].T))
+        for name in ("clusters", "absorbed"):
+            if (codes := getattr(self, name)) is not None:
+                selected[name] = encode_clusters(list(codes[rows].T))
         return replace(self, row_numbers=self.source_row_numbers[rows], **selected)
 
     def drop_zero_weights(self) -> "Problem":
