@@ -18,6 +18,7 @@ from regbench.errors import InputError, spell_options_as_keywords
 from regbench.fitted.objectives import read_declaration
 from regbench.fitted.prediction_methods import unwrap_predict_method
 from regbench.porting.models import TERMS_ADVICE, get_model_name, verify_model, wrap_tensor_function
+from regbench.porting.objectives import list_model_options
 from regbench.reports.formats.difference import render_diff_notebook
 from regbench.reports.registry import DIFF_RENDERERS
 from regbench.results.difference import DiffResult
@@ -73,7 +74,7 @@ def compare_models(
             raise InputError(f"y is {y!r}, but X has no such column.")
         if not isinstance(y, str | None) and np.shape(y)[:1] != (len(rows.design),):
             raise InputError(f"X has {len(rows.design):,} rows, but y has shape {np.shape(y)}.")
-        link = request.preset.family.link if options.get("model") else None
+        link = (request.link or request.preset.family.link) if options.get("model") else None
         sides = [
             _read_side(*pair, X, rows, link) for pair in (("first", first), ("second", second))
         ]
@@ -112,19 +113,13 @@ def _add_verdicts(
     runs = [verify_side(index) if is_declared[index] else None for index in (0, 1)]
     for index in (index for index in (0, 1) if not is_declared[index]):
         other = runs[1 - index] if is_declared[1 - index] else None
-        run = verify_side(index, **(_get_objective(other.problems[0]) if other else {}))
+        run = verify_side(index, **(list_model_options(other.problems[0].model) if other else {}))
         if other and run:
             is_applicable = _have_same_objective(run.problems[0], other.problems[0])
         else:  # a port of a model that has no reference has none either
             is_applicable = "model" in options or not hasattr(models[1 - index], "predict")
         runs[index] = run if run and (is_applicable or not run.exit_status) else None
     return add_verdicts(result, runs, "verify_model")
-
-
-def _get_objective(problem: ProblemResult) -> dict[str, Any]:
-    model = problem.model
-    l1_ratio = model.l1_ratio if 0 < model.l1_ratio < 1 else None
-    return {"model": model.kind, "alpha": model.alpha or None, "l1_ratio": l1_ratio}
 
 
 def _have_same_objective(first: ProblemResult, second: ProblemResult) -> bool:

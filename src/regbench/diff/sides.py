@@ -8,7 +8,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from regbench.arrays import convert_to_array, convert_to_vector
 from regbench.diff.estimates import INTERCEPT, Estimates, multiply_design, multiply_nonzero
@@ -150,6 +149,7 @@ def _iter_calls(model: Any, method: str, rows: Rows) -> Iterator[Callable[[Array
     context = rows.naming_context
     function: Any = model if method == "__call__" else getattr(model, method, None)
     if frameworks.is_statsmodels_result(model):
+        function = partial(frameworks.call_statsmodels_predict, model)
         if hasattr(model.model, "formula") and context.frame is not None:
             yield lambda design: function(rows.replace_values(design).reset_index(drop=True))
         with suppress(InputError):
@@ -199,7 +199,7 @@ def _find_inverse_link(model: Any) -> Function | None:
     if frameworks.is_statsmodels_result(model) and hasattr(model.model, "family"):
         return lambda eta: np.asarray(model.model.family.link.inverse(eta))
     link = declaration.family.link if declaration.family else declaration.link
-    return ndtr if link == "probit" else INVERSE_LINKS.get(link or "")
+    return INVERSE_LINKS.get(link or "")
 
 
 def _build_estimates(intercept: Any, coef: Any, rows: Rows, names: Sequence[str] = ()) -> Estimates:
@@ -242,15 +242,16 @@ def _recover_estimates(model: Any, outputs: dict[str, Output], rows: Rows) -> Es
 
 
 def _read_statsmodels_estimates(result: Any, rows: Rows) -> Estimates | None:
-    (values,) = np.atleast_2d(np.asarray(result.params, float).T)
+    count = frameworks.count_statsmodels_coefficients(result)
+    (values,) = np.atleast_2d(np.asarray(result.params, float)[:count].T)
     names, matrix, stderr = frameworks.get_statsmodels_names(result), None, None
     with suppress(AttributeError, TypeError, NotImplementedError):  # as after a penalised fit
-        stderr = np.asarray(result.bse, float)[:, None]
+        stderr = np.asarray(result.bse, float)[:count, None]
     with suppress(InputError):
         matrix = prediction_methods.map_statsmodels_parameters(result, rows.naming_context).matrix
         names = names or [[INTERCEPT, *rows.structure.terms][i] for i in matrix.argmax(axis=0)]
     family = read_declaration(result).family
-    is_glm = not (family and family.has_dispersion)
+    is_glm = not (family and family.is_least_squares)
     return Estimates(names, values[:, None], matrix, stderr, is_glm=is_glm) if names else None
 
 

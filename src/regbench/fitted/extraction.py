@@ -52,7 +52,7 @@ def _extract_by_type(
     if isinstance(model, (tuple, list)) and len(model) == 2:
         return _extract_pair(model[0], model[1], context)
     if frameworks.is_own_model(model):
-        return Fit(model.intercept, model.coef), model.dtype
+        return Fit(model.intercept, model.coef, theta=model.model.estimated_theta), model.dtype
     if _is_linear_state_dict(model):
         values = {name.rpartition(".")[2]: value for name, value in model.items()}
         return _extract_pair(values.get("bias", 0.0), values["weight"], context)
@@ -125,12 +125,15 @@ def _extract_statsmodels_result(result: Any, context: ExtractionContext) -> tupl
                 return recover_coefficients(predictor, context.structure.has_intercept)
             error.args = (f"it is not linear in the terms of X, and {error}",)
         raise
-    fit = _build_fit(mapping, result.params)
+    count = mapping.matrix.shape[1]
+    estimates, alpha = np.split(convert_to_vector(result.params), [count])
+    with np.errstate(divide="ignore"):
+        fit = replace(_build_fit(mapping, estimates), theta=1 / alpha[0] if len(alpha) else None)
     cov_type = get_statsmodels_cov_type(result)
     # HC0 under the label of the requested type is an error to report.
     if context.cov_type in (cov_type, cov_type == "HC0" and result.cov_type):
         with suppress(TypeError):  # `remove_data` can delete the residuals that this needs
-            covariance = np.asarray(result.cov_params(), float)
+            covariance = np.asarray(result.cov_params(), float)[:count, :count]
             stderr = np.sqrt(((mapping.matrix @ covariance) * mapping.matrix).sum(axis=1))
             fit = replace(fit, stderr=stderr[0 if context.structure.has_intercept else 1 :])
     has_data = result.model.endog is not None  # False after `remove_data`

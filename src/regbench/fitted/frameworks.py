@@ -39,12 +39,26 @@ def is_own_model(value: Any) -> bool:
     return inherits_from(value, "regbench.solvers.linear_model")
 
 
+def count_statsmodels_coefficients(result: Any) -> int:
+    """Return the length of `result.params` without a negative binomial's final `alpha`, 1 / θ."""
+    has_alpha = any(c.__name__.startswith("NegativeBinomial") for c in type(result.model).__mro__)
+    return len(result.params) - (int(result.model.k_extra) if has_alpha else 0)
+
+
 def get_statsmodels_names(result: Any) -> list[str]:
-    """Return the names of `result.params`, or an empty list if the model was fitted to an array."""
-    exog = result.model.data.orig_exog  # None after `remove_data`
-    if exog is None:
-        return list(map(str, getattr(result.params, "index", ())))
-    return list(map(str, result.model.data.param_names)) if hasattr(exog, "items") else []
+    """Return the coefficients' names, or an empty list if the model was fitted to an array."""
+    exog, names = result.model.data.orig_exog, getattr(result.params, "index", ())
+    if exog is not None:  # None after `remove_data`
+        names = result.model.data.param_names if hasattr(exog, "items") else ()
+    return list(map(str, names))[: count_statsmodels_coefficients(result)]
+
+
+def call_statsmodels_predict(result: Any, rows: Any, transform: bool = True) -> Any:
+    """Predict with no offset. NegativeBinomialP would add that of the fit to any `rows`."""
+    zeros = (
+        {"offset": 0, "exposure": 1} if type(result.model).__name__ == "NegativeBinomialP" else {}
+    )
+    return result.predict(rows, transform=transform, **zeros)
 
 
 def get_final_step(estimator: Any) -> tuple[str, Any]:

@@ -12,12 +12,11 @@ import numpy as np
 
 from regbench.arrays import convert_to_plain
 from regbench.fitted import frameworks, onnx_sessions
-from regbench.fitted.declarations import ModelDeclaration
+from regbench.fitted.declarations import DeclaredFamily, ModelDeclaration, convert_variance_power
 from regbench.fitted.identification import identify_estimator, iter_estimators
 from regbench.fitted.statsmodels_results import read_statsmodels_declaration
 from regbench.penalties import DEFAULT_PENALTIES, Penalty, convert_from_parameters
 
-_UNDECLARED: tuple[str | None, str | None] = (None, None)
 _GAUSSIAN, _BINOMIAL = ("gaussian", None), ("binomial", None)
 # The family and link of each class. A class whose name ends in "CV" or "IC" shares its entry.
 _ESTIMATOR_FAMILIES = {
@@ -37,8 +36,13 @@ _ESTIMATOR_FAMILIES = {
     "skglm.ElasticNet": _GAUSSIAN,
     "skglm.SparseLogisticRegression": _BINOMIAL,
 }
-_TWEEDIE_FAMILIES = {0: "gaussian", 1: "poisson", 2: "gamma"}  # by power
-_SKGLM_FAMILIES = {"Quadratic": _GAUSSIAN, "Logistic": _BINOMIAL, "Poisson": ("poisson", None)}
+_GLUM_LINKS = {0: "identity", 1: "log", 2: "inverse"}  # by the power of a TweedieLink
+_SKGLM_FAMILIES = {
+    **dict.fromkeys(("Quadratic", "WeightedQuadratic"), _GAUSSIAN),
+    "Logistic": _BINOMIAL,
+    "Poisson": ("poisson", None),
+    "Gamma": ("gamma", "log"),
+}
 _SKGLM_L1_RATIOS = {"L1": 1.0, "L2": 0.0, "L1_plus_L2": None}  # None: the penalty has its own
 # Any other class from these modules has an objective of its own, which has no reference.
 _REGRESSION_MODULES = (
@@ -52,10 +56,7 @@ _SUPPORTED_SETTINGS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("positive", "early_stopping"), (False,)),
     **dict.fromkeys(("lower_bounds", "upper_bounds", "A_ineq", "monotonic_constraints"), (None,)),
 }
-_PENALTY_SETTINGS: dict[str, tuple[Any, ...]] = {
-    "scale_predictors": (False,),
-    **dict.fromkeys(("P1", "P2"), ("identity", None)),
-}
+_PENALTY_SETTINGS = dict.fromkeys(("P1", "P2"), ("identity", None))
 # Their names do not suggest the penalty that they apply by default.
 _IMPLICITLY_PENALIZED = ("LogisticRegression", "PoissonRegressor", "GammaRegressor", "Tweedie")
 
@@ -65,21 +66,29 @@ def read_declaration(model: Any) -> ModelDeclaration:
     if frameworks.is_statsmodels_result(model):
         return read_statsmodels_declaration(model)
     if frameworks.is_own_model(model):
-        objective = {"penalty": model.model.penalty, "intercept": model.fit_intercept}
-        return ModelDeclaration(model.model.family.name, model.model.family.link, **objective)
+        own, family = model.model, model.model.family
+        return ModelDeclaration(
+            family.name,
+            family.link,
+            penalty=own.penalty,
+            intercept=model.fit_intercept,
+            family_parameter=None if own.estimates_theta else family.parameter,
+            standardize=own.standardize,
+        )
     if onnx_sessions.is_session(model):  # only a classifier has labels beside its scores
         is_classifier = len(onnx_sessions.list_output_names(model)) == 2
-        return ModelDeclaration("binomial" if is_classifier else None)
+        return ModelDeclaration("binomial", "") if is_classifier else ModelDeclaration()
     *wrappers, estimator = iter_estimators(model.__self__ if inspect.ismethod(model) else model)
     name = identify_estimator(estimator)[0]
     attributes = dict(getattr(estimator, "__dict__", {}))
-    family, link, penalty = _read_objective(name, estimator, attributes)
+    (family, link, parameter), penalty = read_objective(name, estimator, attributes)
     classes = getattr(estimator, "classes_", None)
     if classes is not None and len(classes) != 2:
         return ModelDeclaration("multinomial")
     declaration = ModelDeclaration(
         family or (None if classes is None else "binomial"),
-        link,
+        link if family or classes is None else "",  # another classifier may have any link
+        family_parameter=parameter,
         positive_class=None if classes is None else str(classes[1]),
         unsupported=_find_unsupported(estimator, attributes, family, penalty),
         estimator=estimator,
@@ -105,6 +114,7 @@ def read_declaration(model: Any) -> ModelDeclaration:
         intercept=intercept,
         penalizes_intercept=intercept and attributes.get("solver") == "liblinear",
         class_weights=class_weights,
+        standardize=bool(attributes.get("scale_predictors")),
         converged=not (limit and iteration_counts.tolist() == [limit]),
         # LinearRegression has `rank_` only after a dense fit, and RidgeCV iterates only with `cv`.
         is_direct="rank_" in attributes
@@ -114,21 +124,17 @@ def read_declaration(model: Any) -> ModelDeclaration:
     )
 
 
-def _read_objective(
+def read_objective(
     name: str, estimator: Any, attributes: dict[str, Any]
-) -> tuple[str | None, str | None, Penalty | None]:
-    """Return the family, link and penalty of the class `name`, and normalise its `attributes`."""
+) -> tuple[DeclaredFamily, Penalty | None]:
+    """Return the family and the penalty of the class `name`, and normalise its `attributes`."""
     name = re.sub("(CV|IC)$", "", name)
-    family, link = _ESTIMATOR_FAMILIES.get(name, _UNDECLARED)
+    family: DeclaredFamily = (*_ESTIMATOR_FAMILIES.get(name, (None, None)), None)
     if name == "sklearn.TweedieRegressor":
-        family = _TWEEDIE_FAMILIES.get(estimator.power, "tweedie")
         link = {"auto": "log" if estimator.power > 0 else "identity"}.get(estimator.link)
-        link = link or estimator.link
+        family = convert_variance_power(estimator.power, link or estimator.link)
     elif name.startswith("glum."):
-        family = type(estimator.family_instance).__name__.removesuffix("Distribution").lower()
-        family = _TWEEDIE_FAMILIES.get(getattr(estimator.family_instance, "power", -1), family)
-        family = "gaussian" if family == "normal" else family
-        link = type(estimator.link_instance).__name__.removesuffix("Link").lower()
+        family = _read_glum_family(estimator.family_instance, estimator.link_instance)
         # After a search along a path, `coef_` is that of the last alpha.
         attributes["alpha"] = (
             np.ravel(attributes.get("_alphas", attributes.get("alpha", 0)))[-1] or 0
@@ -136,19 +142,32 @@ def _read_objective(
     elif name == "skglm.GeneralizedLinearEstimator":
         loss, norm = type(estimator.datafit).__name__, type(estimator.penalty).__name__
         if loss not in _SKGLM_FAMILIES or norm not in _SKGLM_L1_RATIOS:
-            return None, None, None
-        family, link = _SKGLM_FAMILIES[loss]
-        attributes.update(l1_ratio=_SKGLM_L1_RATIOS[norm], **vars(estimator.solver))
+            return family, None
+        family = (*_SKGLM_FAMILIES[loss], None)
+        attributes.update(
+            l1_ratio=_SKGLM_L1_RATIOS[norm], **getattr(estimator.solver, "__dict__", {})
+        )
         attributes.update(vars(estimator.penalty))
     elif name == "sklearn.BayesianRidge" and "lambda_" in attributes:  # two precisions
-        return family, link, Penalty(float(estimator.lambda_ / estimator.alpha_))
+        return family, Penalty(float(estimator.lambda_ / estimator.alpha_))
     elif name == "sklearn.LinearRegression":
-        return family, link, Penalty()
+        return family, Penalty()
     # Cross-validation stores its choices in these attributes. `C_` is that of scikit-learn 1.9.
     names = [key for key in ("C", "alpha", "l1_ratio") if f"{key}_" in attributes]
     chosen = {key: np.ravel(attributes[f"{key}_"])[0] for key in names}
     parameters = {"alpha": None, **attributes, **chosen}
-    return family, link, convert_from_parameters(name, parameters) if family else None
+    return family, convert_from_parameters(name, parameters) if family[0] else None
+
+
+def _read_glum_family(distribution: Any, link: Any) -> DeclaredFamily:
+    name = type(distribution).__name__.removesuffix("Distribution").lower()
+    link_name = type(link).__name__.removesuffix("Link").lower()
+    link_name = _GLUM_LINKS.get(getattr(link, "power", -1), link_name)
+    if name == "tweedie":
+        return convert_variance_power(distribution.power, link_name)
+    if name == "negativebinomial":  # glum's theta is 1 / θ
+        return "negative-binomial", link_name, 1 / float(str(distribution.theta))
+    return "gaussian" if name == "normal" else name, link_name, None
 
 
 def _find_unsupported(

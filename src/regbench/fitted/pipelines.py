@@ -30,6 +30,15 @@ def list_steps(model: Any, name: str = "") -> list[tuple[str, Any]]:
     return [] if model is None or isinstance(model, str) else [(name, model)]  # or "passthrough"
 
 
+def only_standardizes(model: Any, has_intercept: bool) -> bool:
+    """Whether `model` is a pipeline whose transformers amount to `Model.standardize`."""
+    scalers = [step for _, step in list_steps(model)[:-1]]
+    return bool(scalers) and all(
+        type(s).__name__ == "StandardScaler" and s.with_std and (has_intercept or not s.with_mean)
+        for s in scalers
+    )
+
+
 def split_pipeline(model: Any, X: Any) -> tuple[Any, Any] | None:
     """Return a fitted pipeline's final estimator and its input, as a dense pandas DataFrame.
 

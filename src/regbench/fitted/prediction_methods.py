@@ -183,14 +183,15 @@ def map_statsmodels_parameters(result: Any, context: ExtractionContext) -> TermM
     intercept_index = None if constant_index is None else int(constant_index)
     if names := frameworks.get_statsmodels_names(result):
         return map_fitted_names(names, intercept_index, context)
-    return map_by_position(context.X, len(result.params), intercept_index)
+    return map_by_position(
+        context.X, frameworks.count_statsmodels_coefficients(result), intercept_index
+    )
 
 
 def _bind_statsmodels_predict(result: Any, context: ExtractionContext) -> Predictor:
+    predict = partial(frameworks.call_statsmodels_predict, result)
     try:
         mapping = map_statsmodels_parameters(result, context)
     except UnmatchedTermsError:  # only its formula can build its design matrix
-        return context.build_predictor(result.predict, context.frame)
-    return context.build_predictor(
-        lambda X: result.predict(mapping.convert_rows(X), transform=False)
-    )
+        return context.build_predictor(predict, context.frame)
+    return context.build_predictor(lambda X: predict(mapping.convert_rows(X), transform=False))

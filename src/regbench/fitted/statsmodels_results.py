@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from regbench.families import find_family
-from regbench.fitted.declarations import ModelDeclaration
+from regbench.fitted.declarations import DeclaredFamily, ModelDeclaration, convert_variance_power
+from regbench.fitted.frameworks import count_statsmodels_coefficients
 from regbench.fitted.identification import get_statsmodels_class_name, is_regularized
 from regbench.penalties import Penalty
 
@@ -19,9 +20,10 @@ STATSMODELS_FAMILIES = {  # a GLM names its own
     "Logit": ("binomial", None),
     "Probit": ("binomial", "probit"),
     "Poisson": ("poisson", None),
-    "NegativeBinomial": ("negativebinomial", None),
+    "NegativeBinomial": ("negative-binomial", None),
     "MNLogit": ("multinomial", None),
 }
+_LINK_BY_POWER = {1: "identity", -1: "inverse"}
 
 
 def read_statsmodels_declaration(result: Any) -> ModelDeclaration:
@@ -29,26 +31,44 @@ def read_statsmodels_declaration(result: Any) -> ModelDeclaration:
     unsupported = f"{name}.fit_constrained" if hasattr(result, "constraints") else None
     if np.ndim(result.params) > 1:
         unsupported = f"{name} with several targets"
-    if name not in (*STATSMODELS_FAMILIES, "GLM"):
-        return ModelDeclaration(*_get_statsmodels_family(model), unsupported=name)
+    family, link, parameter = _get_statsmodels_family(model)
+    if name not in (*STATSMODELS_FAMILIES, "GLM", "NegativeBinomialP"):
+        return ModelDeclaration(family, link, unsupported=name)
+    if (power := getattr(model, "parameterization", 2)) != 2:
+        unsupported = f"{name} with p={power}"
+    if getattr(model, "loglike_method", None) == "nb1":
+        unsupported = f"{name} with loglike_method=nb1"
     penalty: Penalty | None = Penalty()
+    constant_alpha = 0.0
     if is_regularized(result):  # only a discrete model records its alpha, which is for the L1 norm
-        alpha = getattr(result, "mle_settings", {}).get("alpha")
-        penalty = None if alpha is None else Penalty(float(np.max(alpha)), 1.0)
+        penalty = None
+        if (alpha := getattr(result, "mle_settings", {}).get("alpha")) is not None:
+            alphas = np.broadcast_to(alpha, np.shape(result.params)).ravel()
+            alphas, extra = np.split(alphas, [count_statsmodels_coefficients(result)])
+            is_constant = np.arange(len(alphas)) == model.data.const_idx
+            penalty = Penalty(float(alphas[~is_constant].max(initial=0)), 1.0)
+            constant_alpha = alphas[is_constant].sum()
+            if extra.any() or (alphas[~is_constant] != penalty.alpha).any():
+                unsupported = f"{name} with an alpha for each parameter"
     # patsy codes a categorical target as two columns; the first holds the successes.
     target = model.endog_names if hasattr(model, "family") else None
     level = re.search(r"\[(.*)\]$", str(target[0])) if isinstance(target, list) else None
     vectors = {k: v for k, v in vars(model).items() if isinstance(v, np.ndarray) and v.ndim == 1}
     # A GLM has `weights` too, but they are its working weights. `exposure` holds its logarithm.
-    weight_names = ("var_weights", "freq_weights") if name == "GLM" else ("weights",)
+    weight_names = ("var_weights", "freq_weights", "n_trials") if name == "GLM" else ("weights",)
     default = np.nan if name == "WLS" else 1  # NaN if `remove_data` deleted them
     weights = math.prod(vectors.get(key, default) for key in weight_names)
     offset = sum(vectors.get(key, 0) for key in ("offset", "exposure"))
     row_values = {"weights": (weights, 1), "offset": (offset, 0)}
     formula = getattr(model, "formula", None)
+    if formula and isinstance(target, list) and not level:  # successes + failures
+        formula = f"I({target[0]} / ({' + '.join(target)})) ~{str(formula).partition('~')[2]}"
     status = getattr(result, "mle_retvals", None) or {}
     return ModelDeclaration(
-        *_get_statsmodels_family(model),
+        family,
+        link,
+        family_parameter=parameter,
+        penalizes_intercept=bool(constant_alpha),
         cov_type=get_statsmodels_cov_type(result),
         positive_class=level[1] if level else None,
         penalty=penalty,
@@ -63,10 +83,19 @@ def read_statsmodels_declaration(result: Any) -> ModelDeclaration:
     )
 
 
-def _get_statsmodels_family(model: Any) -> tuple[str | None, str | None]:
-    if family := getattr(model, "family", None):
-        return type(family).__name__.lower(), type(family.link).__name__.lower()
-    return STATSMODELS_FAMILIES.get(get_statsmodels_class_name(model), (None, None))
+def _get_statsmodels_family(model: Any) -> DeclaredFamily:
+    if not (family := getattr(model, "family", None)):
+        name = get_statsmodels_class_name(model).replace("BinomialP", "Binomial")
+        is_geometric = getattr(model, "loglike_method", None) == "geometric"
+        return *STATSMODELS_FAMILIES.get(name, (None, None)), 1.0 if is_geometric else None
+    name, link = type(family).__name__.lower(), type(family.link).__name__.lower()
+    if (power := getattr(family.link, "power", None)) is not None:
+        link = _LINK_BY_POWER.get(power, f"power({power:g})")
+    if name == "tweedie":
+        return convert_variance_power(family.var_power, link)
+    if name == "negativebinomial":
+        return "negative-binomial", link, 1 / float(family.alpha)
+    return name, link, None
 
 
 def get_statsmodels_cov_type(result: Any) -> str | None:
@@ -81,7 +110,10 @@ def get_statsmodels_cov_type(result: Any) -> str | None:
         return f"{cov_type} counting the rows of weight zero"
     if cov_type.upper().startswith("HC"):  # only linear models implement HC1 to HC3
         return str(cov_type.upper()) if "cov_HC0" in dir(result) else "HC0"
-    family = find_family(*_get_statsmodels_family(model))
-    has_unit_scale = family is not None and not family.has_dispersion
-    is_scaled = has_unit_scale and cov_type == "nonrobust" and result.scale != 1
-    return "quasi-likelihood" if is_scaled else str(cov_type)
+    family = find_family(*_get_statsmodels_family(model)[:2])
+    if family is None or family.is_least_squares or cov_type != "nonrobust":
+        return str(cov_type)
+    if not family.has_dispersion:
+        return "nonrobust" if result.scale == 1 else "quasi-likelihood"
+    scale = str(getattr(model, "scaletype", None) or "X2")
+    return "nonrobust" if scale.upper() == "X2" else f"nonrobust with scale={scale}"

@@ -15,12 +15,18 @@ from regbench.fitted.identification import identify_estimator
 from regbench.formatting import join_names, join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.penalties import convert_to_parameters
-from regbench.porting.objectives import convert_penalty, spans_constant
+from regbench.porting.objectives import (
+    convert_penalty,
+    describe_family_parameter,
+    list_model_options,
+    spans_constant,
+)
 from regbench.protocol import DEFAULT_TOLERANCES, Model
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import FAILING_VERDICTS, Result, RunResults, Verdict
 
 _ALPHA_RTOL = 1e-5  # the headline shows six digits of alpha, which the user may copy
+_OBJECTIVE_OPTIONS = ("alpha", "l1_ratio", "link", "power", "theta", "standardize")
 _MAX_ROUNDING_DISTANCE = 1e-3  # a smaller D may be rounding on ill-conditioned data
 
 
@@ -81,10 +87,13 @@ def judge_with_differences(
     (result,) = problem_result.results
     if not cause and (data_cause := _find_data_difference(declaration, problem, result)):
         return judge_fit(declared_cause=data_cause)
-    is_new = any(options.get(name) != value for name, value in accepting_options.items())
+    others = {name: value for name, value in options.items() if name not in _OBJECTIVE_OPTIONS}
+    is_new = accepting_options and any(
+        not np.array_equal(options.get(name), accepting_options.get(name))
+        for name in (*accepting_options, *_OBJECTIVE_OPTIONS)
+    )
     if not (cause and is_new and result.cause_kind == cause.kind):
         return run
-    others = {name: value for name, value in options.items() if name not in ("alpha", "l1_ratio")}
     try:
         (own_problem,) = judge_with_options(others | accepting_options).problems
     except InputError:  # such as for `cov_type` with a penalty
@@ -130,13 +139,27 @@ def _find_difference(
     if (declared := convert_penalty(declaration, problem)) is None:
         return None, {}
     findings = dict(_iter_intercept_findings(declaration, declared, problem))
-    options = _list_model_options(declared)
+    options = list_model_options(declared)
     if findings or not (declaration.intercept or problem.intercept):
         options["intercept"] = declaration.intercept
     own, requested = (m.penalty.to_sum(problem.total_weight) for m in (declared, problem.model))
     if not np.allclose([own.l1, own.l2], [requested.l1, requested.l2], rtol=_ALPHA_RTOL, atol=0):
         kind, finding = _describe_penalty_difference(declaration, declared, problem)
         findings = {kind: finding, **findings}
+    if declared.alpha and problem.model.alpha and declared.standardize != problem.model.standardize:
+        scales = problem.design.compute_column_scales(problem.row_weights)
+        if not np.allclose(scales, 1, rtol=_ALPHA_RTOL, atol=0):
+            options["standardize"] = declared.standardize
+            verb = "standardises" if declared.standardize else "does not standardise"
+            option = format_option("standardize", problem.model.standardize)
+            findings[CauseKind.UNITS] = (
+                f"The model {verb} the columns that it penalises, and the problem has {option}."
+            )
+    own_text, requested_text = map(describe_family_parameter, (declared, problem.model))
+    if own_text != requested_text:  # they have six digits, which the user may copy
+        finding = f"The model has {own_text}, and the problem has {requested_text}."
+        findings = {CauseKind.OTHER_MODEL: "", **findings}
+        findings[CauseKind.OTHER_MODEL] = f"{finding} {findings[CauseKind.OTHER_MODEL]}".strip()
     if not findings:
         return None, {}
     kinds, sentences = tuple(findings), list(findings.values())
@@ -146,13 +169,6 @@ def _find_difference(
         keywords = ", ".join(format_option(name, value) for name, value in options.items())
         sentences.append(f"If that is intended, pass {keywords} to verify_model.")
     return Cause(kinds[0], " ".join(sentences), kinds[1:]), options
-
-
-def _list_model_options(declared: Model) -> dict[str, Any]:
-    options: dict[str, Any] = {"model": declared.kind}
-    if declared.alpha or not declared.family.is_least_squares:
-        options["alpha"] = float(f"{declared.alpha:.15g}")
-    return options | ({"l1_ratio": declared.l1_ratio} if 0 < declared.l1_ratio < 1 else {})
 
 
 def _describe_penalty_difference(
@@ -191,10 +207,10 @@ def _iter_intercept_findings(
     declaration: ModelDeclaration, declared: Model, problem: Problem
 ) -> Iterator[tuple[CauseKind, str]]:
     if declaration.penalizes_intercept:
-        yield (
-            CauseKind.INTERCEPT_PENALIZED,
-            "liblinear penalises the intercept: use another solver.",
-        )
+        text = "liblinear penalises the intercept: use another solver."
+        if frameworks.is_statsmodels_result(declaration.estimator):
+            text = "Its alpha penalises the intercept: pass an array, with 0 for the constant."
+        yield CauseKind.INTERCEPT_PENALIZED, text
     elif declaration.intercept == problem.intercept:
         return
     elif not spans_constant(problem):

@@ -42,6 +42,19 @@ def transform_arguments(model: Any, X: Any, options: Mapping[str, Any]) -> dict[
     return {**options, **columns, "X": frame, "features": list(frame)}
 
 
+def convert_binomial_counts(
+    declaration: ModelDeclaration, options: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """Replace a `y` of (successes, failures) by proportions. The trials multiply any `weights`."""
+    is_binomial = declaration.family_name == "binomial" and declaration.row_count  # statsmodels
+    if not is_binomial or np.shape(options.get("y", ()))[1:] != (2,):
+        return options
+    counts = np.asarray(options["y"], float)
+    trials = counts.sum(axis=1)
+    weights = {"weights": options["weights"] * trials} if "weights" in options else {}
+    return {**options, "y": counts[:, 0] / trials, **weights}
+
+
 def load_problem(
     declaration: ModelDeclaration, arguments: Mapping[str, Any]
 ) -> tuple[Request, Problem]:

@@ -39,6 +39,7 @@ def read_statistics(
     """
     attributes = set(dir(result))
     unjudged = [label for name, label in _UNJUDGED_ATTRIBUTES.items() if name in attributes]
+    unjudged += ["the standard error of alpha"] * (fit.theta is not None)
     kinds = {n: k for n, k in (_TERM_ATTRIBUTES | _MODEL_ATTRIBUTES).items() if n in attributes}
     has_requested_type = get_statsmodels_cov_type(result) == context.cov_type
     if fit.stderr is None and has_requested_type:  # another parametrisation, or `remove_data`
@@ -53,6 +54,7 @@ def read_statistics(
     statistics = []
     for name, kind in kinds.items():
         values = _get_values(result, name)
+        values = values[: matrix.shape[1]]  # without that of a negative binomial's alpha
         reported_count, is_term_test = len(values), name in _TERM_ATTRIBUTES
         if is_term_test and reported_count:
             values = values[sources]

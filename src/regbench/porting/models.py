@@ -17,13 +17,19 @@ from regbench.fitted.extraction import extract_fit, is_read_by_position
 from regbench.fitted.identification import identify_estimator
 from regbench.fitted.linearization import NonlinearModelError
 from regbench.fitted.objectives import read_declaration
+from regbench.fitted.pipelines import only_standardizes
 from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict_method
 from regbench.fitted.predictions import compute_predictions
 from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.porting.mismatches import add_mismatch_notes, judge_with_differences
-from regbench.porting.model_inputs import load_problem, recode_terms, transform_arguments
+from regbench.porting.model_inputs import (
+    convert_binomial_counts,
+    load_problem,
+    recode_terms,
+    transform_arguments,
+)
 from regbench.porting.model_statistics import read_statistics
 from regbench.porting.objectives import (
     adopt_penalty,
@@ -80,7 +86,13 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
     with _explain_errors(name):
         declaration = read_declaration(model)
         defaults = select_default_options(declaration, options)
-        transformed = transform_arguments(owner, X, options)
+        options = convert_binomial_counts(declaration, options)
+        is_weighted = "weights" in options or declaration.class_weights  # a scaler may ignore them
+        compares_scaler = "standardize" in options and not is_weighted
+        if compares_scaler and only_standardizes(owner, bool(declaration.intercept)):
+            declaration = replace(declaration, standardize=True, has_transforms=False)
+        is_split = declaration.has_transforms or not declaration.standardize
+        transformed = transform_arguments(owner, X, options) if is_split else None
         if declaration.has_transforms and declaration.penalty and not transformed:
             declaration = replace(declaration, penalty=None)  # it applies to other columns
             defaults = select_default_options(declaration, options)
@@ -95,6 +107,8 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
         argument = wrap_tensor_function(model, X)
     source = declaration.estimator if transformed else argument
     context = _build_context(unwrap_predict_method(source), problem, request.cov_type, X)
+    if declaration.link and declaration.family:  # the user may have named another link
+        context = replace(context, family=declaration.family)
     prediction_context = _bind_raw_rows(context, X, problem) if transformed else context
     if (recoded := recode_terms(declaration, problem)) is not problem:
         problem, source = recoded, (declaration.estimator.intercept_, declaration.estimator.coef_)
@@ -203,10 +217,8 @@ def _explain_errors(name: str, problem: Problem | None = None) -> Iterator[None]
         advice = TERMS_ADVICE
         if isinstance(error, NonlinearModelError):
             if problem and problem.model.family.is_least_squares:
-                kinds = [
-                    k for k, preset in MODEL_PRESETS.items() if not preset.family.is_least_squares
-                ]
-                advice += f" For a GLM, pass {' or '.join(f'model={kind!r}' for kind in kinds)}."
+                kinds = [k for k, p in MODEL_PRESETS.items() if not p.family.is_least_squares]
+                advice += f" For a GLM, pass model={' or '.join(map(repr, kinds))}."
             advice += f" {_COMPARE_ADVICE}"
         raise InputError(f"Cannot judge {name}: {error}. {advice}") from None
     except InputError as error:

@@ -13,7 +13,6 @@ from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.porting.problems import (
-    NoReferenceError,
     is_class_negated,
     resolve_model_kind,
     resolve_model_options,
@@ -31,11 +30,10 @@ def select_default_options(
 ) -> dict[str, Any]:
     """Return the `model` and `intercept` for the problem, unless the user's `options` give them."""
     kind = resolve_model_kind(declaration, options.get("model"))
-    declared_kind = declaration.find_model_kind()
-    if declaration.penalty and declaration.family and not declared_kind:
-        raise NoReferenceError(f"{declaration.family.label} with an L1 penalty has no reference")
-    defaults: dict[str, Any] = resolve_model_options(declaration, options)
-    defaults["model"] = declared_kind or kind
+    defaults: dict[str, Any] = resolve_model_options(declaration, {"model": kind})
+    defaults["model"] = declaration.find_model_kind() or kind
+    if declaration.penalty and not (names_objective(options) or declaration.has_default_penalty):
+        defaults["alpha"] = 1.0  # it needs the rows, so `adopt_penalty` sets the value
     # statsmodels omits the intercept unless the user adds it, so only a formula shows the intent.
     is_implicit = (
         frameworks.is_statsmodels_result(declaration.estimator) and not declaration.formula
@@ -43,6 +41,18 @@ def select_default_options(
     if not (names_objective(options) or declaration.has_default_penalty or is_implicit):
         defaults["intercept"] = declaration.intercept
     return defaults
+
+
+def list_model_options(model: Model) -> dict[str, Any]:
+    """Return the options that name `model`."""
+    is_glm = not model.family.is_least_squares
+    options: dict[str, Any] = {"model": model.kind}
+    if model.alpha or is_glm:
+        options["alpha"] = float(f"{model.alpha:.15g}")
+    if model.l1_ratio and (is_glm or model.l1_ratio < 1):
+        options["l1_ratio"] = model.l1_ratio
+    names = ("link", "power", "theta", "standardize")
+    return options | {name: value for name in names if (value := getattr(model, name))}
 
 
 def convert_penalty(declaration: ModelDeclaration, problem: Problem) -> Model | None:
@@ -78,17 +88,17 @@ def adopt_row_values(declaration: ModelDeclaration, problem: Problem) -> Problem
 def adopt_penalty(
     declaration: ModelDeclaration, request: Request, problem: Problem, options: Mapping[str, Any]
 ) -> tuple[Request, Problem]:
-    """Use the declared alpha and l1_ratio, where the user's `options` do not define them."""
+    """Use the declared penalty, where the user's `options` do not define it."""
     declared = convert_penalty(declaration, problem)
     if "model" in options or not (declared and declared.alpha):
         return request, problem
-    is_kept = "alpha" in options or declaration.has_default_penalty
-    alpha = problem.model.alpha if is_kept else declared.alpha
-    if 0 < request.preset.default_penalty.l1_ratio < 1 and request.l1_ratio is None:
-        request = replace(request, l1_ratio=declared.l1_ratio)
-    l1_ratio = problem.model.l1_ratio if request.l1_ratio is None else request.l1_ratio
-    request = replace(request, alpha=request.alpha if is_kept else (alpha,))
-    return request, replace(problem, model=Model(request.model, alpha, l1_ratio))
+    if "alpha" not in options and not declaration.has_default_penalty:
+        request = replace(request, alpha=(declared.alpha,))
+    if any(request.alpha):
+        changes = list_model_options(declared)
+        names = {"l1_ratio", "standardize"} & (changes.keys() - options.keys())
+        request = replace(request, **{name: changes[name] for name in names})
+    return request, replace(problem, model=request.list_models(problem.model)[0])
 
 
 def spans_constant(problem: Problem) -> bool:
@@ -98,6 +108,13 @@ def spans_constant(problem: Problem) -> bool:
     return np.allclose(columns @ np.linalg.lstsq(columns, ones)[0], ones, rtol=1e-9)
 
 
+def describe_family_parameter(model: Model) -> str:
+    """Return the power or θ as a phrase; for a family with neither, the link."""
+    if not (name := model.family.parameter_name):
+        return f"the {model.family.link} link"
+    return "an estimated theta" if model.estimates_theta else f"{name} {model.family.parameter:.6g}"
+
+
 def describe_objective(declaration: ModelDeclaration, problem: Problem, is_split: bool) -> str:
     """Return the declared objective as a phrase. `is_split` is True for a pipeline's columns."""
     if (model := convert_penalty(declaration, problem)) is None:
@@ -105,8 +122,10 @@ def describe_objective(declaration: ModelDeclaration, problem: Problem, is_split
     is_named_by_penalty = model.family.is_least_squares and model.alpha
     class_weights = "balanced class weights" if declaration.class_weights == "balanced" else ""
     details = {
+        describe_family_parameter(model): model.family.parameter_name,
         f"alpha {model.alpha:.6g}": model.alpha,
-        f"l1_ratio {model.l1_ratio:.6g}": 0 < model.l1_ratio < 1,
+        f"l1_ratio {model.l1_ratio:.6g}": "l1_ratio" in list_model_options(model),
+        "standardised columns": model.standardize,
         "no intercept": not declaration.intercept,
         "a penalised intercept": declaration.penalizes_intercept,
         class_weights or "class weights": declaration.class_weights,

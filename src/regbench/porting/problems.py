@@ -35,9 +35,7 @@ def resolve_model_kind(declaration: ModelDeclaration, requested_kind: str | None
     if family is None:
         labels = [each.label for each in FAMILIES]
         raise NoReferenceError(f"{description}; regbench judges {join_names(labels, len(labels))}")
-    kinds = [kind for kind, preset in MODEL_PRESETS.items() if preset.family.name == name]
-    if link != "":  # a link that has no preset is an option of its family's preset
-        kinds = [kind for kind in kinds if MODEL_PRESETS[kind].family == family] or kinds
+    kinds = declaration.list_model_kinds()
     if requested_kind and requested_kind not in kinds:
         option = format_option("model", requested_kind)
         raise InputError(f"{description}, but the request has {option}")

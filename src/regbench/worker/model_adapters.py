@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from regbench.fitted import frameworks
+from regbench.fitted import configuration, frameworks
 from regbench.fitted.extraction import extract_fit
 from regbench.fitted.identification import identify_estimator
 from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict_method
 from regbench.fitted.predictions import compute_predictions
-from regbench.penalties import convert_to_parameters
 from regbench.protocol import MODEL_PRESETS, MODELS, Backend, Fit, Model, Task, Unsupported
 from regbench.terms import TermStructure
 from regbench.worker.messages import SourceColumns
@@ -98,13 +97,10 @@ class FunctionAdapter(ModelAdapter):
             "cov_type": task.cov_type,
             "clusters": task.clusters,
             "terms": task.terms,
+            **configuration.list_family_options(task.model),
         }
-        if _takes_alpha(task.model):
+        if configuration.takes_alpha(task.model):
             available.update(alpha=task.model.alpha, l1_ratio=task.model.l1_ratio)
-        if task.model.penalty:
-            available["standardize"] = task.model.standardize
-        if not (family := task.model.family).is_least_squares:
-            available.update({"link": family.link, family.parameter_name: family.parameter})
         keywords = {k: v for k, v in available.items() if k in self.parameters and v is not None}
         return LoadedCall(task, task.X, {**keywords, **self.options})
 
@@ -130,16 +126,35 @@ class EstimatorAdapter(ModelAdapter):
         self.weighted = self.weights_parameter is not None
         self.supports_offset = "offset" in fit_parameters
         self.needs_source_columns = _selects_columns_by_name(estimator)
+        self.models = (
+            tuple(
+                kind
+                for kind, (_, penalty) in MODEL_PRESETS.items()
+                if not self._find_skip_reason(
+                    Model(kind, penalty.alpha, penalty.l1_ratio, theta=1.0)
+                )
+            )
+            or MODELS
+        )  # `load` then gives the reason
+
+    def _find_skip_reason(self, model: Model) -> str | None:
+        step = frameworks.get_final_step(self.estimator)[1]
+        is_kept = partial(self._is_set_by_user, step)
+        return configuration.find_skip_reason(model, step, is_kept, bool(self.prefix))
 
     def load(self, task: Task) -> LoadedCall:
+        if reason := self._find_skip_reason(task.model):
+            raise Unsupported(reason)
         estimator = copy.deepcopy(self.estimator)
         final_step = frameworks.get_final_step(estimator)[1]
-        current = final_step.get_params() if hasattr(final_step, "get_params") else vars(final_step)
+        current = configuration.get_parameters(final_step)
         if not task.intercept and "fit_intercept" not in current:
             raise Unsupported("it has no fit_intercept parameter, and the problem has no intercept")
         assigned, retained = [], []
-        for name, value in _translate_parameters(task, final_step, current).items():
-            if not self._is_set_by_user(final_step, name, current[name]):
+        values: dict[str, Any] = {} if task.intercept else {"fit_intercept": False}
+        values.update(configuration.translate_model(task.model, task.total_weight, final_step))
+        for name, value in values.items():
+            if not self._is_set_by_user(final_step, name):
                 setattr(final_step, name, value)
                 assigned.append(f"{self.prefix}{name}={value}")
             elif not np.array_equal(current[name], value):
@@ -151,11 +166,12 @@ class EstimatorAdapter(ModelAdapter):
         features = self.source_columns.to_frame(task.X.dtype) if self.source_columns else task.X
         return LoadedCall(task, features, keywords, estimator, translation)
 
-    def _is_set_by_user(self, final_step: Any, name: str, value: Any) -> bool:
+    def _is_set_by_user(self, final_step: Any, name: str) -> bool:
         """A value counts as the user's if it is an option, or differs from the default."""
         if self.prefix + name in self.option_names:
             return True
         parameter = inspect.signature(type(final_step)).parameters.get(name)
+        value = configuration.get_parameters(final_step)[name]
         is_default = parameter is not None and np.array_equal(parameter.default, value)
         return self.is_configured and not is_default
 
@@ -177,22 +193,6 @@ class EstimatorAdapter(ModelAdapter):
             method = type(estimator).__name__
         fit = super().describe(data, fit)
         return replace(fit, r2=r2, translation=data.translation, method=f"{method}.fit")
-
-
-def _translate_parameters(task: Task, estimator: Any, current: dict[str, Any]) -> dict[str, Any]:
-    """Return the problem's objective as values for those `current` parameters that express it."""
-    values: dict[str, Any] = {} if task.intercept else {"fit_intercept": False}
-    if _takes_alpha(task.model):
-        if not task.model.family.is_binary:  # only a classifier's C is 1 / alpha
-            current = {name: value for name, value in current.items() if name != "C"}
-        name = identify_estimator(estimator)[0]
-        values.update(convert_to_parameters(task.model.penalty, task.total_weight, name, current))
-    return values
-
-
-def _takes_alpha(model: Model) -> bool:
-    """False for ordinary least squares, where a solver's `alpha` may be a learning rate."""
-    return bool(MODEL_PRESETS[model.kind].default_penalty) or not model.family.is_least_squares
 
 
 def _selects_columns_by_name(estimator: Any) -> bool:
