@@ -1,10 +1,10 @@
 """Judge default scikit-learn and statsmodels fits of the data sets that those libraries bundle.
 
-    python benchmarks/default_models.py [DATASET ...] [--verbose]
+    python benchmarks/default_models.py [DATASET ...] [--other-families] [--verbose]
 
 Each fit goes to `verify_model(model, X, y)`. A scikit-learn GLM goes a second time, with the
 `alpha` of its default penalty. The script confirms each outcome by its own evidence, and exits 1
-if it cannot confirm one.
+if it cannot confirm one. `--other-families` fits `OTHER_FAMILIES` to the same data, also with glum.
 """
 
 import argparse
@@ -13,12 +13,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
+import glum
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from markdown_tables import print_header, print_row
 from scipy.optimize import linprog
-from scipy.special import expit
 from sklearn import datasets, linear_model
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -27,7 +27,15 @@ from threadpoolctl import threadpool_limits
 
 import regbench
 
-OUTCOMES = ("agree", "limited", "close", "fails, cause confirmed", "refused", "unconfirmed")
+OUTCOMES = (
+    "agree",
+    "limited",
+    "close",
+    "fails, cause confirmed",
+    "refused",
+    "unconfirmed",
+    "library raises",
+)
 MAX_PASSING_DISTANCE = 0.26  # 0.25, with a margin for the refit's own error
 STRICT_STOPPING = {"tol": 1e-13, "max_iter": 1_000_000}
 SKLEARN_ESTIMATORS = {
@@ -37,8 +45,43 @@ SKLEARN_ESTIMATORS = {
     ),
     "binomial": ("LogisticRegression",),
     "poisson": ("PoissonRegressor",),
+    "L1 logistic": ("LogisticRegression",),
+    "gamma": ("GammaRegressor",),
+    "tweedie": ("TweedieRegressor",),
 }
-STATSMODELS_CLASSES = {"gaussian": sm.OLS, "binomial": sm.Logit, "poisson": sm.Poisson}
+SKLEARN_ARGUMENTS = {
+    "L1 logistic": {"l1_ratio": 1, "solver": "saga", "random_state": 0},
+    "tweedie": {"power": 1.5},
+}
+STATSMODELS_CLASSES = {
+    "gaussian": sm.OLS,
+    "binomial": sm.Logit,
+    "poisson": sm.Poisson,
+    "probit": sm.Probit,
+    "negative-binomial": sm.NegativeBinomial,
+}
+GLM_FAMILIES = {
+    "gaussian": sm.families.Gaussian(),
+    **dict.fromkeys(("binomial", "L1 logistic"), sm.families.Binomial()),
+    "poisson": sm.families.Poisson(),
+    "probit": sm.families.Binomial(sm.families.links.Probit()),
+    "cloglog": sm.families.Binomial(sm.families.links.CLogLog()),
+    "gamma": sm.families.Gamma(sm.families.links.Log()),
+    "inverse gamma": sm.families.Gamma(),
+    "tweedie": sm.families.Tweedie(var_power=1.5),
+    "negative-binomial": sm.families.NegativeBinomial(alpha=1),
+}
+GLUM_ARGUMENTS = {
+    "cloglog": {"family": "binomial", "link": "cloglog"},
+    "gamma": {"family": "gamma"},
+    "tweedie": {"family": "tweedie"},
+    "negative-binomial": {"family": "negative.binomial"},
+}
+OTHER_FAMILIES = {  # by the data set's own family; every continuous target is positive
+    "gaussian": ("gamma", "inverse gamma"),
+    "binomial": ("probit", "cloglog", "L1 logistic"),
+    "poisson": ("tweedie", "negative-binomial"),
+}
 
 
 def load_statsmodels(name, target=None, features=None):
@@ -93,6 +136,14 @@ class DefaultFit:
     def is_sklearn(self):
         return hasattr(linear_model, self.name)
 
+    @property
+    def is_binary(self):
+        return isinstance(GLM_FAMILIES[self.family], sm.families.Binomial)
+
+    @property
+    def has_default_penalty(self):
+        return self.is_sklearn and self.family not in ("gaussian", "L1 logistic")
+
     def fit_estimator(self, estimator):
         model = make_pipeline(StandardScaler(), estimator) if self.is_scaled else estimator
         return model.fit(self.X, self.y)
@@ -100,18 +151,21 @@ class DefaultFit:
     @cached_property
     def model(self):
         if self.is_sklearn:
-            estimator = getattr(linear_model, self.name)()
+            estimator = getattr(linear_model, self.name)(**SKLEARN_ARGUMENTS.get(self.family, {}))
             if self.name == "SGDRegressor":
                 estimator.set_params(random_state=0)
             return self.fit_estimator(estimator)
+        if self.name == "glum":
+            return glum.GeneralizedLinearRegressor(**GLUM_ARGUMENTS[self.family]).fit(
+                self.X, self.y
+            )
         if self.name == "GLM":
             return self.fit_statsmodels_glm()
         model = STATSMODELS_CLASSES[self.family](self.y, sm.add_constant(self.X))
         return model.fit() if self.name == "OLS" else model.fit(disp=0)
 
     def fit_statsmodels_glm(self, **options):
-        family = getattr(sm.families, self.family.capitalize())()
-        return sm.GLM(self.y, sm.add_constant(self.X), family).fit(**options)
+        return sm.GLM(self.y, sm.add_constant(self.X), GLM_FAMILIES[self.family]).fit(**options)
 
     @property
     def estimator(self):
@@ -125,11 +179,18 @@ class DefaultFit:
     @cached_property
     def converged_model(self):
         """The same objective, with a direct solver or a strict stopping rule."""
+        if self.name == "NegativeBinomial":
+            # BFGS on raw columns can fail, so the start is a GLM's solution.
+            start = np.append(self.fit_statsmodels_glm().params, 0.5)
+            model = sm.NegativeBinomial(self.y, sm.add_constant(self.X))
+            start = model.fit(start, method="nm", maxiter=20_000, disp=0).params
+            return model.fit(start, method="newton", maxiter=200, disp=0)
         if not self.is_sklearn:
-            return self.fit_statsmodels_glm(tol=1e-12)
+            return self.fit_statsmodels_glm(tol=1e-12, maxiter=1000)
         estimator = self.estimator
         if self.family != "gaussian":
-            options = {"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 1000}
+            solver = "auto" if estimator.l1_ratio else "newton-cholesky"
+            options = {"solver": solver, "tol": 1e-12, "max_iter": 1000}
             return self.fit_estimator(clone(estimator).set_params(**options))
         alpha = getattr(estimator, "alpha_", getattr(estimator, "alpha", 0.0))
         if self.name.startswith(("Lasso", "ElasticNet")):
@@ -141,19 +202,25 @@ class DefaultFit:
         return self.fit_estimator(linear_model.Ridge(alpha, solver="svd"))
 
     def predict_link(self, model):
-        if not self.is_sklearn:
-            return np.asarray(sm.add_constant(self.X) @ model.params)
-        if self.family == "binomial":
+        if hasattr(model, "params"):
+            return np.asarray(sm.add_constant(self.X)) @ model.params.iloc[: self.X.shape[1] + 1]
+        if self.name == "glum":
+            return model.linear_predictor(self.X)
+        if self.is_binary:
             return model.decision_function(self.X)
-        return np.log(model.predict(self.X)) if self.family == "poisson" else model.predict(self.X)
+        return GLM_FAMILIES[self.family].link(model.predict(self.X))
 
     def compute_distance(self, model):
         """Return the joint distance from `converged_model`, by NumPy alone."""
         eta = self.predict_link(self.converged_model)
-        if self.family == "gaussian":
-            weights = (len(eta) - self.X.shape[1] - 1) / np.sum((self.y - eta) ** 2)
-        else:
-            weights = np.exp(eta) if self.family == "poisson" else expit(eta) * expit(-eta)
+        family = GLM_FAMILIES[self.family]
+        if self.name == "NegativeBinomial":
+            family = sm.families.NegativeBinomial(alpha=self.converged_model.params.iloc[-1])
+        mean = family.fitted(eta)
+        weights = family.weights(mean)
+        if self.family in ("gaussian", "gamma", "inverse gamma", "tweedie"):
+            pearson_chi2 = np.sum((self.y - mean) ** 2 / family.variance(mean))
+            weights = weights * (len(eta) - self.X.shape[1] - 1) / pearson_chi2
         return np.sqrt(np.sum(weights * (self.predict_link(model) - eta) ** 2))
 
     def verify_model(self, model, gives_alpha):
@@ -164,7 +231,7 @@ class DefaultFit:
 def confirm_convergence_failure(fit):
     """A refit that changes only the solver passes. SGD gets nearer with 30 times the epochs."""
     if fit.name != "SGDRegressor":
-        is_penalized = fit.is_sklearn and fit.family != "gaussian"
+        is_penalized = fit.has_default_penalty
         has_moved = fit.compute_distance(fit.model) > 1e-6
         return has_moved and fit.verify_model(fit.converged_model, is_penalized).exit_status == 0
     longer = clone(fit.estimator).set_params(tol=None, max_iter=30 * fit.estimator.n_iter_)
@@ -179,7 +246,7 @@ def confirm_divergence(fit):
 
 def confirm_default_penalty(fit):
     """The converged refit passes with the penalty's `alpha`, and fails without it."""
-    if fit.gives_alpha or not fit.is_sklearn or fit.family == "gaussian":
+    if fit.gives_alpha or not fit.has_default_penalty:
         return False
     statuses = [fit.verify_model(fit.converged_model, flag).exit_status for flag in (True, False)]
     return statuses == [0, 1]
@@ -193,7 +260,7 @@ def confirm_cutoff(fit):
 
 def confirm_separation(fit):
     """A linear programme finds b with (2 y - 1) [1, X] b ≥ 0 on every row, and > 0 on some."""
-    if fit.family != "binomial" or fit.gives_alpha:
+    if not fit.is_binary or fit.gives_alpha:
         return False
     signs = 2 * fit.y.to_numpy()[:, None] - 1
     margins = signs * sm.add_constant(StandardScaler().fit_transform(fit.X))
@@ -212,7 +279,11 @@ CONFIRMATIONS = {
 def classify_fit(fit):
     """Return the outcome, the cause kinds, and regbench's explanation."""
     try:
-        results = fit.verify_model(fit.model, fit.gives_alpha)
+        model = fit.model
+    except ValueError as error:  # includes LinAlgError
+        return "library raises", (), repr(error)
+    try:
+        results = fit.verify_model(model, fit.gives_alpha)
     except regbench.InputError as error:
         is_confirmed = "separa" in str(error) and confirm_separation(fit)
         return "refused" if is_confirmed else "unconfirmed", (), str(error)
@@ -230,12 +301,16 @@ def classify_fit(fit):
 
 
 def iter_default_fits(family, X, y):
-    for name in SKLEARN_ESTIMATORS[family]:
-        for gives_alpha in (False,) if family == "gaussian" else (False, True):
+    for name in SKLEARN_ESTIMATORS.get(family, ()):
+        for gives_alpha in {False, DefaultFit(name, family, X, y).has_default_penalty}:
             for is_scaled in (False, True):
                 yield DefaultFit(name, family, X, y, is_scaled, gives_alpha)
-    for name in (STATSMODELS_CLASSES[family].__name__, "GLM"):
-        yield DefaultFit(name, family, X, y)
+    if family in STATSMODELS_CLASSES:
+        yield DefaultFit(STATSMODELS_CLASSES[family].__name__, family, X, y)
+    if family != "L1 logistic":
+        yield DefaultFit("GLM", family, X, y)
+    if family in GLUM_ARGUMENTS:
+        yield DefaultFit("glum", family, X, y)
 
 
 def main():
@@ -243,13 +318,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("datasets", nargs="*", choices=all_datasets, metavar="DATASET")
     parser.add_argument("--verbose", action="store_true", help="print every outcome but agree")
+    parser.add_argument("--other-families", action="store_true", help="fit OTHER_FAMILIES")
     arguments = parser.parse_args()
     dataset_names = arguments.datasets or list(all_datasets)
     counts, cause_counts = defaultdict(Counter), Counter()
     for dataset_name in dataset_names:
-        for fit in iter_default_fits(*all_datasets[dataset_name]):
+        own_family, X, y = all_datasets[dataset_name]
+        families = OTHER_FAMILIES[own_family] if arguments.other_families else [own_family]
+        for fit in (fit for family in families for fit in iter_default_fits(family, X, y)):
             outcome, kinds, explanation = classify_fit(fit)
             label = f"`{fit.name}`{', with `alpha`' * fit.gives_alpha}"
+            label += f", {fit.family}" * arguments.other_families
             counts[label][outcome] += 1
             if outcome == "fails, cause confirmed":
                 cause_counts[" and ".join(kinds)] += 1

@@ -132,7 +132,7 @@ DECLARED_MODELS = {
         CLAIMS,
         Model("tweedie", 20, 0.5, power=1.3, standardize=True),
     ),
-    "own": (lambda y: fit_linear_model(X, y, model=THETA), COUNTS, Model(THETA)),
+    "own": (lambda y: fit_linear_model(X, y, loss=THETA), COUNTS, Model(THETA)),
 }
 
 
@@ -144,7 +144,7 @@ def test_model_passes_on_its_declared_objective(name):
     assert problem.model == expected
     assert result.verdict in ("agree", "close"), result.cause
     if hasattr(model, "bse") and not expected.alpha and name != "power 1":
-        assert result.stderr_error is not None
+        assert not any("standard errors" in name for name in result.unjudged)
     assert (result.theta is not None) == expected.estimates_theta
 
 

@@ -144,6 +144,7 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
             f"{problem.model.family.label}. If you know its objective, pass `model` and `alpha`"
         )
     result = replace(result, unjudged=tuple(dict.fromkeys([*result.unjudged, *unjudged])))
+    problem = replace(problem, model=problem_result.model)  # with any estimated θ
     predictions = compute_predictions(argument, prediction_context)
     result = judge_predictions(
         result, fit, predictions, problem, problem_result.reference, request, is_negated
