@@ -180,3 +180,18 @@ def test_a_stopped_run_leaves_nothing_behind_and_can_be_resumed(stop, tmp_path):
         whole = regbench.load("out/results.json")
         assert whole.problems[0] == part.problems[0]
         assert whole.complete
+
+
+def test_a_backend_subclass_imports_no_reader_of_fitted_models(tmp_path):
+    check = "assert 'regbench.fitted' not in sys.modules"
+    (tmp_path / "probe.py").write_text(
+        "import sys\nfrom regbench.backends.numpy import ClosedForm\n"
+        "class Probe(ClosedForm):\n"
+        f"    def describe(self, data, fit):\n        {check}\n        return fit\n"
+    )
+    code = (
+        "import sys, regbench;"
+        "results = regbench.compare('line', backends=['probe.py:Probe'], rounds=0);"
+        f"assert results.exit_status == 0, results; {check}"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 0

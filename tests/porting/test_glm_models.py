@@ -311,3 +311,24 @@ def test_estimator_and_pipeline_run_as_tweedie_backends():
     options = {"model": "tweedie", "power": 1.3, "alpha": 5, "l1_ratio": 0.5, "rtol": 1e-5}
     results = compare(X, CLAIMS, backends=backends, rounds=0, **options)
     assert [result.verdict for _, result in results] == ["agree", "agree"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("tweedie", {"power": 1.3}), ("Probit", {}), ("inverse", {"link": "inverse"})],
+)
+def test_torch_module_that_returns_the_mean_is_judged_on_the_named_model(name, options):
+    torch = pytest.importorskip("torch")
+    fit_model, y, expected = DECLARED_MODELS[name]
+    inverse_link = {"tweedie": torch.exp, "Probit": torch.special.ndtr}.get(name, torch.reciprocal)
+
+    class Network(torch.nn.Linear):
+        def forward(self, rows):
+            return inverse_link(super().forward(rows))
+
+    network, parameters = Network(3, 1), torch.tensor(fit_model(y).params)
+    network.load_state_dict({"bias": parameters[:1], "weight": parameters[None, 1:]})
+    options = {**options, "model": expected.kind, "weights": WEIGHTS if name == "tweedie" else None}
+    assert judge_model(network, X, y, **options)[1].verdict == "agree"
+    network.weight.data *= 1.3
+    assert judge_model(network, X, y, **options)[1].verdict == "disagree"

@@ -153,9 +153,9 @@ class _Target:
 
 
 def _list_targets(output: Array, family: Family) -> list[_Target]:
-    """Interpret `output` as the linear predictor and, if its range allows, as the GLM's mean."""
+    """Interpret `output` as the linear predictor and, if the link is defined there, as the mean."""
     targets = [_Target(output, np.ones_like(output))]
-    if family.is_least_squares or not family.target_range.contains(output).all():
+    if family.is_least_squares or np.isnan(get_link(family).apply(output)).any():
         return targets
     mean_target = _apply_link(output, family)
     return [*targets, mean_target] if mean_target.weights.any() else targets

@@ -136,6 +136,8 @@ class EstimatorAdapter(ModelAdapter):
             )
             or MODELS
         )  # `load` then gives the reason
+        l1_models = (Model(kind, 1.0, ratio, theta=1.0) for kind in MODELS for ratio in (0.5, 1))
+        self.supports_glm_l1 = not all(map(self._find_skip_reason, l1_models))
 
     def _find_skip_reason(self, model: Model) -> str | None:
         step = frameworks.get_final_step(self.estimator)[1]
