@@ -215,11 +215,6 @@ def test_difference_from_the_named_objective_is_stated(name, options, text):
     assert verify_model(model, X, y, **keywords).exit_status == 0
 
 
-def test_scalar_alpha_of_a_discrete_model_penalises_the_intercept():
-    result = judge_model(fit_l1(sm.Poisson(COUNTS, DESIGN), 20), X, COUNTS)[1]
-    assert result.cause_kinds == ("intercept-penalised",)
-
-
 @pytest.mark.parametrize(
     ("estimator", "y"),
     [(lm.Lasso(0.1, tol=1e-13), AMOUNTS), (lm.GammaRegressor(alpha=0.1, **NEWTON), AMOUNTS)],
@@ -332,3 +327,24 @@ def test_torch_module_that_returns_the_mean_is_judged_on_the_named_model(name, o
     assert judge_model(network, X, y, **options)[1].verdict == "agree"
     network.weight.data *= 1.3
     assert judge_model(network, X, y, **options)[1].verdict == "disagree"
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "kind"),
+    [
+        (fit_l1(sm.Poisson(COUNTS, DESIGN), 20), COUNTS, "poisson"),
+        (fit_l1(sm.Poisson(COUNTS, DESIGN), [5, 20, 20, 20]), COUNTS, "poisson"),
+        (
+            lm.LogisticRegression(alpha=2, l1_ratio=1, solver="liblinear"),
+            1 - LABELS * (ETA > 0.5),
+            "logistic",
+        ),
+    ],
+)
+def test_l1_penalty_on_the_intercept_is_a_finding_only_for_a_named_objective(model, y, kind):
+    model = model.fit(X, y) if hasattr(model, "fit") else model
+    problem, result = judge_model(model, X, y)
+    assert result.verdict in ("agree", "close"), result.cause
+    assert "a penalised intercept" in problem.objective
+    result = judge_model(model, X, y, model=kind, alpha=problem.model.alpha, l1_ratio=1)[1]
+    assert result.cause_kinds == ("intercept-penalised",)

@@ -254,9 +254,9 @@ def test_poisson_models_agree():
 
 def test_other_family_or_link_is_refused():
     with pytest.raises(InputError, match="link probit"):
-        judge_model(sm.Probit(LABELS, sm.add_constant(X)).fit(), X, LABELS)
+        judge_model(sm.Probit(LABELS, sm.add_constant(X)).fit(), X, LABELS, model="logistic")
     with pytest.raises(InputError, match="family gamma and link log"):
-        judge_model(GammaRegressor().fit(X, COUNTS + 1), X, COUNTS + 1)
+        judge_model(GammaRegressor().fit(X, COUNTS + 1), X, COUNTS + 1, model="poisson")
     with pytest.raises(InputError, match="family binomial, but the request has model='poisson'"):
         judge_model(LogisticRegression().fit(X, LABELS), X, LABELS, model="poisson")
 

@@ -35,7 +35,7 @@ class ModelDeclaration:
     has_default_penalty: bool = False  # True if the user may be unaware of `penalty`
     averages_over_rows: bool = False  # True if its mean loss is divided by n, and not by Σ w
     intercept: bool | None = None
-    penalizes_intercept: bool = False
+    intercept_penalty: float = 0.0  # the penalty applies to the intercept times this factor
     class_weights: tuple[float, float] | str | None = None  # (negative, positive), or "balanced"
     row_values: Mapping[str, Array] = field(default_factory=dict)  # "weights" and "offset"
     formula: str | None = None

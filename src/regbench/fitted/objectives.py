@@ -103,6 +103,7 @@ def read_declaration(model: Any) -> ModelDeclaration:
     if isinstance(class_weights, Mapping) and classes is not None:
         class_weights = tuple(float(class_weights.get(label, 1)) for label in classes)
     intercept = bool(attributes.get("fit_intercept", True))
+    scaling = s if isinstance(s := attributes.get("intercept_scaling"), (int, float)) and s else 1
     # With more dimensions, `n_iter_` describes the folds of a cross-validation.
     iteration_counts = np.atleast_1d(attributes.get("n_iter_", 0))
     limit = attributes.get("max_iter")
@@ -112,7 +113,7 @@ def read_declaration(model: Any) -> ModelDeclaration:
         has_default_penalty=is_default and name.split(".")[1].startswith(_IMPLICITLY_PENALIZED),
         averages_over_rows=name.startswith("sklearn.SGD"),
         intercept=intercept,
-        penalizes_intercept=intercept and attributes.get("solver") == "liblinear",
+        intercept_penalty=(intercept and attributes.get("solver") == "liblinear") / scaling,
         class_weights=class_weights,
         standardize=bool(attributes.get("scale_predictors")),
         converged=not (limit and iteration_counts.tolist() == [limit]),

@@ -47,7 +47,7 @@ def read_statsmodels_declaration(result: Any) -> ModelDeclaration:
             alphas, extra = np.split(alphas, [count_statsmodels_coefficients(result)])
             is_constant = np.arange(len(alphas)) == model.data.const_idx
             penalty = Penalty(float(alphas[~is_constant].max(initial=0)), 1.0)
-            constant_alpha = alphas[is_constant].sum()
+            constant_alpha = float(alphas[is_constant].sum())
             if extra.any() or (alphas[~is_constant] != penalty.alpha).any():
                 unsupported = f"{name} with an alpha for each parameter"
     # patsy codes a categorical target as two columns; the first holds the successes.
@@ -68,7 +68,7 @@ def read_statsmodels_declaration(result: Any) -> ModelDeclaration:
         family,
         link,
         family_parameter=parameter,
-        penalizes_intercept=bool(constant_alpha),
+        intercept_penalty=constant_alpha / penalty.alpha if penalty else constant_alpha,
         cov_type=get_statsmodels_cov_type(result),
         positive_class=level[1] if level else None,
         penalty=penalty,

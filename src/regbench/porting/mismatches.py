@@ -163,7 +163,7 @@ def _find_difference(
     if not findings:
         return None, {}
     kinds, sentences = tuple(findings), list(findings.values())
-    if declaration.penalizes_intercept:
+    if declaration.intercept_penalty:
         options = {}
     else:
         keywords = ", ".join(format_option(name, value) for name, value in options.items())
@@ -206,7 +206,7 @@ def _describe_penalty_difference(
 def _iter_intercept_findings(
     declaration: ModelDeclaration, declared: Model, problem: Problem
 ) -> Iterator[tuple[CauseKind, str]]:
-    if declaration.penalizes_intercept:
+    if declaration.intercept_penalty:
         text = "liblinear penalises the intercept: use another solver."
         if frameworks.is_statsmodels_result(declaration.estimator):
             text = "Its alpha penalises the intercept: pass an array, with 0 for the constant."

@@ -32,6 +32,7 @@ from regbench.porting.model_inputs import (
 )
 from regbench.porting.model_statistics import read_statistics
 from regbench.porting.objectives import (
+    adopt_intercept_penalty,
     adopt_penalty,
     adopt_row_values,
     describe_objective,
@@ -120,6 +121,11 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
     own_fit = replace(own_fit, estimator=estimator, parameters=parameters, converged=converged)
     fit, notes = align_positive_class(declaration, own_fit, problem)
     is_negated = fit is not own_fit
+    objective = describe_objective(declaration, problem, is_split=bool(transformed))
+    # liblinear and a scalar alpha are the usual ways to an L1 penalty, so their objective is kept.
+    is_named = {"model", "alpha", "intercept", "standardize"} & options.keys()
+    if declaration.intercept_penalty and problem.model.penalty.l1 and not is_named:
+        declaration, problem, fit = adopt_intercept_penalty(declaration, problem, fit)
     statistics, unjudged = None, list[str]()
     if frameworks.is_statsmodels_result(model):
         statistics, unjudged = read_statistics(model, fit, context, is_negated)
@@ -130,7 +136,7 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
         judge_answer,
         *(request, problem, name, request.dtype, fit),
         declared_cov_type=declaration.cov_type,
-        objective=describe_objective(declaration, problem, is_split=bool(transformed)),
+        objective=objective,
         rounding=statistics,
     )
     judge_with_options = partial(_judge_model, argument, X)

@@ -17,7 +17,7 @@ from regbench.porting.problems import (
     resolve_model_kind,
     resolve_model_options,
 )
-from regbench.protocol import Model
+from regbench.protocol import Fit, Model
 
 
 def names_objective(options: Mapping[str, Any]) -> bool:
@@ -101,6 +101,19 @@ def adopt_penalty(
     return request, replace(problem, model=request.list_models(problem.model)[0])
 
 
+def adopt_intercept_penalty(
+    declaration: ModelDeclaration, problem: Problem, fit: Fit
+) -> tuple[ModelDeclaration, Problem, Fit]:
+    """Express a penalised intercept as the coefficient of a constant first term."""
+    factor = declaration.intercept_penalty
+    X = np.insert(problem.design.to_dense(), 0, 1 / factor, axis=1)
+    return (
+        replace(declaration, intercept=False, intercept_penalty=0.0),
+        replace(problem, X=X, terms=("(constant)", *problem.terms), intercept=False),
+        replace(fit, intercept=0.0, coef=np.append(fit.intercept * factor, fit.coef), stderr=None),
+    )
+
+
 def spans_constant(problem: Problem) -> bool:
     """Whether a combination of X's columns is 1 on every row, as a full set of indicators is."""
     columns = problem.design.standardize(problem.row_weights, centered=False).columns
@@ -127,7 +140,7 @@ def describe_objective(declaration: ModelDeclaration, problem: Problem, is_split
         f"l1_ratio {model.l1_ratio:.6g}": "l1_ratio" in list_model_options(model),
         "standardised columns": model.standardize,
         "no intercept": not declaration.intercept,
-        "a penalised intercept": declaration.penalizes_intercept,
+        "a penalised intercept": declaration.intercept_penalty,
         class_weights or "class weights": declaration.class_weights,
         "weights": "weights" in declaration.row_values,
         "an offset": "offset" in declaration.row_values,
