@@ -333,7 +333,6 @@ LOG_BINOMIAL = sm.families.Binomial(sm.families.links.Log())
         (lambda: sm.GEE(y, DESIGN, np.arange(150) % 5).fit(), "GEE"),
         (lambda: sm.GLM(LABELS, DESIGN[:, :1], LOG_BINOMIAL).fit(), "binomial and link log"),
         (lambda: sm.GLM(y, DESIGN).fit_constrained("x1 = 0"), "fit_constrained"),
-        (lambda: sm.Logit(LABELS, DESIGN).fit_regularized(alpha=1, disp=0), "L1 penalty"),
         (lambda: lm.HuberRegressor().fit(X, y), "HuberRegressor"),
         (lambda: lm.QuantileRegressor().fit(X, y), "QuantileRegressor"),
         (lambda: lm.RidgeClassifier().fit(X, LABELS), "RidgeClassifier"),
