@@ -65,6 +65,8 @@ def _convert_argument(label: str, data: Any) -> Any:
         import pandas as pd
 
         return {label: pd.Categorical(data)}
+    if label == "X" and hasattr(data, "tocsr"):
+        return data
     if hasattr(data, "toarray") or hasattr(data, "collect"):
         raise InputError(
             f"{_FRAME_NAME}: {label} is sparse or lazy. Call its toarray() or collect()."
@@ -115,6 +117,10 @@ def load_frame(
         for label, data in arguments.items()
         if data is not None
     }
+    if hasattr(X, "tocsr"):
+        terms = tuple(f"x{index}" for index in range(X.shape[1]))
+        arguments = {label: np.asarray(data, float) for label, data in arguments.items()}
+        return Problem(_FRAME_NAME, X, terms=terms, intercept=selection.intercept, **arguments)
     if (
         selects_everything(selection)
         and "y" in arguments

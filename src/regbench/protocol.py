@@ -43,6 +43,9 @@ COVARIANCE_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
 DEFAULT_TOLERANCES = {"float64": 1e-8, "float32": 1e-3}
 MAX_TERMS = 3_000  # the exact reference holds a Gram matrix of MAX_TERMS² entries
 MAX_CELLS = 2_000_000_000  # 16 GB of float64
+MAX_SPARSE_TERMS = 2_000_000
+MAX_NONZEROS = 200_000_000  # 2.4 GB of float64 values and int32 indexes
+MAX_DENSIFIED_CELLS = 32_000_000  # 256 MB: the largest dense copy of a sparse X
 # Residuals below this fraction of the target's standard deviation are what remains of a formula
 # with no noise once its values pass through float32, or through six printed digits.
 EXACT_FIT_RESIDUAL = 1e-5

@@ -5,14 +5,14 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from regbench.errors import InputError, format_option
-from regbench.inputs.design import Design
+from regbench.inputs.design import Design, convert_to_csr
 from regbench.inputs.selection import Selection
-from regbench.protocol import MAX_CELLS, MAX_TERMS, Array, Model
+from regbench.protocol import MAX_CELLS, MAX_NONZEROS, MAX_SPARSE_TERMS, MAX_TERMS, Array, Model
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,17 +21,29 @@ MAX_MAGNITUDE = 1e153  # squares must not overflow float64
 _ROW_FIELDS = ("X", "y", "weights", "offset", "trials")
 
 
-def check_size(name: str, row_count: int, term_count: int) -> None:
-    """Raise `InputError` if a design matrix would exceed the limits. Call it before allocating."""
-    if term_count > MAX_TERMS:
+def check_size(
+    name: str, row_count: int, term_count: int, nonzero_count: int | None = None
+) -> None:
+    """Raise `InputError` if a design matrix would exceed the limits. Call it before allocating.
+
+    `nonzero_count` is None for a dense matrix.
+    """
+    max_terms = MAX_TERMS if nonzero_count is None else MAX_SPARSE_TERMS
+    if term_count > max_terms:
+        alternative = ", or pass a sparse X" if term_count <= MAX_SPARSE_TERMS else ""
         raise InputError(
-            f"{name}: {term_count:,} terms, and the limit is {MAX_TERMS:,}. "
-            f"Select fewer with {format_option('features')}."
+            f"{name}: {term_count:,} terms, and the limit is {max_terms:,}. "
+            f"Select fewer with {format_option('features')}{alternative}."
         )
-    if row_count * term_count > MAX_CELLS:
+    if nonzero_count is None and row_count * term_count > MAX_CELLS:
         raise InputError(
             f"{name}: {row_count:,} rows x {term_count:,} terms exceeds the limit of "
             f"{MAX_CELLS:,} cells. Use a sample of the rows."
+        )
+    if nonzero_count and nonzero_count > MAX_NONZEROS:
+        raise InputError(
+            f"{name}: {nonzero_count:,} non-zeros, and the limit is {MAX_NONZEROS:,}. "
+            "Use a sample of the rows."
         )
 
 
@@ -72,7 +84,7 @@ class Problem:
     """Complete rows only. `X` and `terms` exclude the intercept."""
 
     name: str
-    X: Array  # (row_count, term_count)
+    X: Any  # (row_count, term_count): an ndarray, or SciPy sparse, which becomes a `csr_array`
     y: Array  # (row_count,)
     terms: tuple[str, ...]
     target: str = "y"
@@ -103,7 +115,8 @@ class Problem:
             raise InputError(f"{self.name}: no rows to fit.")
         if term_count == 0:
             raise InputError(f"{self.name}: no usable feature.")
-        check_size(self.name, row_count, term_count)
+        is_sparse = not isinstance(self.X, np.ndarray)
+        check_size(self.name, row_count, term_count, self.X.nnz if is_sparse else None)
         vectors = ((self.target, self.y), ("weights", self.weights), ("offset", self.offset))
         for label, vector in vectors:
             if vector is None:
@@ -113,16 +126,19 @@ class Problem:
                     f"{self.name}: X has {row_count} rows, but {label} has shape {vector.shape}."
                 )
             self._check_finite(vector[:, None], (label,))
+        if is_sparse:
+            object.__setattr__(self, "X", convert_to_csr(self.X))
         self._check_finite(self.X, self.terms)
         if self.weights is not None:
             self._check_weights(self.weights)
         if self.clusters is not None:
             self._check_clusters(self.clusters)
 
-    def _check_finite(self, values: Array, names: tuple[str, ...]) -> None:
+    def _check_finite(self, values: Any, names: tuple[str, ...]) -> None:
         if max(values.max(), -values.min()) <= MAX_MAGNITUDE:  # False for NaN
             return
-        row, column = np.argwhere(~(np.abs(values) <= MAX_MAGNITUDE))[0]
+        is_invalid = (abs(values) > MAX_MAGNITUDE) + (values != values)  # sparse if `values` is
+        row, column = (indexes[0] for indexes in is_invalid.nonzero())
         value = values[row, column]
         advice = (
             f"Values must be within ±{MAX_MAGNITUDE:g}: rescale the column."
@@ -154,7 +170,7 @@ class Problem:
         if clusters.dtype.kind not in "iu" or clusters.min() < 0:
             raise InputError(f"{self.name}: clusters must be non-negative integer codes.")
 
-    @property
+    @cached_property
     def design(self) -> Design:
         return Design(self.X)
 
@@ -209,6 +225,8 @@ class Problem:
     @property
     def feature_columns(self) -> list[str]:
         """The source columns that the terms read."""
+        if not self.term_factors:
+            return list(self.terms)
         factors = (factor for term in self.terms for factor in self.get_term_factors(term))
         return list(dict.fromkeys(column for factor in factors for column in factor.columns))
 
@@ -223,20 +241,26 @@ class Problem:
             return self.source.to_frame(self.source_row_numbers, names)
         import pandas as pd
 
-        frame = pd.DataFrame(self.X, columns=list(self.terms), copy=True)
+        frame = pd.DataFrame(self.design.to_dense(), columns=list(self.terms), copy=True)
         if all_columns:
             frame[self.target] = self.y
         return frame
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the fitted values that does not depend on their memory layout."""
+        """A hash of the fitted values that does not depend on their memory layout.
+
+        A sparse X that fits the dense reference has the hash of its dense form.
+        """
         header: tuple[object, ...] = (self.X.shape, self.intercept)
         if self.offset is not None:  # distinguishes an offset from weights with the same values
             header += ("offset",)
         digest = hashlib.sha256(repr(header).encode())
-        for name in _ROW_FIELDS:
-            if (values := getattr(self, name)) is not None:
+        X = self.X
+        arrays = [self.design.to_dense()] if self.design.fits_dense_reference else None
+        arrays = arrays or [X.indptr, X.indices, X.data]
+        for values in (*arrays, *(getattr(self, name) for name in _ROW_FIELDS[1:])):
+            if values is not None:
                 for start in range(0, len(values), 4096):
                     digest.update(np.ascontiguousarray(values[start : start + 4096], "<f8").data)
         if self.absorbed is not None:
