@@ -8,6 +8,13 @@ import pytest
 
 from regbench import plugins
 
+_DISABLE_SKGLM_COMPILATION = """
+import os
+os.environ["NUMBA_DISABLE_JIT"] = "1"
+from skglm.penalties import separable
+separable.bool_ = bool  # Numba's type, which NumPy does not accept
+"""
+
 
 @pytest.fixture(scope="session")
 def call_with_backend():
@@ -31,7 +38,7 @@ def call_with_backend():
             executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             executors[library] = stack.enter_context(executor)
             if library == "skglm":
-                executor.submit(exec, "import os; os.environ['NUMBA_DISABLE_JIT'] = '1'").result()
+                executor.submit(exec, _DISABLE_SKGLM_COMPILATION).result()
         return executors[library].submit(function, *arguments, **keywords).result()
 
     with ExitStack() as stack:

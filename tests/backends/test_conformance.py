@@ -10,8 +10,9 @@ from tests.support.adapters import DECLARATIONS
 pytestmark = pytest.mark.slow
 
 
-# These take up to seconds for each fit, so they get each kind of check on only some families.
-SLOW_BACKENDS = ("torch", "tensorflow", "keras-torch")
+# These are slow to fit or to compile,
+# so they get each kind of check on only some families.
+SLOW_BACKENDS = ("torch", "tensorflow", "keras-torch", "numba", "glum", "r-glmnet")
 REDUCED_CHECKS = {"probit-proportions", "cloglog", "gamma-l1", "gamma-inverse", "tweedie-offset"}
 REDUCED_CHECKS |= {"negative-binomial-theta-penalised"}
 REDUCED_PREFIXES = ("probit", "cloglog", "gamma", "tweedie", "negative-binomial")
