@@ -57,7 +57,8 @@ def _plot_validation_curve(
                 point = problem.model.alpha, _get_search_score(result.cv, is_glm)[0]
                 backend_scores[palette.get_series(result)].append(point)
     y_values = [y for points in (band, *backend_scores.values()) for _, y in points]
-    y_axis = Axis(f"mean {'log loss' if is_glm else 'R²'} over the folds", y_values)
+    score_label = text.get_loss_label(problems[0].model) if is_glm else "R²"
+    y_axis = Axis(f"mean {score_label} over the folds", y_values)
     chart = Chart("Validation curve", x_axis, y_axis, _CHART_SIZE)
     chart.add_polygons([band], "band")
     chart.add_line([(alpha, mean) for alpha, mean, _ in reference_scores], "reference")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from decimal import Decimal
 
-from regbench.reports.content.text import format_number
+from regbench.reports.content.text import MISSING, format_number
 from regbench.results.schema import ProblemResult, Result, Verdict
 
 MAX_DISPLAYED_TERMS = 30
@@ -88,4 +88,10 @@ def build_coefficient_rows(problem: ProblemResult) -> list[CoefficientRow]:
         is_unique = not reference.dependent or any(reference.stderr[: problem.fit_intercept])
         intercepts = [result.intercept for result in results]
         rows.insert(0, build_row("intercept", is_unique, limits[0], intercepts))
+    if theta := problem.model.estimated_theta:
+        cells = [
+            (r, SplitNumber(MISSING) if r.theta is None else split_at_first_error(r.theta, theta))
+            for r in results
+        ]
+        rows.append(CoefficientRow("θ", True, split_at_first_error(theta, theta), cells))
     return rows

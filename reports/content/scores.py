@@ -44,7 +44,8 @@ def _build_held_out_table(problem: ProblemResult, results: RunResults) -> Table:
         ]
         for label, scores in labeled_scores
     ]
-    headings = ["held out", "log loss", text.get_r2_label(problem.model), "RMSE", "MAE"]
+    model = problem.model
+    headings = ["held out", text.get_loss_label(model), text.get_r2_label(model), "RMSE", "MAE"]
     note = "" if is_unique else _NOT_UNIQUE_NOTE.format("training rows", "held-out")
     return build_table(headings, rows, note=note)
 
@@ -68,7 +69,8 @@ def _build_cv_table(problem: ProblemResult, results: RunResults) -> Table:
         ]
         for label, cv in labeled_scores
     ]
-    headings = [title, "mean log loss", r2_heading, "sd", "mean RMSE", "sd"]
+    loss_heading = f"mean {text.get_loss_label(problem.model)}"
+    headings = [title, loss_heading, r2_heading, "sd", "mean RMSE", "sd"]
     note = "" if is_unique else _NOT_UNIQUE_NOTE.format("training folds", "cross-validation")
     return build_table(headings, rows, note=note)
 

@@ -99,6 +99,11 @@ def get_r2_label(model: Model) -> str:
     return "pseudo-R²" if is_glm(model) else "R²"
 
 
+def get_loss_label(model: Model) -> str:
+    """Name `Scores.log_loss`, which omits any dispersion."""
+    return "deviance / 2" if model.family.has_dispersion else "log loss"
+
+
 def format_model(model: Model) -> str:
     """Name a penalised preset by its kind, and any other model by its family."""
     family, default = model.family, MODEL_PRESETS[model.kind].default_penalty

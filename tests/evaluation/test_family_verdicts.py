@@ -95,6 +95,7 @@ def test_joint_information_and_pseudo_r2_of_the_discrete_model_pass():
     assert "observed information" in result.notes[1]
     summary = ProblemEvaluator(problem, Request()).compute_summary()
     assert (summary.aic, summary.bic) == pytest.approx((results.aic, results.bic))
+    assert summary.lr_chi2 == pytest.approx(results.llr, rel=1e-5)
 
 
 def test_theta_is_judged():

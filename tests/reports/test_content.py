@@ -303,3 +303,16 @@ def test_failure_in_a_reported_statistic_is_not_called_a_wrong_fit(kind, suffix)
 
 def test_r2_that_rounds_to_zero_has_no_sign():
     assert text.format_r2(-1e-16) == "0.000000"
+
+
+def test_estimated_theta_and_standardisation_are_shown():
+    model = Model("negative-binomial", 2.0, 1.0, standardize=True, estimated_theta=4.5)
+    results = make_timed_result("a", theta=4.6), make_timed_result("b")
+    problem = make_problem_result(*results, model=model)
+    assert text.format_model(model) == (
+        "negative binomial regression, theta 4.5 (estimated), alpha 2, l1 ratio 1, standardised"
+    )
+    assert text.format_objective(problem).endswith(" + 2 ‖s b‖₁")
+    (_, wrong), (_, missing) = coefficients.build_coefficient_rows(problem)[-1].values
+    assert wrong.incorrect
+    assert missing.correct == text.MISSING

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from regbench.evaluation.null_model import compute_null_log_likelihood
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array
 from regbench.reference.covariance import CovarianceEstimator
@@ -70,8 +71,10 @@ def _add_glm_statistics(summary: Summary, reference: GlmReference) -> Summary:
     restricted_deviance = reference.null_deviance
     if not reference.problem.intercept:
         restricted_deviance = reference.compute_deviance(0.0, 0 * reference.coef)
-    lr_chi2 = max(restricted_deviance - reference.deviance, 0.0) if summary.df_model else math.nan
-    lr_chi2 /= np.float64(reference.dispersion)
+    lr_chi2 = (restricted_deviance - reference.deviance) / np.float64(reference.dispersion)
+    if reference.problem.intercept and (null := compute_null_log_likelihood(reference.problem)):
+        lr_chi2 = 2 * np.float64(reference.log_likelihood - null)
+    lr_chi2 = np.maximum(lr_chi2, 0.0) if summary.df_model else np.float64(np.nan)
     has_dispersion = reference.problem.model.family.has_dispersion
     return replace(
         summary,

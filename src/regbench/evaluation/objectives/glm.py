@@ -3,22 +3,21 @@
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import override
 
 import numpy as np
 
-from regbench.errors import InputError
 from regbench.evaluation import diagnosis
 from regbench.evaluation.accuracy import ErrorMetrics, compute_predictor_unit, count_digits
 from regbench.evaluation.diagnosis import Cause, Experiment
+from regbench.evaluation.null_model import compute_null_log_likelihood
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.stability import BaseStabilityBound
 from regbench.inputs.problem import Problem
 from regbench.links import get_link
-from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit, Model
+from regbench.protocol import DEFAULT_TOLERANCES, Array, Fit
 from regbench.reference.covariance import CovarianceEstimator
 from regbench.reference.families import get_likelihood
 from regbench.reference.glm import GlmReference, solve_glm_reference
@@ -113,23 +112,11 @@ class GeneralizedLinearModel(Objective):
 
     def _iter_null_likelihoods(self) -> Iterator[float]:
         """Yield the null model's log-likelihood; then, if θ is estimated, that with its own θ."""
-        reference, problem = self.reference, self.problem
+        reference = self.reference
         gain = (reference.null_deviance - reference.deviance) / self._dispersion / 2
         yield reference.log_likelihood - gain
-        if problem.model.estimates_theta:
-            ones, model = np.ones((len(problem.y), 1)), Model(problem.model.kind)
-            null = Problem(
-                "null",
-                ones,
-                problem.y,
-                ("ones",),
-                intercept=False,
-                weights=problem.weights,
-                offset=problem.offset,
-                model=model,
-            )
-            with suppress(InputError):
-                yield solve_glm_reference(null).log_likelihood
+        if (log_likelihood := compute_null_log_likelihood(self.problem)) is not None:
+            yield log_likelihood
 
     @cached_property
     def _exact_eta(self) -> Array:
