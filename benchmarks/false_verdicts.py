@@ -526,14 +526,18 @@ def main() -> int:
     parser.add_argument("count", nargs="?", type=int, default=5000, help="least-squares problems")
     parser.add_argument("--glm-count", type=int, help="logistic and Poisson problems (count / 5)")
     parser.add_argument("--dominant-count", type=int, help="with a dominant effect (count / 2)")
-    parser.add_argument("--family-count", type=int, help="of every family and penalty (count / 4)")
+    parser.add_argument(
+        "--family-count", type=int, help="of every family and penalty (660 for 5,000)"
+    )
     parser.add_argument("--first-seed", type=int, default=FIRST_HELD_OUT_SEED)
     options = parser.parse_args()
     glm_count = options.count // 5 if options.glm_count is None else options.glm_count
     dominant_count = (
         options.count // 2 if options.dominant_count is None else options.dominant_count
     )
-    family_count = options.count // 4 if options.family_count is None else options.family_count
+    family_count = (
+        options.count * 66 // 500 if options.family_count is None else options.family_count
+    )
     studies = (
         ("Least squares", generate_least_squares_problem, options.count, None),
         ("Logistic and Poisson", generate_glm_problem, glm_count, None),

@@ -41,8 +41,8 @@ class _ColumnStatistics:
 def compute_profile(problem: Problem, reference: Reference, points: bool) -> Profile:
     """Describe the columns and the residuals. `points` allows single rows of a private table."""
     if problem.model.family.is_least_squares and problem.offset is not None:
-        y, target = problem.y - problem.offset, f"{problem.target} − offset"  # as in `reference`
-        problem = replace(problem, y=y, target=target, offset=None, test=None)
+        y, label = problem.y - problem.offset, f"{problem.target} − offset"  # as in `reference`
+        problem = replace(problem, y=y, target=label, offset=None, test=None)
     points, row_count = points or not problem.private, len(problem.y)
     shares = problem.row_weights / problem.total_weight
     profile = Profile(missing=dict(problem.missing), points=points)
