@@ -50,7 +50,7 @@ def test_information_matrix_is_named(name, method, information):
 @pytest.mark.parametrize("method", ["IRLS", "newton"])
 @pytest.mark.parametrize(
     ("scale", "expected_text"),
-    [(1.0, " of 1"), ("dev", "deviance"), (0.7, "times the right dispersion")],
+    [(1.0, "a dispersion of 1"), ("dev", "deviance"), (0.7, "times the right dispersion")],
 )
 def test_wrong_dispersion_is_named(method, scale, expected_text):
     problem = make_family_problem(Model("gamma"))

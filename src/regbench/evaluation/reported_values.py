@@ -276,12 +276,7 @@ class ReportedValues:
         error, _ = self._measure_stderr(actual, ratio * expected, 2 * self._stderr_units)
         if (ratios > 0).sum() < 2 or error > self.rtol or self.objective.cov_type != "nonrobust":
             return ""
-        text = f"All differ by one factor, as with {ratio**2:.4g} times the right dispersion."
-        if deviance := self.objective.compute_deviance(self._fit.intercept, self._fit.coef):
-            scaled = expected * math.sqrt(deviance / self.covariance.pearson_chi2)
-            if self._measure_stderr(actual, scaled, self._stderr_units)[0] <= self.rtol:
-                text += " It was estimated from the deviance, in place of Pearson's χ²."
-        return text
+        return f"All differ by one factor, as with {ratio**2:.4g} times the right dispersion."
 
     def _is_permutation(self, actual: Array, expected: Array) -> bool:
         if not ((actual >= 0) & (expected > 0)).all():

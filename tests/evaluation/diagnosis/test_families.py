@@ -9,6 +9,7 @@ from sklearn.linear_model import TweedieRegressor
 from regbench import families
 from regbench.evaluation.diagnosis import diagnose_glm_fit, losses
 from regbench.evaluation.diagnosis.probe import build_probe_problem, run_probe
+from regbench.evaluation.diagnosis.remedies import get_convergence_remedy
 from regbench.evaluation.rounding import PrintedRounding
 from regbench.families import LOGISTIC, Interval, UnknownFamilyError
 from regbench.protocol import MODEL_PRESETS, Fit, Model, ModelPreset
@@ -186,3 +187,15 @@ def test_mean_outside_the_range_is_reported():
     problem = make_family_problem(Model("gamma", link="inverse"))
     result = judge_fit(problem, Fit(0.3, np.array([0.9, 0.1, 0.2, -0.3])))
     assert "outside the family's range" in result.cause
+
+
+@pytest.mark.parametrize(
+    ("estimator", "parameters", "expected_text"),
+    [
+        ("sklearn.LogisticRegression", {"l1_ratio": 1, "solver": "saga"}, "Pass tol=1e-12"),
+        ("statsmodels.Logit.fit_regularized", {}, "Pass acc=1e-12"),
+    ],
+)
+def test_remedy_for_an_l1_glm_has_arguments_that_it_takes(estimator, parameters, expected_text):
+    fit = Fit(0.0, np.zeros(1), estimator=estimator, parameters=parameters)
+    assert get_convergence_remedy(fit).startswith(expected_text)

@@ -6,6 +6,7 @@ from regbench.protocol import Fit
 from regbench.results.cause_kinds import CauseKind
 
 FROZEN_ZERO_REMEDY = "Let the solver revisit zero coefficients until the KKT conditions hold."
+_COORDINATE_DESCENT_METHODS = [f"statsmodels.{n}.fit_regularized" for n in ("OLS", "WLS", "GLM")]
 LIBRARY_REMEDIES = {
     (CauseKind.SHRUNK, "sklearn.SGDRegressor"): "Pass penalty=None to SGDRegressor.",
     **{
@@ -15,10 +16,8 @@ LIBRARY_REMEDIES = {
         for name in ("LOGISTIC", "GENMOD")
     },
     **{
-        (CauseKind.WRONG_ZEROS, f"statsmodels.{name}.fit_regularized"): (
-            "Pass zero_tol=0 to fit_regularized."
-        )
-        for name in ("OLS", "WLS", "GLM")
+        (CauseKind.WRONG_ZEROS, name): "Pass zero_tol=0 to fit_regularized."
+        for name in _COORDINATE_DESCENT_METHODS
     },
 }
 
@@ -69,12 +68,14 @@ def find_iterative_solver(fit: Fit) -> IterativeSolver | None:
     if name == "sklearn.Ridge" and algorithm in _ITERATIVE_RIDGE_SOLVERS:
         return IterativeSolver('Pass solver="cholesky".', 1e-4)
     if name.endswith(".fit_regularized"):
-        return IterativeSolver("Pass cnvrg_tol=1e-12 and maxiter=10000 to fit_regularized.")
+        tolerance = "cnvrg_tol" if name in _COORDINATE_DESCENT_METHODS else "acc"
+        return IterativeSolver(f"Pass {tolerance}=1e-12 and maxiter=10000 to fit_regularized.")
     solver = _SOLVERS.get(name) or _SOLVERS.get(name.partition(".")[0])
-    if solver is _SKLEARN_NEWTON and algorithm == "newton-cholesky":
-        return _TIGHT_STOPPING._replace(bounds_gradient=True)
     if solver is _SKLEARN_NEWTON:
         remedy = solver.remedy + " Pass max_iter=1000 too." * ("max_iter" in fit.parameters)
+        has_l1 = fit.parameters.get("l1_ratio") or fit.parameters.get("penalty") == "l1"
+        if has_l1 or algorithm == "newton-cholesky":  # that solver takes no L1 penalty
+            remedy = _TIGHT_STOPPING.remedy
         return solver._replace(remedy=remedy, bounds_gradient=algorithm not in ("sag", "saga"))
     return solver
 
