@@ -130,7 +130,9 @@ def read_objective(
 ) -> tuple[DeclaredFamily, Penalty | None]:
     """Return the family and the penalty of the class `name`, and normalise its `attributes`."""
     name = re.sub("(CV|IC)$", "", name)
-    family: DeclaredFamily = (*_ESTIMATOR_FAMILIES.get(name, (None, None)), None)
+    family: DeclaredFamily = (None, None, None)
+    if name in _ESTIMATOR_FAMILIES:
+        family = (*_ESTIMATOR_FAMILIES[name], None)
     if name == "sklearn.TweedieRegressor":
         link = {"auto": "log" if estimator.power > 0 else "identity"}.get(estimator.link)
         family = convert_variance_power(estimator.power, link or estimator.link)

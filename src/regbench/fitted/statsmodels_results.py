@@ -87,7 +87,8 @@ def _get_statsmodels_family(model: Any) -> DeclaredFamily:
     if not (family := getattr(model, "family", None)):
         name = get_statsmodels_class_name(model).replace("BinomialP", "Binomial")
         is_geometric = getattr(model, "loglike_method", None) == "geometric"
-        return *STATSMODELS_FAMILIES.get(name, (None, None)), 1.0 if is_geometric else None
+        declared_name, declared_link = STATSMODELS_FAMILIES.get(name, (None, None))
+        return declared_name, declared_link, 1.0 if is_geometric else None
     name, link = type(family).__name__.lower(), type(family.link).__name__.lower()
     if (power := getattr(family.link, "power", None)) is not None:
         link = _LINK_BY_POWER.get(power, f"power({power:g})")

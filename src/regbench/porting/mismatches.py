@@ -89,7 +89,7 @@ def judge_with_differences(
         return judge_fit(declared_cause=data_cause)
     others = {name: value for name, value in options.items() if name not in _OBJECTIVE_OPTIONS}
     is_new = accepting_options and any(
-        not np.array_equal(options.get(name), accepting_options.get(name))
+        np.any(options.get(name) != accepting_options.get(name))
         for name in (*accepting_options, *_OBJECTIVE_OPTIONS)
     )
     if not (cause and is_new and result.cause_kind == cause.kind):

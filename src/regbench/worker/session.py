@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class FitSession:
         self.backend, self.device = backend, device
         self.shared_fd, self.request = shared_fd, request
         self._returns_models = getattr(backend, "adapts_models", False)
-        self._adapter: Any = backend  # a `ModelAdapter`, if `_returns_models`
+        self._adapter = cast(Any, backend)  # a `ModelAdapter`, if `_returns_models`
         if self._returns_models:
             self._adapter.structure = request.structure
             self._adapter.source_columns = request.source_columns
