@@ -4,7 +4,7 @@ from regbench.errors import InputError
 from regbench.protocol import MAX_CELLS
 
 MAX_COLUMNS = 50_000
-MAX_LEVELS = 1_000
+MAX_LEVELS = 1_000  # in a dense design; more make it sparse
 MAX_LINE_CHARACTERS = 4_000_000
 MAX_TEXT_BYTES = 5_000_000_000  # without --encoding; detection holds the file in memory
 MAX_DECOMPRESSED_BYTES = 2_000_000_000

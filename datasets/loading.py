@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from regbench.errors import InputError, format_option
-from regbench.inputs.problem import Problem
+from regbench.inputs.design import Design
+from regbench.inputs.problem import Problem, check_size
 from regbench.inputs.selection import Selection
 
 _FRAME_NAME = "data"  # of a problem from memory
@@ -55,8 +56,13 @@ def selects_everything(selection: Selection) -> bool:
     return replace(selection, intercept=True) == Selection()
 
 
+def _is_list_of_columns(data: Any) -> bool:
+    """Whether `data` is like [firm, year]. A list of rows is longer than each of its rows."""
+    return isinstance(data, list | tuple) and all(np.size(item) > len(data) for item in data)
+
+
 def _convert_argument(label: str, data: Any) -> Any:
-    """Convert anything but a frame or a series to a NumPy array, of float64 if it is numeric."""
+    """Convert anything but a frame, a series or a sparse X to an array, of float64 if numeric."""
     if isinstance(data, dict) or any(
         hasattr(data, a) for a in ("iloc", "to_arrow", "column_names")
     ):
@@ -65,14 +71,15 @@ def _convert_argument(label: str, data: Any) -> Any:
         import pandas as pd
 
         return {label: pd.Categorical(data)}
-    if label == "X" and hasattr(data, "tocsr"):
-        return data
-    if hasattr(data, "toarray") or hasattr(data, "collect"):
-        raise InputError(
-            f"{_FRAME_NAME}: {label} is sparse or lazy. Call its toarray() or collect()."
-        )
+    if hasattr(data, "collect"):
+        raise InputError(f"{_FRAME_NAME}: {label} is lazy. Call its collect().")
+    if label in ("clusters", "absorbed") and _is_list_of_columns(data):
+        names = [getattr(column, "name", None) or f"{label}{i}" for i, column in enumerate(data)]
+        is_unique = len({*names}) == len(names)
+        return dict(zip(names if is_unique else range(len(data)), data, strict=True))
+    is_sparse = hasattr(data, "tocsr")
     try:
-        array = np.asarray(data)
+        array = data if is_sparse else np.asarray(data)
     except ValueError:
         raise InputError(f"{_FRAME_NAME}: the rows of {label} differ in length.") from None
     if array.ndim not in (1, 2) or array.dtype.kind == "c":
@@ -80,6 +87,10 @@ def _convert_argument(label: str, data: Any) -> Any:
             f"{_FRAME_NAME}: {label} must be real, with one or two dimensions; "
             f"it is {array.dtype} with shape {array.shape}."
         )
+    if is_sparse:
+        array = array.reshape(-1, 1) if array.ndim == 1 else array
+        check_size(_FRAME_NAME, *array.shape, array.nnz)
+        return array if label == "X" else Design(array).to_dense()
     if array.dtype.kind not in "biuf":
         return array if isinstance(data, np.ndarray) else np.array(data, dtype=object)
     array = array.astype(np.float64, copy=False)
@@ -103,28 +114,32 @@ def load_frame(
     *,
     offset: Any = None,
     clusters: Any = None,
+    absorbed: Any = None,
     binary_target: bool = False,
 ) -> Problem:
     """Build a problem from arrays or a data frame.
 
-    `y`, `weights`, `offset` and `clusters` are values; `selection` names columns of `X`.
+    `y`, `weights`, `offset`, `clusters` and `absorbed` are values; `selection` names columns.
     Complete float64 arrays are used without a copy.
     """
-    arguments = {"y": y, "weights": weights, "offset": offset, "clusters": clusters}
+    arguments = {
+        "y": y,
+        "weights": weights,
+        "offset": offset,
+        "clusters": clusters,
+        "absorbed": absorbed,
+    }
     X = _convert_argument("X", np.empty(0) if X is None else X)
     arguments = {
         label: _convert_argument(label, data)
         for label, data in arguments.items()
         if data is not None
     }
-    if hasattr(X, "tocsr"):
-        terms = tuple(f"x{index}" for index in range(X.shape[1]))
-        arguments = {label: np.asarray(data, float) for label, data in arguments.items()}
-        return Problem(_FRAME_NAME, X, terms=terms, intercept=selection.intercept, **arguments)
     if (
         selects_everything(selection)
         and "y" in arguments
         and clusters is None
+        and absorbed is None
         and _is_complete(X, getattr(X, "shape", ()))
         and all(_is_complete(data, (len(X),)) for data in arguments.values())
         and (not binary_target or _is_proportion(arguments["y"]))

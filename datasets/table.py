@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from regbench.datasets.sparse_columns import SparseColumns
 from regbench.errors import format_option
 from regbench.protocol import Array
 
@@ -35,6 +36,7 @@ class Table:
     na_marks_missing_numbers: bool = False  # "NA" occurs in a numeric column
     pandas_columns: Mapping[str, Any] = field(default_factory=dict)  # the caller's own series
     label_codes: Mapping[str, Array] = field(default_factory=dict)  # numbers behind value labels
+    sparse_columns: SparseColumns | None = None  # features beside those in `names`
 
     @classmethod
     def create(

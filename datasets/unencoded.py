@@ -13,6 +13,7 @@ from regbench.datasets.design.terms import Factor
 from regbench.datasets.readers.formats import read_table
 from regbench.datasets.readers.frames import convert_frame
 from regbench.datasets.table import Column
+from regbench.errors import InputError
 from regbench.inputs.problem import Problem
 from regbench.inputs.selection import Selection
 
@@ -23,6 +24,8 @@ class _UnencodedBuilder(builder._ProblemBuilder):
     """The only term is a hash of each row's features, so the fingerprint covers text too."""
 
     def _specify_by_names(self) -> tuple[builder._Specification, dict[str, Column]]:
+        if self.table.sparse_columns:
+            raise InputError(f"{self.source}: sparse columns have no unencoded form.")
         features = self.resolver.resolve_names(self.selection.features, "features")
         if (target := self.target) is None:
             target, note = roles.select_default_target(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
 from regbench.datasets.design import roles
 from regbench.datasets.design.source import SourceColumns
@@ -11,6 +12,7 @@ from regbench.datasets.design.terms import (
     DesignMatrix,
     Factor,
     Term,
+    add_sparse_columns,
     build_design_matrix,
     encode_column,
 )
@@ -24,6 +26,8 @@ from regbench.inputs.selection import Selection, merge_row_ranges, parse_row_ran
 from regbench.protocol import Array
 
 _MAX_LISTED_RANGES = 50
+MAX_ABSORBED_FACTORS = 3
+_SPARSE_NAME = "the sparse columns"  # in the counts of missing values
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,23 @@ class _ProblemBuilder:
         if len(self.clusters) > 2:
             option = format_option("cluster")
             raise InputError(f"{option} has {len(self.clusters)} columns; expected one or two.")
-        self.reserved = [*filter(None, [self.weights, self.offset]), *self.clusters]
+        self.formula, self.absorbed = self._resolve_absorbed()
+        self.reserved = [*filter(None, [self.weights, self.offset]), *self.clusters, *self.absorbed]
+
+    def _resolve_absorbed(self) -> tuple[str | None, list[str]]:
+        """Return the formula without its fixed effects, and the absorbed columns."""
+        formula, names = self.selection.formula, [*self.selection.absorb]
+        if formula:
+            from regbench.datasets.design.formula import split_absorbed
+
+            formula, formula_names = split_absorbed(formula)
+            names += [self.resolver.resolve_name(name, "formula") for name in formula_names]
+        if len(names := self.resolver.resolve_names(names, "absorb")) > MAX_ABSORBED_FACTORS:
+            raise InputError(
+                f"{self.source}: {len(names)} columns are absorbed, and the limit is "
+                f"{MAX_ABSORBED_FACTORS}. Make one of them a categorical feature."
+            )
+        return formula, names
 
     def _declare_categorical(self, names: Iterable[str]) -> None:
         self.columns |= {
@@ -79,14 +99,16 @@ class _ProblemBuilder:
         self.notes += notes
         return features
 
-    def _get_cluster_column(self, name: str) -> Column:
-        """Any text can label a cluster, including dates and codes that mix digits with letters."""
+    def _get_label_column(self, name: str) -> Column:
+        """Any text can label a cluster or a fixed effect, including dates and mixed codes."""
         column = self.columns[name]
-        if column.text is None or column.kind is ColumnKind.CATEGORY:
-            return column
-        if column.kind is ColumnKind.NUMBER and not column.error:
-            return column
-        return encode_levels(name, column.text, (*MISSING_MARKERS, *self.selection.na))
+        is_number, text = column.kind is ColumnKind.NUMBER and not column.error, column.text
+        if is_number and (abs(column.values) >= 2**53).any():  # float64 merges such identifiers
+            array = self.table.arrays[self.table.names.index(name)]
+            is_number, text = False, pa.array(array).cast("large_string")
+        if text is None or is_number or column.kind is ColumnKind.CATEGORY:
+            return replace(column, note=None) if column.kind is ColumnKind.DATE else column
+        return encode_levels(name, text, (*MISSING_MARKERS, *self.selection.na))
 
     def _select_complete_rows(
         self, names: Iterable[str], derived: Mapping[str, Column] = {}
@@ -96,9 +118,12 @@ class _ProblemBuilder:
         A column that is `derived` from them counts only the rows that they leave complete.
         """
         names = [*names, *filter(None, [self.weights, self.offset])]
-        used = {name: self._get_cluster_column(name) for name in self.clusters}
+        used = {name: self._get_label_column(name) for name in (*self.clusters, *self.absorbed)}
         used |= {name: self.columns[name] for name in names}
         used |= derived
+        if sparse := self.table.sparse_columns:
+            is_missing = np.isin(self.table.row_numbers, sparse.find_missing_rows())
+            used[_SPARSE_NAME] = Column("", ColumnKind.NUMBER, np.where(is_missing, np.nan, 0))
         for name, column in used.items():
             is_missing = np.isnan(column.values) & (self.is_complete if name in derived else True)
             if is_missing.any():
@@ -149,14 +174,17 @@ class _ProblemBuilder:
         return replace(encode_column(self.source, label, column, levels), contrasts=contrasts)
 
     def _specify_by_names(self) -> tuple[_Specification, dict[str, Column]]:
-        features = self.resolver.resolve_names(self.selection.features, "features")
+        names: Sequence[str] = self.selection.features
+        if names and (sparse := self.table.sparse_columns):
+            names = sorted({*names}.difference(sparse.names))
+        features = self.resolver.resolve_names(names, "features")
         if (target := self.target) is None:
             excluded = {*features, *self.reserved}
             target, note = roles.select_default_target(
                 self.source, self.columns, excluded, self.binary_target
             )
             self.notes.append(note)
-        features = features or self._select_default_features([target])
+        features = features if self.selection.features else self._select_default_features([target])
         columns = self._select_complete_rows([*features, target])
         factors = {name: self._encode_factor(name, columns[name]) for name in features}
         return _Specification(target, [(name,) for name in features], factors), columns
@@ -289,9 +317,9 @@ class _ProblemBuilder:
         ]
 
     def build_problem(self) -> Problem:
-        formula = self.selection.formula
+        formula = self.formula
         spec, columns = self._specify_by_formula(formula) if formula else self._specify_by_names()
-        if (spec.target,) in spec.terms:
+        if (spec.target,) in spec.terms or spec.target in self.absorbed:
             raise InputError(
                 f"{self.source}: {spec.target!r} is the target, so it cannot be a feature too."
             )
@@ -314,7 +342,11 @@ class _ProblemBuilder:
         if self.offset:
             offsets.append(self._get_numbers(columns[self.offset], self.offset, "offset"))
         intercept = spec.intercept and self.selection.intercept
-        design = build_design_matrix(self.source, spec.terms, spec.factors, intercept, len(y))
+        has_constant = intercept or bool(self.absorbed)
+        design = build_design_matrix(self.source, spec.terms, spec.factors, has_constant, len(y))
+        row_numbers, sparse = self.table.row_numbers[self.is_complete], self.table.sparse_columns
+        design = add_sparse_columns(design, sparse, row_numbers) if sparse else design
+        absorbed = [columns[name].values for name in self.absorbed]
         self._describe_codings(design, spec.factors.values())
         if not design.terms:
             raise InputError(" ".join([f"{self.source}: no usable feature.", *self.notes]))
@@ -324,17 +356,19 @@ class _ProblemBuilder:
             y,
             design.terms,
             spec.target,
-            intercept,
+            intercept and not absorbed,
             weights,
             notes=tuple(self.notes),
             missing=self.missing,
-            row_numbers=self.table.row_numbers[self.is_complete],
+            row_numbers=row_numbers,
             offset=np.sum(offsets, axis=0) if offsets else None,
             clusters=self._encode_clusters(columns),
             trials=trials,
             term_factors=design.term_factors,
             codings=design.codings,
-            source=SourceColumns.from_table(self.table, self.columns),
+            source=None if sparse else SourceColumns.from_table(self.table, self.columns),
+            absorbed=encode_clusters(absorbed) if absorbed else None,
+            absorbed_names=tuple(self.absorbed),
         )
 
 

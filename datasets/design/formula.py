@@ -24,6 +24,7 @@ _NAME_OR_STRING = re.compile(
     rf"(?P<constant>{_CONSTANT})|(?P<prefix>\bsplines::)|{_QUOTED}|"
     r"(?<![\w.])(?!(?i:true|false)\b|(?:and|or|not)\s+[\w(`])[^\W\d][\w.]*+(?!\s*(?:\(|=(?!=)))"
 )
+_ABSORBED_NAME = re.compile(r"((?:C|(?:as\.)?factor)\()?(?P<name>`[^`]*`|[\w.]+)(?(1)\))")
 _DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 _MAX_EXPANSION = 100 * MAX_TERMS
 _UNSUPPORTED_SYNTAX = {
@@ -35,8 +36,8 @@ _UNSUPPORTED_SYNTAX = {
     ),
 }
 _UNSUPPORTED_OPERATORS = {
-    "|": "| is not supported: there are no random effects, instruments or multi-part formulas. "
-    "For fixed effects, write + C(group)",
+    "|": "random effects and instruments are not supported. "
+    "For fixed effects, write y ~ x | firm + year",
     "~": "it has more than one ~",
     "<>=!&": "a comparison must be inside I(), as in I(x > 30)",
 }
@@ -99,6 +100,23 @@ def _translate_logical_operators(code: str) -> str:
     for pattern, keyword in ((r"&&?", " and "), (r"\|\|?", " or "), (r"!(?!=)|~", " not ")):
         code = re.sub(pattern, keyword, code)
     return code
+
+
+def split_absorbed(text: str) -> tuple[str, list[str]]:
+    """Split "y ~ x | firm + year" into "y ~ x" and the names of the absorbed columns."""
+    masked, count = re.sub(_QUOTED, lambda match: "x" * len(match[0]), text), 1
+    while count:
+        masked, count = re.subn(r"\([^()]*\)", lambda match: "x" * len(match[0]), masked)
+    if (index := masked.find("|")) < 0:
+        return text, []
+    if "~" in masked[index:] or masked.count("|") > 1:
+        raise _build_syntax_error(text, _UNSUPPORTED_OPERATORS["|"])
+    bounds = [index, *(i for i in range(index, len(text)) if masked[i] == "+"), len(text)]
+    matches = [_ABSORBED_NAME.fullmatch(text[i + 1 : j].strip()) for i, j in pairwise(bounds)]
+    if not all(matches):
+        reason = "only column names can follow |. For an interaction, combine them in one column"
+        raise _build_syntax_error(text, reason)
+    return text[:index], [match["name"].strip("`") for match in matches if match]
 
 
 def parse_formula(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 
 from regbench.datasets import limits
 from regbench.datasets.table import Column, ColumnKind, normalize_column_name
@@ -15,6 +16,7 @@ _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1")
 _BLANK_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+")  # as pandas and readr rename it
 _IDENTIFIER = re.compile(r"(?i:id|idx|index|level_0|row[ _.]?names|.*[ _.]id)|.*[a-z]I[dD]")
 _COUNTER = re.compile(r"(?i)#|(s|sl|sr|serial|row)?[ _.]*(no|nr|num|number)\.?|row|obs|instant")
+_MAX_MEAN_LEVEL_LENGTH = 50  # characters; names of stores and products are shorter
 _EXCLUSION_REASONS = {
     ColumnKind.EMPTY: "empty",
     ColumnKind.DATE: "dates or times; to count dates in days, name them in {features}",
@@ -84,7 +86,8 @@ def _get_exclusion_reason(column: Column) -> str | None:
         return "only one level" if level_count else "empty"
     if level_count == len(indexes) or level_count > max(10, len(indexes) / 2):
         return "free text or labels, with few repeats"
-    return f"more than {limits.MAX_LEVELS:,} levels" if level_count > limits.MAX_LEVELS else None
+    has_long_levels = pc.mean(pc.utf8_length(column.levels)).as_py() > _MAX_MEAN_LEVEL_LENGTH
+    return "free text" if has_long_levels and level_count > limits.MAX_LEVELS else None
 
 
 def select_default_features(

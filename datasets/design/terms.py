@@ -6,19 +6,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from regbench.datasets import limits
 from regbench.datasets.design.contrasts import CONTRASTS
+from regbench.datasets.sparse_columns import SparseColumns
 from regbench.datasets.table import Column, ColumnKind, normalize_column_name, normalize_whitespace
 from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import CategoricalCoding, TermFactor, check_size
-from regbench.protocol import Array
+from regbench.protocol import MAX_SPARSE_TERMS, MAX_TERMS, Array
 
 type Term = tuple[str, ...]  # the expressions of the factors that are multiplied
+type _CodedTerm = list[tuple[str, Factor, range]]  # each factor's expression, coding and columns
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Factor:
     contrasts: str = "treatment"  # or a key of CONTRASTS
     matrix: Array | None = None  # the contrasts, if they replace the levels' indicators
 
+    @property
+    def has_indicators(self) -> bool:
+        return bool(self.levels) and self.matrix is None
+
     def get_column(self, index: int) -> Array:
         if self.matrix is not None:
             return self.matrix[:, index].take(self.values[0])
@@ -41,7 +48,7 @@ class Factor:
 
 @dataclass(frozen=True)
 class DesignMatrix:
-    X: Array
+    X: Any  # an ndarray, or a SciPy sparse array
     terms: tuple[str, ...]
     term_factors: dict[str, tuple[TermFactor, ...]]
     codings: dict[str, CategoricalCoding]
@@ -104,7 +111,7 @@ def encode_column(
         return Factor([label], [column.values], (column.name,))
     indexes, codes = np.unique(column.values, return_inverse=True)
     unit, advice = f"levels in {column.name!r}", "Group them, or leave the column out."
-    limits.check_limit(source, len(indexes), limits.MAX_LEVELS, unit, advice)
+    limits.check_limit(source, len(indexes), MAX_SPARSE_TERMS, unit, advice)
     spellings, levels = _get_spellings(column, indexes), list_levels(column, leading_levels)
     level_indexes = {level: index for index, level in enumerate(levels)}
     codes = np.array([level_indexes[spelling] for spelling in spellings])[codes]
@@ -129,7 +136,7 @@ def _get_matrix_view(columns: Sequence[Array]) -> Array | None:
 
 def _code_terms(
     terms: Sequence[Term], factors: Mapping[str, Factor], intercept: bool
-) -> list[list[tuple[str, Factor, range]]]:
+) -> list[_CodedTerm]:
     """Return the expression, the coded factor and its column indexes for each factor of each term.
 
     A category has contrasts if the term without it is already in the model, and otherwise an
@@ -139,6 +146,8 @@ def _code_terms(
     def code_factor(name: str, is_reduced: bool) -> tuple[str, Factor, range]:
         factor = factors[name]
         if is_reduced and factor.contrasts != "treatment" and len(factor.levels) > 1:
+            unit, advice = f"levels for {factor.contrasts} contrasts", "Use treatment contrasts."
+            limits.check_limit(name, len(factor.levels), limits.MAX_LEVELS, unit, advice)
             suffixes, matrix = CONTRASTS[factor.contrasts](factor.levels)
             labels = [name + suffix for suffix in suffixes]
             return name, replace(factor, labels=labels, matrix=matrix), range(len(labels))
@@ -153,6 +162,46 @@ def _code_terms(
     return plan
 
 
+def _build_sparse_matrix(plan: Sequence[_CodedTerm], row_count: int) -> Any:
+    """Build each term as the row-wise Kronecker product of its factors."""
+    from scipy import sparse
+
+    blocks = []
+    for term in filter(lambda term: all(indexes for *_, indexes in term), plan):
+        columns, values, width = np.zeros((row_count, 1), int), np.ones((row_count, 1)), 1
+        for _, factor, indexes in term:
+            if factor.has_indicators:
+                codes = factor.values[0][:, None] - indexes.start  # -1 for the baseline
+                factor_columns, factor_values = codes.clip(0), codes >= 0
+            else:
+                factor_columns = np.arange(len(indexes))[None]
+                factor_values = np.column_stack([*map(factor.get_column, indexes)])
+            columns = (factor_columns[..., None] * width + columns[:, None]).reshape(row_count, -1)
+            with np.errstate(all="ignore"):  # Problem reports values that are not finite
+                values = (factor_values[..., None] * values[:, None]).reshape(row_count, -1)
+            width *= len(indexes)
+        arrays = values.ravel(), columns.ravel(), np.arange(row_count + 1) * values.shape[1]
+        blocks.append(sparse.csr_array(arrays, shape=(row_count, width)))
+    return sparse.hstack(blocks, format="csr")
+
+
+def add_sparse_columns(
+    design: DesignMatrix, columns: SparseColumns, row_numbers: Array
+) -> DesignMatrix:
+    """Join `design` and those rows of `columns`, with the features in `columns.order`."""
+    from scipy import sparse
+
+    X = columns.matrix
+    X = X if len(row_numbers) == X.shape[0] else X[row_numbers - 1]
+    if not design.terms and columns.order == columns.names:
+        return replace(design, X=X, terms=tuple(columns.names))
+    terms, positions = [*design.terms, *columns.names], {n: i for i, n in enumerate(columns.order)}
+    names = [*(design.term_factors[term][0].columns[0] for term in design.terms), *columns.names]
+    order = np.argsort([positions.get(name, -1) for name in names], kind="stable")
+    X = sparse.hstack([sparse.csr_array(design.X), X], format="csr")[:, order]
+    return replace(design, X=X, terms=tuple(terms[index] for index in order))
+
+
 def build_design_matrix(
     source: str,
     terms: Sequence[Term],
@@ -161,14 +210,19 @@ def build_design_matrix(
     row_count: int,
 ) -> DesignMatrix:
     plan = _code_terms(terms, factors, intercept)
-    check_size(source, row_count, sum(math.prod(len(r) for *_, r in term) for term in plan))
+    term_count = sum(math.prod(len(r) for *_, r in term) for term in plan)
+    row_size = sum(math.prod(len(r) for _, f, r in term if not f.has_indicators) for term in plan)
+    level_count = max((len(f.levels) for term in plan for _, f, _ in term), default=0)
+    is_large = term_count > MAX_TERMS or level_count > limits.MAX_LEVELS
+    is_sparse = is_large and row_size <= MAX_TERMS
+    check_size(source, row_count, term_count, row_count * row_size if is_sparse else None)
     # One entry per column of X: (expression, factor, index) of each. The first varies fastest.
     products = [
         each[::-1]
         for term in plan
         for each in product(*([(n, f, i) for i in indexes] for n, f, indexes in reversed(term)))
     ]
-    X = None
+    X = _build_sparse_matrix(plan, row_count) if is_sparse else None
     if products and all(len(term) == 1 and not factors[term[0]].levels for term in terms):
         X = _get_matrix_view([factor.values[index] for ((_, factor, index),) in products])
     if X is None:
@@ -180,7 +234,7 @@ def build_design_matrix(
                     column *= factor.get_column(index)
 
     def describe_factor(name: str, factor: Factor, index: int) -> TermFactor:
-        if factor.levels and factor.matrix is None:
+        if factor.has_indicators:
             return TermFactor(name, factor.columns, factor.levels[index])
         return TermFactor(factor.labels[index], factor.columns)
 

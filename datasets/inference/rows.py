@@ -187,7 +187,7 @@ def _classify_edge_row(numbers: list[Array], row: int, is_data: Array) -> int:
 def _classify_summary_rows(table: Table, columns: list[Column], selection: Selection) -> Array:
     numbers = [column.values for column in columns if column.kind is ColumnKind.NUMBER]
     is_kept = match_rows(selection.keep_rows, table.visible_row_numbers)
-    if not (table.is_file and numbers):
+    if not (table.is_file and numbers) or table.sparse_columns:
         return np.zeros(len(is_kept), dtype=int)
     with np.errstate(all="ignore"):
         labels, evidence = _find_labels(columns, is_kept), np.zeros(len(is_kept), dtype=int)

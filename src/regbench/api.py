@@ -20,7 +20,12 @@ from regbench.views import Results, convert_accepting_options
 
 _KEYWORDS = OPTION_TYPES.keys() - {"data", "backend", "coefficients"}
 # These options take a column's name or its values. Each maps to its keyword in `load_frame`.
-_COLUMN_OPTIONS = {"weights": "weights", "offset": "offset", "cluster": "clusters"}
+_COLUMN_OPTIONS = {
+    "weights": "weights",
+    "offset": "offset",
+    "cluster": "clusters",
+    "absorb": "absorbed",
+}
 
 
 def compare(
@@ -33,12 +38,12 @@ def compare(
 ) -> Results:
     """Fit, judge and time each backend.
 
-    X: an array or a data frame; or one or more DATA arguments of `regbench run`.
-        Default: the standard suite.
+    X: an array, a SciPy sparse array or a data frame; or one or more DATA arguments of
+        `regbench run`. Default: the standard suite.
     y: the target, as values or as a column's name.
     backends: names, `file.py:object` strings, functions, unfitted estimators or `Backend`s.
         A mapping also names them. Default: the five default backends.
-    weights: row weights, as values or as a column's name. `offset` and `cluster` take both too.
+    weights: row weights, as values or as a column's name. So are `offset`, `cluster` and `absorb`.
     options: those of `regbench run`, such as `features`, `formula`, `intercept=False`, `model`,
         `alpha`, `cv`, `test_size`, `device`, `dtype`, `rtol` and `rounds`.
     """
@@ -93,9 +98,10 @@ def _read_arguments(
 
 
 def _is_column_reference(value: Any) -> bool:
-    """Whether `value` is one column name, or a list of at most two."""
+    """Whether `value` is one column name, or a list too short or too distinct to be labels."""
     names = value if isinstance(value, list | tuple) else [value]
-    return len(names) <= 2 and all(isinstance(name, str) for name in names)
+    is_text = all(isinstance(name, str) for name in names)
+    return is_text and (len(names) <= 2 or len(set(names)) == len(names) <= 10)
 
 
 def _convert_option(name: str, value: Any) -> Any:

@@ -72,7 +72,7 @@ def test_levels_that_differ_in_case_or_padding_are_reported(load_content):
     problem = load_content(make_csv(["north", "North", "south", "south "]))
     assert problem.terms == ("g[North]", "g[south]", "x")
     notes = " ".join(problem.notes)
-    assert "case are kept apart: 'north' and 'North'" in notes
+    assert "period are kept apart: 'north' and 'North'" in notes
     assert "padding are merged: 'south'" in notes
 
 

@@ -123,7 +123,7 @@ def test_weights_by_name_are_not_a_feature():
         ({"formula": "y + b ~ a"}, "one target"),
         ({"formula": "y ~ a +"}, "cannot be read"),
         ({"formula": "y ~ (a"}, "cannot be read"),
-        ({"formula": "y ~ a + b | g"}, r"\| is not supported"),
+        ({"formula": "y ~ a | b | g"}, "instruments are not supported"),
         ({"formula": "y ~ a + (1 | g)"}, "random effects"),
         ({"formula": "y ~ a ~ b"}, "more than one ~"),
         ({"formula": "y ~ a > 1"}, "inside I"),
@@ -152,11 +152,12 @@ def test_invalid_selection_is_rejected(selection, message):
         load_selection(**selection)
 
 
-def test_the_limit_on_levels():
+def test_more_than_a_thousand_levels_make_the_design_sparse():
     frame = pd.DataFrame({"g": [f"g{i % 1001}" for i in range(4004)], "a": 1.5, "y": 2.5})
-    assert load_selection(frame).terms == ("a",)
-    with pytest.raises(InputError, match="1,000 levels in 'g'"):
-        load_selection(frame, features=("g",))
+    assert load_selection(frame).design.is_sparse
+    assert not load_selection(frame[frame.g != "g0"]).design.is_sparse
+    with pytest.raises(InputError, match=r"1,000 levels for contr\.sum"):
+        load_selection(frame, formula="y ~ C(g, contr.sum)")
 
 
 @pytest.mark.slow

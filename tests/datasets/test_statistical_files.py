@@ -76,7 +76,7 @@ def test_value_labels_never_merge_or_lose_codes(tmp_path_factory, labels):
 
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(seed=st.integers(0, 1000), zero_based=st.booleans(), comment=st.sampled_from([None, "a"]))
-def test_libsvm_file_is_a_dense_table(tmp_path_factory, seed, zero_based, comment):
+def test_libsvm_file_has_the_values_that_were_saved(tmp_path_factory, seed, zero_based, comment):
     rng = np.random.default_rng(seed)
     X, y = rng.normal(size=(20, 3)) * (rng.random((20, 3)) < 0.6), rng.normal(size=20)
     X[: seed % 2] = 0  # a first row with no feature
@@ -84,14 +84,18 @@ def test_libsvm_file_is_a_dense_table(tmp_path_factory, seed, zero_based, commen
     dump_svmlight_file(X, y, str(path), zero_based=zero_based, comment=comment)
     problem = load_file(path, Selection())
     assert problem.terms == tuple(f"x{index + (not zero_based)}" for index in range(3))
-    np.testing.assert_allclose(np.c_[problem.X, problem.y], np.c_[X, y], rtol=1e-14)
+    np.testing.assert_allclose(np.c_[problem.design.to_dense(), problem.y], np.c_[X, y], rtol=1e-14)
 
 
 def test_wide_libsvm_file_is_refused_from_its_first_rows(load_content, monkeypatch):
     monkeypatch.setattr(libsvm, "_SAMPLE_BYTES", 5)
-    with pytest.raises(InputError, match="limit of 3,000 features"):
+    with pytest.raises(InputError, match="limit of 2,000,000 features"):
         load_content("1 1:0.5 2000000000:1\n2 1:3\nnot parsed\n")
-    assert load_content("1 1:0.5\n2 1:3\n4 2:1\n").X.tolist() == [[0.5, 0], [3, 0], [0, 1]]
+    assert load_content("1 1:0.5\n2 1:3\n4 2:1\n").X.toarray().tolist() == [
+        [0.5, 0],
+        [3, 0],
+        [0, 1],
+    ]
 
 
 @pytest.mark.parametrize("content", ["1,2 1:0.5\n2 1:3\n", "1 2:2 1:1\n", "1 1:0.5\n2 1:"])

@@ -20,7 +20,7 @@ def test_sparse_and_dense_operations_agree(seed):
     rng = np.random.default_rng(seed)
     row_count, term_count = rng.integers(4, 40, 2)
     X = rng.normal(size=(row_count, term_count)) * 10.0 ** rng.integers(-5, 5, term_count)
-    X *= rng.random(X.shape) < rng.random(term_count)
+    X[rng.random(X.shape) < rng.random(term_count)] = 0
     X[:, :3] = np.column_stack([X[:, 0] + 1e6, np.full(row_count, 0.1), np.zeros(row_count)])
     weights, coef = rng.random(row_count) + 0.1, rng.normal(size=term_count)
     problems = [make_problem(each, weights=weights) for each in (sparse.coo_matrix(X), X)]

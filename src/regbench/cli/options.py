@@ -49,6 +49,7 @@ _HELP = {
         "no_intercept": ("", "Fit through the origin."),
         "weights": ("COL", "A column of row weights."),
         "offset": ("COL", "A column added to the linear predictor."),
+        "absorb": ("A,B", 'Up to three columns of fixed effects, as in "y ~ x | A + B".'),
         "cov_type": ("NAME", f"Standard errors: {_list_choices('cov_type')}"),
         "cluster": ("COL,COL", "One or two columns that define clusters for standard errors."),
         "cv": ("K", "Cross-validate on K folds."),

@@ -140,6 +140,21 @@ class Request:
         alphas = dict.fromkeys(self.alpha or [default_model.alpha])
         return [replace(default_model, alpha=alpha) for alpha in alphas]
 
+    def check_absorbed_effects(self, model: Model) -> None:
+        """Raise `InputError` unless this request can fit `model` with fixed effects."""
+        if model.kind not in ("ols", "poisson") or model.alpha:
+            raise InputError(
+                "Fixed effects are absorbed only in ols and poisson without a penalty, and the "
+                f"model is {model.kind}{' with a penalty' * bool(model.alpha)}. Make their columns "
+                f"features instead, with {format_option('categorical')} or C() in a formula."
+            )
+        for name in ("test_size", "cv"):
+            if getattr(self, name):
+                raise InputError(
+                    f"{format_option(name)} cannot be used with absorbed fixed effects: only the "
+                    "slopes are estimated, so held-out rows have no prediction. Leave it out."
+                )
+
     @property
     def dtypes(self) -> tuple[str, ...]:
         return tuple(DEFAULT_TOLERANCES) if self.dtype == "all" else (self.dtype,)

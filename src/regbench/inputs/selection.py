@@ -30,6 +30,7 @@ class Selection:
     categorical: tuple[str, ...] = ()
     offset: str | None = None
     cluster: tuple[str, ...] = ()
+    absorb: tuple[str, ...] = ()
     # Not an option: (expression, contrasts, leading levels) of each factor to recode.
     codings: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
 
@@ -60,6 +61,12 @@ class Selection:
             raise InputError(
                 f"Give {format_option('formula')} or {format_option('features')}, not both."
             )
+
+    @property
+    def role_columns(self) -> set[str]:
+        """The columns that an option other than `features` and `formula` names."""
+        names = (self.target, self.weights, self.offset, *self.cluster, *self.absorb)
+        return {*filter(None, names), *self.categorical}
 
 
 def _is_row_number(value: object) -> bool:

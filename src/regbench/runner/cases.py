@@ -134,6 +134,8 @@ def _load_problem(load: Callable[[Selection], Problem], request: Request, model:
     if (problem.clusters is None) == (request.cov_type == "cluster"):
         options = f"{format_option('cov_type', 'cluster')} and {format_option('cluster')}"
         raise InputError(f"{options} go together. Give both, or neither.")
+    if problem.absorbed is not None:
+        request.check_absorbed_effects(model)
     if model != problem.model:
         problem = replace(problem, model=model)
     if request.test_size:
