@@ -92,7 +92,7 @@ def plot_target_against_terms(problem: ProblemResult, profile: Profile) -> list[
 
 def is_single_curve(problem: ProblemResult) -> bool:
     """Return True if the predicted mean is a function of one term alone."""
-    return len(problem.terms) == 1 and not problem.has_offset
+    return len(problem.terms) == 1 and not (problem.has_offset or problem.reference.fixed_effects)
 
 
 def plot_residuals(problem: ProblemResult, profile: Profile) -> list[Chart]:

@@ -8,7 +8,14 @@ from regbench.formatting import join_names
 from regbench.reports.content import text
 from regbench.reports.content.style import Style, get_result_style
 from regbench.results.cause_kinds import CauseKind
-from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, RunResults, Verdict
+from regbench.results.schema import (
+    FAILING_VERDICTS,
+    FixedEffects,
+    ProblemResult,
+    Result,
+    RunResults,
+    Verdict,
+)
 
 INEXACT_VERDICTS = (Verdict.CLOSE, Verdict.DISAGREE)  # explained with the size of the error
 # The singular and plural predicate for the backends or fits that have each style.
@@ -215,6 +222,19 @@ def collect_problem_findings(
     ]
 
 
+def _describe_fixed_effects(effects: FixedEffects) -> str:
+    factors = zip(effects.names, effects.level_counts, strict=True)
+    levels = join_names([f"{name} ({text.format_count(n, 'level')})" for name, n in factors])
+    note = (
+        f"Fixed effects: {levels}, with {'at most ' * (not effects.is_rank_exact)}"
+        f"{text.format_count(effects.rank, 'free parameter')}. R² is the within R², and the "
+        f"reference's relative error is at most {text.format_error(effects.error_bound)}."
+    )
+    if effects.absorbed_terms:
+        note += f" Absorbed by the effects, and not judged: {join_names(effects.absorbed_terms)}."
+    return note
+
+
 def collect_problem_notes(problem: ProblemResult) -> list[str]:
     """Return the notes on the data and on the reference solution."""
     notes, reference = list(problem.notes), problem.reference
@@ -228,7 +248,10 @@ def collect_problem_notes(problem: ProblemResult) -> list[str]:
             f"{problem.rows:,} rows{consequence}. Predictions for those rows must be near their "
             "limits. The finite coefficients and the statistics are those of the other rows."
         )
-    if dependent := [term for term in reference.dependent if term not in infinite]:
+    absorbed_terms = reference.fixed_effects.absorbed_terms if reference.fixed_effects else ()
+    if reference.fixed_effects:
+        notes.append(_describe_fixed_effects(reference.fixed_effects))
+    if dependent := [t for t in reference.dependent if t not in (*infinite, *absorbed_terms)]:
         notes.append(
             f"The coefficients of {join_names(dependent)} are not unique, "
             "so fitted values are compared instead."

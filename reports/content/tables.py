@@ -43,7 +43,7 @@ def build_compact_tables(problem: ProblemResult) -> list[Table]:
 
 def _build_compact_table(problem: ProblemResult, results: Sequence[Result], title: str) -> Table:
     has_samples = any(result.seconds and result.seconds.samples for result in results)
-    headings = [title, "verdict", "digits", text.get_r2_label(problem.model), "Δy", "Δb/SE"]
+    headings = [title, "verdict", "digits", text.get_fit_r2_label(problem), "Δy", "Δb/SE"]
     headings += ["time" if has_samples else "first fit", "vs fastest"]
     rows: list[list[str | Cell]] = [
         [
@@ -78,7 +78,7 @@ def _has_error_sizes(problem: ProblemResult) -> bool:
 
 
 def build_accuracy_table(problem: ProblemResult, get_label: text.ResultLabeler) -> Table:
-    headings = ["backend", "verdict", "digits", text.get_r2_label(problem.model), "deviance"]
+    headings = ["backend", "verdict", "digits", text.get_fit_r2_label(problem), "deviance"]
     headings += ["prediction error", "coef. error / SE", "joint distance", "digits of SE"]
     rows: list[list[str | Cell]] = [
         [

@@ -104,6 +104,10 @@ def get_loss_label(model: Model) -> str:
     return "deviance / 2" if model.family.has_dispersion else "log loss"
 
 
+def get_fit_r2_label(problem: ProblemResult) -> str:
+    return "within " * bool(problem.reference.fixed_effects) + get_r2_label(problem.model)
+
+
 def format_model(model: Model) -> str:
     """Name a penalised preset by its kind, and any other model by its family."""
     family, default = model.family, MODEL_PRESETS[model.kind].default_penalty
@@ -121,12 +125,14 @@ def format_model(model: Model) -> str:
 
 
 def format_problem_description(problem: ProblemResult) -> str:
+    effects = problem.reference.fixed_effects
     parts = [
         f"{format_count(problem.rows, 'row')} × {format_count(len(problem.terms), 'term')}",
         format_model(problem.model),
         "weighted" if problem.weighted else "",
         "with an offset" if problem.has_offset else "",
-        "" if problem.fit_intercept else "no intercept",
+        f"absorbing {' + '.join(effects.names)}" if effects else "",
+        "" if problem.fit_intercept or effects else "no intercept",
     ]
     return ", ".join(filter(None, parts))
 
@@ -138,7 +144,9 @@ def format_formula(problem: ProblemResult) -> str:
     shown_count = max(1, sum(length < _MAX_FORMULA_LENGTH for length in line_lengths))
     if len(terms) > shown_count + 1:
         terms[shown_count:] = [f"{len(terms) - shown_count:,} more terms"]
-    return f"{problem.target} ~ {' + '.join(terms)}"
+    effects = problem.reference.fixed_effects
+    absorbed = f" | {' + '.join(effects.names)}" if effects else ""
+    return f"{problem.target} ~ {' + '.join(terms)}{absorbed}"
 
 
 def format_objective(problem: ProblemResult) -> str:

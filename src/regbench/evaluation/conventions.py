@@ -1,9 +1,11 @@
 """The conventions under which reported standard errors and tests are correct."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
+from regbench.evaluation.absorbed import AbsorbedObjective
 from regbench.evaluation.objectives import Objective
 from regbench.protocol import Array, Fit
 from regbench.reference.covariance import CovarianceEstimator
@@ -16,11 +18,12 @@ class AcceptedCovariance:
     is_at_optimum: bool  # False if `estimator` is at the coefficients of the answer
     information: str  # the name of the information matrix; empty if there is only one
     factor_description: str = ""
-    variance_factor: float = 1.0
+    variance_factor: Array | float = 1.0  # for all parameters, or for each
+    test_dfs: tuple[float, ...] = ()  # of its t tests, if they are not those of `estimator`
 
     def compute_stderr(self, cov_type: str) -> Array | None:
         stderr = self.estimator.compute_stderr(cov_type)
-        return None if stderr is None else stderr * math.sqrt(self.variance_factor)
+        return None if stderr is None else stderr * np.sqrt(self.variance_factor)
 
     @property
     def note(self) -> str | None:
@@ -35,6 +38,10 @@ def iter_accepted_covariances(
 ) -> Iterator[AcceptedCovariance]:
     """Yield regbench's convention and then the others, at `fit` or else at the optimum."""
     for information, estimator in objective.iter_covariances(fit):
+        if isinstance(objective, AbsorbedObjective):
+            for correction in objective.iter_corrections(estimator):
+                yield AcceptedCovariance(estimator, fit is None, information, *correction)
+            continue
         yield AcceptedCovariance(estimator, fit is None, information)
         if factor := _find_stata_factor(objective, estimator):
             yield AcceptedCovariance(estimator, fit is None, information, *factor)

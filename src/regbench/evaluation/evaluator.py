@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from regbench.evaluation.absorbed import AbsorbedObjective, solve_absorbed_objective
 from regbench.evaluation.accuracy import count_digits
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.judgement import Judgement
@@ -29,6 +30,7 @@ from regbench.evaluation.verdict import (
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.protocol import Fit
+from regbench.reference.absorbed import check_effects_model
 from regbench.reference.limit import find_limit
 from regbench.reference.separation import SeparationError
 from regbench.reference.solution import finite_or_none
@@ -42,6 +44,9 @@ _DISTANCE_RTOL = 0.01  # a distance is shown with two digits, so its unit must b
 
 def validate_problem(problem: Problem) -> None:
     """Raise `InputError` if `problem` has no optimum or limit to judge against. Solves nothing."""
+    if problem.absorbed is not None:
+        check_effects_model(problem)
+        return
     try:
         get_objective_class(problem.model.family).validate_problem(problem)
     except SeparationError as error:
@@ -51,6 +56,8 @@ def validate_problem(problem: Problem) -> None:
 
 def _solve_problem(problem: Problem, cov_type: str) -> tuple[Objective, SeparatedRows | None]:
     """Under quasi-complete separation, the objective has only the rows that are not separated."""
+    if problem.absorbed is not None:
+        return solve_absorbed_objective(problem, cov_type), None
     objective_class = get_objective_class(problem.model.family)
     try:
         return objective_class(problem, cov_type), None
@@ -74,6 +81,8 @@ class ProblemEvaluator:
         self.problem = self.reference.problem  # its model has the estimate of θ, if any
         if self._separated:
             self.problem = replace(problem, model=self.problem.model)
+        if isinstance(self.objective, AbsorbedObjective):
+            self.problem = self.objective.source
         self._is_private = problem.private and not request.points
         # With the coefficients and R², standard errors would determine the rows of a tiny table.
         self._withholds_stderr = (
@@ -99,6 +108,10 @@ class ProblemEvaluator:
         """
         allow_close &= not (declared_cause or self.request.rtol or self.request.stderr_tol)
         judge = partial(self._judge_optimum, key, declared_cause, allow_close)
+        if isinstance(self.objective, AbsorbedObjective):
+            result = judge([*map(self.objective.select_slopes, fits)], None, rounding, diagnose)
+            pairs = zip(result.coef, np.isfinite(fits[0].coef), strict=True)
+            return replace(result, coef=tuple(b if is_given else None for b, is_given in pairs))
         if not (separated := self._separated):
             return judge(fits, experiment, rounding, diagnose)
         errors = [separated.measure_error(fit) for fit in fits]
@@ -194,6 +207,8 @@ class ProblemEvaluator:
         )
 
     def compute_profile(self) -> Profile | None:
+        if self.problem.absorbed is not None:  # it would describe the residualised columns
+            return None
         return compute_profile(self.reference.problem, self.reference, self.request.points)
 
     @np.errstate(all="ignore")

@@ -105,7 +105,7 @@ class StatisticsCheck:
         dfs = self._reported.test_dfs
         if self._reported.is_asymptotic:
             return dfs
-        declared_dfs = {"t": self._df_resid, "z": math.inf}
+        declared_dfs = {"t": dfs[0] if self._is_least_squares else self._df_resid, "z": math.inf}
         return [dfs[0], declared_dfs.get(self._rounding.distribution, dfs[0])]
 
     def _iter_model_ranges(self, kind: StatisticKind, rtol: float) -> Iterator[Interval]:
@@ -125,6 +125,8 @@ class StatisticsCheck:
         if kind == StatisticKind.DEVIANCE and is_resolved and not problem.model.penalty:
             yield deviances[0], deviances[1]
         if kind == StatisticKind.DEVIANCE or not self._is_least_squares or problem.model.penalty:
+            return
+        if problem.concentration:  # libraries differ in whether these cover the fixed effects
             return
         # Without a term for the intercept, R does not centre the total sum of squares, and
         # statsmodels centres it if the terms span a constant.

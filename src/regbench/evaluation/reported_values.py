@@ -163,6 +163,7 @@ class ReportedValues:
         # A printed table is judged on the rest, except that statsmodels' clustered errors count
         # dependent terms in n - k.
         is_rest_judged = self._rounding is not None and objective.cov_type != "cluster"
+        is_rest_judged |= objective.problem.concentration is not None  # each count is accepted
         if np.isnan(stderr).any() and not is_rest_judged:
             return None
         return stderr if objective.is_stderr_resolved(self.dtype, rtol) else None
@@ -218,7 +219,8 @@ class ReportedValues:
         """The degrees of freedom that libraries use in t tests, regbench's first."""
         problem, factorization = self.objective.problem, self.objective.reference.factorization
         dfs = [self.covariance.get_degrees_of_freedom(self.objective.cov_type), math.inf]
-        dfs.append(len(problem.y) - factorization.rank)
+        dfs[:1] = self._accepted.test_dfs or dfs[:1]
+        dfs.append(len(problem.y) - factorization.rank - problem.absorbed_rank)
         if problem.clusters is not None:
             dfs += [len(np.unique(codes)) - 1 for codes in problem.clusters.T]
         return dfs

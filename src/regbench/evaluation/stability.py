@@ -20,6 +20,7 @@ from regbench.evaluation.accuracy import (
     stack_parameters,
 )
 from regbench.evaluation.stable_solver import DesignSvd, LeastSquaresSystem, StableSolver
+from regbench.inputs.design import Design
 from regbench.protocol import Array
 from regbench.reference.interface import Reference
 from regbench.reference.least_squares import LeastSquaresReference
@@ -103,12 +104,18 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
         target, weights = self._compute_working_rows()
         if problem.offset is not None:
             target = target - problem.offset.astype(self.dtype)
+        design = problem.design
+        if problem.concentration:  # a solver rounds the columns before it removes the effects
+            source, X = problem.concentration.source, design.to_dense()
+            noise = np.random.default_rng(0).uniform(-self.eps, self.eps, (len(X), X.shape[1] + 1))
+            design = Design(X + noise[:, 1:] * source.design.to_dense() * X.any(axis=0))
+            target = target + noise[:, 0] * source.y * problem.model.family.is_least_squares
         columns = np.flatnonzero(reference.coef) if reference.l1 else np.arange(len(reference.coef))
         scales, ratio = problem.penalty_scales[columns], problem.total_weight / weights.sum()
         l1_gradient = ratio * reference.l1 * scales * np.sign(reference.coef[columns])
         l2 = ratio * reference.l2 * scales**2
         return LeastSquaresSystem(
-            problem.design, target, weights, problem.intercept, columns, l1_gradient, l2
+            design, target, weights, problem.intercept, columns, l1_gradient, l2
         )
 
     def is_within_bound(

@@ -31,10 +31,11 @@ def compute_summary(
     if (stderr := covariance.compute_stderr(cov_type)) is None:
         return None
     degrees_of_freedom = covariance.get_degrees_of_freedom(cov_type)
-    rank = reference.factorization.rank
+    slope_rank = reference.factorization.rank - problem.intercept
+    rank = min(reference.factorization.rank + problem.absorbed_rank, row_count)
     summary = Summary(
         estimates=_compute_estimates(covariance, stderr, degrees_of_freedom),
-        df_model=rank - problem.intercept,
+        df_model=slope_rank,
         df_resid=row_count - rank,
         cov_type=cov_type,
         cluster_counts=covariance.cluster_counts if cov_type == "cluster" else (),
@@ -69,7 +70,7 @@ def _compute_estimates(
 def _add_glm_statistics(summary: Summary, reference: GlmReference) -> Summary:
     # With all slopes zero, a model without an intercept has only its offset.
     restricted_deviance = reference.null_deviance
-    if not reference.problem.intercept:
+    if not (reference.problem.intercept or reference.problem.concentration):
         restricted_deviance = reference.compute_deviance(0.0, 0 * reference.coef)
     lr_chi2 = (restricted_deviance - reference.deviance) / np.float64(reference.dispersion)
     if reference.problem.intercept and (null := compute_null_log_likelihood(reference.problem)):
@@ -108,7 +109,7 @@ def _add_least_squares_statistics(summary: Summary, reference: LeastSquaresRefer
     return replace(
         summary,
         sigma=finite_or_none(np.sqrt(variance)),
-        adjusted_r2=finite_or_none(1 - variance / total * (row_count - problem.intercept)),
+        adjusted_r2=finite_or_none(1 - variance / total * (summary.df_resid + summary.df_model)),
         f=finite_or_none(f),
         f_p=finite_or_none(special.fdtrc(summary.df_model, summary.df_inference, f)),
         log_likelihood=finite_or_none((np.log(weights).sum() - row_count * (log_variance + 1)) / 2),

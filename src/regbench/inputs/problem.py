@@ -80,6 +80,15 @@ class SourceTable(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Concentration:
+    """What remains of the fixed effects in a problem whose columns are residualised on them."""
+
+    source: "Problem"  # with the effects, on the same rows
+    rank: int = 0  # of their indicators
+    null_deviance: float | None = None  # of the effects alone, for a GLM
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     """Complete rows only. `X` and `terms` exclude the intercept."""
 
@@ -108,6 +117,7 @@ class Problem:
     # Fixed effects: (row_count, 1 to 3) int64 codes from 0. They replace the intercept.
     absorbed: Array | None = None
     absorbed_names: tuple[str, ...] = ()
+    concentration: Concentration | None = None  # replaces `absorbed` in the reference's problem
 
     def __post_init__(self) -> None:
         row_count, term_count = self.X.shape
@@ -182,6 +192,11 @@ class Problem:
     @property
     def total_weight(self) -> float:
         return float(self.row_weights.sum())
+
+    @property
+    def absorbed_rank(self) -> int:
+        """The degrees of freedom that concentrated fixed effects have used."""
+        return self.concentration.rank if self.concentration else 0
 
     @property
     def row_offsets(self) -> Array | float:

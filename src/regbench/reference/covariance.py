@@ -40,6 +40,15 @@ class _Sandwich:
     variances: Array  # (parameter_count,)
 
 
+def list_cluster_groupings(clusters: Array) -> list[Array]:
+    """Return consecutive codes for each cluster column and, for two, their intersection."""
+    groupings = [np.unique(column, return_inverse=True)[1] for column in clusters.T]
+    if len(groupings) == 2:
+        pairs = groupings[0] * len(clusters) + groupings[1]
+        groupings.append(np.unique(pairs, return_inverse=True)[1])
+    return groupings
+
+
 class CovarianceEstimator:
     """Inference on `parameters`, the optimum of `problem`: the intercept first, if there is one.
 
@@ -62,7 +71,8 @@ class CovarianceEstimator:
     ) -> None:
         self._get_dispersions = get_dispersions
         self._rmse = least_squares.rmse if rmse is None else rmse
-        self._problem, self.parameters, self._rank = problem, parameters, rank
+        self._problem, self.parameters = problem, parameters
+        self._rank = rank = min(rank + problem.absorbed_rank, len(problem.y))
         self._least_squares, self._get_residuals = least_squares, get_residuals
         self._has_dispersion = problem.model.family.has_dispersion
         self._row_count = len(problem.y)
@@ -138,20 +148,39 @@ class CovarianceEstimator:
         for cov_type in ("nonrobust", *_LEVERAGE_POWERS, "cluster"):
             if cov_type == "cluster" and self._problem.clusters is None:
                 return
+            if _LEVERAGE_POWERS.get(cov_type) and self._problem.concentration:
+                continue  # the leverages lack the part of the fixed effects
             if (stderr := self.compute_stderr(cov_type)) is None:
                 return
             yield StderrConvention(cov_type, cov_type, stderr)
             with np.errstate(all="ignore"):
                 variants = self._compute_variants(cov_type, stderr)
+                if self._problem.concentration:
+                    variants = self._compute_demeaned_variants(cov_type, stderr) | variants
             for suffix, values in variants.items():
                 yield StderrConvention(cov_type, f"{cov_type}, {suffix}", values)
+
+    def _compute_demeaned_variants(self, cov_type: str, stderr: Array) -> dict[str, Array]:
+        """Return the errors of a regression on demeaned columns, with and without an intercept."""
+        if cov_type == "HC0" or (cov_type == "nonrobust" and not self._has_dispersion):
+            return {}
+        df_resid = self._df_resid + self._problem.absorbed_rank
+        suffix = f"without the {self._problem.absorbed_rank:,} absorbed parameters in n − k"
+        return {
+            suffix: stderr * np.sqrt(self._df_resid / df_resid),
+            f"with an intercept and {suffix}": stderr * np.sqrt(self._df_resid / (df_resid - 1)),
+        }
+
+    def compute_cluster_stderr(self, factors: Array) -> Array:
+        """Return the errors of Σ factor V over the groupings, each V without any correction."""
+        return self._to_stderr(self._sum_cluster_sandwiches(factors))
 
     def _compute_variants(self, cov_type: str, stderr: Array) -> dict[str, Array]:
         """Return other small-sample conventions of `cov_type`, by their descriptions."""
         n, df_resid, ratios = np.float64(self._row_count), self._df_resid, {}
         if cov_type == "cluster":
             return {
-                suffix: self._to_stderr(self._sum_cluster_sandwiches(factors))
+                suffix: self.compute_cluster_stderr(factors)
                 for suffix, factors in self._get_cluster_variants().items()
             }
         if cov_type == "HC0":
@@ -208,16 +237,11 @@ class CovarianceEstimator:
 
     @cached_property
     def _cluster_codes(self) -> list[Array]:
-        """Consecutive codes for each cluster column and, if there are two, their intersection."""
         problem = self._problem
         if problem.clusters is None:
             option = format_option("cov_type", "cluster")
             raise InputError(f"{problem.name}: {option} needs {format_option('cluster')}.")
-        groupings = [np.unique(column, return_inverse=True)[1] for column in problem.clusters.T]
-        if len(groupings) == 2:
-            pairs = groupings[0] * self._row_count + groupings[1]
-            groupings.append(np.unique(pairs, return_inverse=True)[1])
-        return groupings
+        return list_cluster_groupings(problem.clusters)
 
     @cached_property
     def _factor(self) -> Array:

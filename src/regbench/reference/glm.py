@@ -216,6 +216,8 @@ class GlmReference:
 @np.errstate(all="ignore")
 def compute_null_deviance(problem: Problem) -> float:
     """Return the deviance of the best fit that has only an intercept and the offset."""
+    if problem.concentration and problem.concentration.null_deviance is not None:
+        return problem.concentration.null_deviance
     family, weights, y = problem.model.family, problem.row_weights, problem.y
     likelihood, mean = get_likelihood(family), np.average(y, weights=weights)
     is_constant = problem.offset is None and (y == y[0]).all()

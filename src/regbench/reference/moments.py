@@ -11,6 +11,7 @@ from regbench.protocol import Array
 from regbench.reference.double_double import add_floats
 from regbench.reference.fixed_point import BITS, ONE, SymmetricOperator, to_floats
 from regbench.reference.gram import FactoredGram, Gram, SplitTargetGram, compute_exact_gram
+from regbench.reference.norms import compute_root_mean_square
 from regbench.reference.rank import BINARY_ROUNDING, estimate_input_errors
 from regbench.reference.rational import (
     RationalVector,
@@ -70,6 +71,11 @@ class Moments:
         ]
         self.std = np.array([compute_square_root(variance) for variance in variances])
         self.norm = np.array([compute_square_root(square) for square in squares])
+        if problem.concentration:  # like a mean, the removed effects set the size of rounding
+            source, weights = problem.concentration.source, problem.row_weights
+            inputs = dict(zip(source.terms, source.design.to_dense().T, strict=True))
+            originals = (*(inputs[term] for term in problem.terms), source.y)
+            self.norm = np.array([compute_root_mean_square(x, weights) for x in originals])
         self.target_square, self.null_mse = squares[-1], variances[-1]
         self.target_variance = squares[-1] - (Fraction(totals[-1], count) * scales[-1]) ** 2
 

@@ -1,4 +1,4 @@
-"""The spectral norm, without overflow and without a cubic cost on large matrices."""
+"""Norms, without overflow and without a cubic cost on large matrices."""
 
 import math
 
@@ -7,6 +7,11 @@ import numpy as np
 from regbench.protocol import Array
 
 _MAX_DIRECT_SIZE = 500  # up to here, a full eigendecomposition is faster than importing ARPACK
+
+
+def compute_root_mean_square(values: Array, weights: Array) -> float:
+    scale = float(np.abs(values).max()) or 1.0
+    return scale * math.sqrt(weights @ np.square(values / scale) / weights.sum())
 
 
 def compute_spectral_norm(matrix: Array) -> float:

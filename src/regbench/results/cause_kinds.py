@@ -34,6 +34,7 @@ class CauseKind(StrEnum):
     DEFAULT_PENALTY = "default-penalty"
     LABELS_FLIPPED = "labels-flipped"
     OFFSET_IGNORED = "offset-ignored"
+    EFFECTS_IGNORED = "effects-ignored"
     WEIGHTS_ADDED = "weights-added"
     TARGET_TRANSFORMED = "target-transformed"
     FEATURES_TRANSFORMED = "features-transformed"

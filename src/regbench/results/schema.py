@@ -135,6 +135,18 @@ class Result:
 
 
 @dataclass(frozen=True)
+class FixedEffects:
+    """The absorbed factors. With them, `r2` is the within R², and `rank` counts only the slopes."""
+
+    names: tuple[str, ...]
+    level_counts: tuple[int, ...]  # in the rows that are not separated
+    rank: int  # of their indicators
+    is_rank_exact: bool  # False if it is an upper bound, as for three large factors
+    absorbed_terms: tuple[str, ...]  # the terms that they span; these are not judged
+    error_bound: float  # on the slopes' relative error, to first order
+
+
+@dataclass(frozen=True)
 class ReferenceSolution:
     """The exact solution, rounded once."""
 
@@ -153,6 +165,7 @@ class ReferenceSolution:
     # and `coef` are finite values whose predictions equal their limits in float64.
     separated_rows: int = 0
     infinite_signs: tuple[int, ...] = ()  # for [intercept, *coef]: ±1 for a limit of ±∞, or 0
+    fixed_effects: FixedEffects | None = None
 
     @property
     def limits(self) -> list[float]:
@@ -203,6 +216,7 @@ def _needs_format_2(problem: ProblemResult) -> bool:
         model.kind not in ("ols", "ridge", "lasso", "elastic-net", "logistic", "poisson")
         or model.standardize
         or problem.reference.separated_rows > 0
+        or problem.reference.fixed_effects is not None
         or (problem.has_offset if model.family.is_least_squares else model.l1_ratio > 0)
         or any(result.verdict == Verdict.CLOSE for result in problem.results)
     )

@@ -77,7 +77,8 @@ class LeastSquares(Objective):
     def unit_stderr(self) -> float:
         """σ / sqrt(n), with σ² = SSE / (n - rank), or SSE / n if n = rank."""
         row_count = len(self.problem.y)
-        return self.reference.rmse / math.sqrt(row_count - self.reference.rank or row_count)
+        df_resid = row_count - self.reference.rank - self.problem.absorbed_rank
+        return self.reference.rmse / math.sqrt(df_resid if df_resid > 0 else row_count)
 
     @property
     @override
