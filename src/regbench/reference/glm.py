@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Final
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from regbench.reference.factorization import Factorization
 from regbench.reference.families import get_likelihood
 from regbench.reference.glm_covariance import iter_glm_covariances
 from regbench.reference.least_squares import check_weights_keep_rank
+from regbench.reference.likelihood import Likelihood
 from regbench.reference.moments import Moments
 from regbench.reference.newton import take_damped_steps
 from regbench.reference.rational import round_to_float, to_fractions
@@ -34,6 +36,8 @@ from regbench.results.schema import Scores
 
 class GlmReference:
     """A `Reference` from Newton's method, with a verified error bound."""
+
+    guarantee: Final = "exact"
 
     def __init__(self, problem: Problem, columns: LeastSquaresSolution) -> None:
         """`columns` is a least-squares solution for the same rows, with ridge for any penalty."""
@@ -199,18 +203,24 @@ class GlmReference:
     def compute_scores(self, intercept: float, coef: Array, test: Problem) -> Scores:
         """Score held-out rows. `r2` is the share of their own null deviance that is explained."""
         eta = self.compute_linear_predictor(test, intercept, np.asarray(coef, float))
-        residuals, weights = self.likelihood.compute_residuals(test.y, eta), test.row_weights
-        deviance = weights @ self.likelihood.compute_deviance(test.y, eta)
-        log_likelihoods = self.likelihood.compute_log_likelihood(test.y, eta)
-        return Scores(
-            r2=finite_or_none(
-                1 - deviance / compute_null_deviance(replace(test, model=self.problem.model))
-            ),
-            rmse=finite_or_none(np.sqrt(np.average(residuals**2, weights=weights))),
-            mae=finite_or_none(np.average(np.abs(residuals), weights=weights)),
-            log_loss=finite_or_none(-np.average(log_likelihoods, weights=weights)),
-            unique=self._columns.has_unique_predictions(test),
-        )
+        null_deviance = compute_null_deviance(replace(test, model=self.problem.model))
+        is_unique = self._columns.has_unique_predictions(test)
+        return score_predictor(self.likelihood, test, eta, null_deviance, is_unique)
+
+
+@np.errstate(all="ignore")
+def score_predictor(
+    likelihood: Likelihood, test: Problem, eta: Array, null_deviance: float, is_unique: bool
+) -> Scores:
+    residuals, weights = likelihood.compute_residuals(test.y, eta), test.row_weights
+    log_likelihoods = likelihood.compute_log_likelihood(test.y, eta)
+    return Scores(
+        r2=finite_or_none(1 - weights @ likelihood.compute_deviance(test.y, eta) / null_deviance),
+        rmse=finite_or_none(np.sqrt(np.average(residuals**2, weights=weights))),
+        mae=finite_or_none(np.average(np.abs(residuals), weights=weights)),
+        log_loss=finite_or_none(-np.average(log_likelihoods, weights=weights)),
+        unique=is_unique,
+    )
 
 
 @np.errstate(all="ignore")

@@ -1,12 +1,15 @@
 """The `Reference` protocol: what the evaluation may ask of any problem's optimum."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array
 from regbench.reference.factorization import Factorization
 from regbench.reference.solution import SolutionDifference
 from regbench.results.schema import Scores
+
+# What `error_bound` covers: every parameter, the coefficients in the maximum norm, or only η.
+type Guarantee = Literal["exact", "coefficients", "fitted-values"]
 
 
 class Reference(Protocol):
@@ -19,7 +22,7 @@ class Reference(Protocol):
     problem: Problem
     intercept: float
     coef: Array  # (term_count,)
-    error_bound: float  # on the relative error of any parameter, before rounding to float64
+    error_bound: float  # relative, before rounding to float64
     dependent: Array  # the indexes of the terms whose coefficients are not unique
     r2: float | None
     l1: float  # the penalties on the mean loss
@@ -34,7 +37,11 @@ class Reference(Protocol):
         """The intercept, if the problem has one, followed by `coef`."""
 
     @property
-    def factorization(self) -> Factorization: ...
+    def guarantee(self) -> Guarantee: ...
+
+    @property
+    def factorization(self) -> Factorization | None:
+        """None unless the guarantee is "exact"."""
 
     @property
     def test(self) -> Scores | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Final
 
 from regbench.errors import InputError
 from regbench.families import GAUSSIAN
@@ -17,6 +18,7 @@ _MAX_UNCHECKED_WEIGHT_RATIO = 1e10  # below it, weights move the rank rule's lim
 class LeastSquaresReference(LeastSquaresSolution):
     """A `Reference` from exact moments, which is its own working problem."""
 
+    guarantee: Final = "exact"
     error_bound = 0.0  # the solve carries hundreds of bits more than float64
 
     @cached_property
