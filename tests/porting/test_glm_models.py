@@ -348,3 +348,11 @@ def test_l1_penalty_on_the_intercept_is_a_finding_only_for_a_named_objective(mod
     assert "a penalised intercept" in problem.objective
     result = judge_model(model, X, y, model=kind, alpha=problem.model.alpha, l1_ratio=1)[1]
     assert result.cause_kinds == ("intercept-penalised",)
+
+
+def test_result_without_a_covariance_is_judged_on_its_coefficients():
+    result = judge_model(
+        sm.Probit(LABELS, DESIGN).fit(method="bfgs", skip_hessian=True), X, LABELS
+    )[1]
+    assert result.verdict in ("agree", "close")
+    assert any("standard errors" in name for name in result.unjudged)

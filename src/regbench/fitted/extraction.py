@@ -132,7 +132,8 @@ def _extract_statsmodels_result(result: Any, context: ExtractionContext) -> tupl
     cov_type = get_statsmodels_cov_type(result)
     # HC0 under the label of the requested type is an error to report.
     if context.cov_type in (cov_type, cov_type == "HC0" and result.cov_type):
-        with suppress(TypeError):  # `remove_data` can delete the residuals that this needs
+        # There is no covariance if the Hessian is singular, or after some uses of `remove_data`.
+        with suppress(TypeError, ValueError):
             covariance = np.asarray(result.cov_params(), float)[:count, :count]
             stderr = np.sqrt(((mapping.matrix @ covariance) * mapping.matrix).sum(axis=1))
             fit = replace(fit, stderr=stderr[0 if context.structure.has_intercept else 1 :])
