@@ -113,7 +113,7 @@ class SplitTargetGram:
         return self.multiply_integers((columns[:, None] == columns[indices]).astype(object) * 1).T
 
     def compute_diagonal(self) -> Array:
-        diagonal = np.delete(self.parts.compute_diagonal(), -3) << (2 * self._gap)
+        diagonal: Array = np.delete(self.parts.compute_diagonal(), -3) << (2 * self._gap)
         diagonal[-2] = self.get_rows(slice(-2, -1))[0, -2]
         return diagonal
 
