@@ -91,6 +91,7 @@ def make_task(problem, dtype="float64", **fields):
         intercept=problem.intercept,
         model=problem.model,
         clusters=problem.clusters,
+        absorbed=problem.absorbed,
         **fields,
     )
 
@@ -122,7 +123,7 @@ def get_exact_solution(problem):
 
 def get_script_variables(problem):
     arrays = {"X": problem.X, "y": problem.y, "w": problem.weights}
-    arrays |= {"offset": problem.offset, "clusters": problem.clusters}
+    arrays |= {"offset": problem.offset, "clusters": problem.clusters, "absorbed": problem.absorbed}
     return {name: values.copy() for name, values in arrays.items() if values is not None}
 
 

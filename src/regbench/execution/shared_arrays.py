@@ -28,8 +28,8 @@ class SharedArrayFile:
         """Replace the contents by the arrays of `problem`. Return the layouts by `Task` field."""
         self.clear()
         layouts = {
-            name: self._append_array(values, "int64" if name == "clusters" else dtype)
-            for name in ("X", "y", "weights", "offset", "clusters")
+            name: self._append_array(values, "int64" if name in ("clusters", "absorbed") else dtype)
+            for name in ("X", "y", "weights", "offset", "clusters", "absorbed")
             if (values := getattr(problem, name)) is not None
         }
         if problem.inputs:

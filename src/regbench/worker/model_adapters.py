@@ -84,9 +84,10 @@ class FunctionAdapter(ModelAdapter):
         self.parameters = list(inspect.signature(function).parameters)
         self.weighted = _find_weights_parameter(self.parameters) is not None
         self.supports_offset = "offset" in self.parameters
+        self.supports_absorbed = "absorbed" in self.parameters
 
     def load(self, task: Task) -> LoadedCall:
-        if not task.intercept and "fit_intercept" not in self.parameters:
+        if not task.intercept and task.absorbed is None and "fit_intercept" not in self.parameters:
             raise Unsupported("it takes no fit_intercept keyword, and the problem has no intercept")
         available: dict[str, Any] = {
             "fit_intercept": task.intercept,
@@ -96,6 +97,7 @@ class FunctionAdapter(ModelAdapter):
             "offset": task.offset,
             "cov_type": task.cov_type,
             "clusters": task.clusters,
+            "absorbed": task.absorbed,
             "terms": task.terms,
             **configuration.list_family_options(task.model),
         }

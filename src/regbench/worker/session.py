@@ -12,8 +12,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from regbench.protocol import Array, Backend, Fit, Task
+from regbench.protocol import Array, Backend, Fit, Task, Unsupported
 from regbench.worker import answers, lazy_arrays, memory
+from regbench.worker.indicators import IndicatorCoder
 from regbench.worker.messages import (
     FirstFitReply,
     LoadReply,
@@ -39,11 +40,14 @@ class FitSession:
         self._returns_models = getattr(backend, "adapts_models", False)
         self._adapter = cast(Any, backend)  # a `ModelAdapter`, if `_returns_models`
         if self._returns_models:
-            self._adapter.structure = request.structure
             self._adapter.source_columns = request.source_columns
         self._preprocessor = Preprocessor(
             request.model, request.structure.has_intercept, backend.uses_preprocessing
         )
+        self._indicators = None
+        if "absorbed" in request.arrays and not backend.supports_absorbed:
+            is_count = not request.model.family.is_least_squares
+            self._indicators = IndicatorCoder(request.structure, is_count, backend.supports_sparse)
         self.warnings: list[str] = []
         self._data: Any = None
         self._seen_answers: set[bytes] = set()
@@ -63,7 +67,10 @@ class FitSession:
             )
             for name, layout in self.request.arrays.items()
         }
-        return self._preprocessor.transform_arrays(arrays)
+        arrays = self._preprocessor.transform_arrays(arrays)
+        if self._indicators and self.request.source_columns:
+            raise Unsupported("it reads columns by name, so it cannot take the effects' indicators")
+        return self._indicators.transform_arrays(arrays) if self._indicators else arrays
 
     def load_task(self, reset_peak: bool = True) -> LoadReply:
         """Map the arrays copy-on-write, and time `Backend.load`."""
@@ -74,15 +81,17 @@ class FitSession:
         if reset_peak:
             self.backend.device_memory()
             self._baseline_bytes = memory.reset_peak_memory()
+        self._structure = (self._indicators or request).structure
         task = Task(
-            intercept=request.structure.has_intercept,
+            intercept=self._structure.has_intercept,
             model=self._preprocessor.model,
             rtol=request.rtol,
             cov_type=request.cov_type,
-            terms=request.structure.terms,
+            terms=self._structure.terms,
             **{name: values for name, values in self._arrays.items() if name != "inputs"},
         )
         if self._returns_models:
+            self._adapter.structure = self._structure
             self._adapter.inputs = self._arrays.get("inputs")
         self.backend.synchronize()
         start_time = perf_counter()
@@ -133,7 +142,8 @@ class FitSession:
             if self._modifies_data:  # the extraction may read X
                 self.load_task(reset_peak=False)
             fit = self._adapter.extract_fit(self._data, fit)
-        answer = answers.normalize_answer(fit, len(self.request.structure.terms))
+        answer = answers.normalize_answer(fit, len(self._structure.terms))
+        answer = self._indicators.select_slopes(answer) if self._indicators else answer
         answer = self._preprocessor.restore_coefficients(answer)
         key = np.append(answer.coef, answer.intercept).tobytes()
         if key not in self._seen_answers:
@@ -181,6 +191,9 @@ class FitSession:
         fit, self._undescribed_fit = self._undescribed_fit, None
         described = self.backend.describe(self._data, fit)
         answer = answers.add_description(self._first_answer, described)
+        if "absorbed" in self.request.arrays:  # they include the effects, which are not judged
+            answer = replace(answer, predictions=())
+        answer = self._indicators.restore_description(answer) if self._indicators else answer
         answer = self._preprocessor.restore_description(answer)
         return self._add_warnings(answer, answer.warnings, described)
 
