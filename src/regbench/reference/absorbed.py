@@ -83,12 +83,12 @@ def get_codes(problem: Problem) -> Array:
 
 
 def _project_columns(
-    projector: EffectProjector, source: Problem, weights: Array, **options: float
+    projector: EffectProjector, source: Problem, weights: Array
 ) -> tuple[Problem, float]:
     """Return `source` with X residualised, and the error. A residual that is rounding becomes 0."""
     X, errors = np.zeros(source.design.shape, order="F"), []
     for index, column in enumerate(source.design.to_dense().T):
-        residual, _, error = projector.project_column(column, **options)
+        residual, _, error = projector.project_column(column)
         if not _is_rounding(residual, column, weights):
             X[:, index] = residual
         errors.append(error)
@@ -123,10 +123,10 @@ def _concentrate_poisson(source: Problem) -> tuple[Problem, Problem, float, floa
         if not is_separated.any():
             break
     weights = _compute_working_weights(source, eta)
-    problem, error = _project_columns(EffectProjector(get_codes(source), weights), source, weights)
-    # The effects absorb the rest of η for any slopes, so only the optimal ones need to be found.
-    predictor = EffectProjector(get_codes(source), weights).project_column(eta - source.row_offsets)
-    offset = predictor.fitted + source.row_offsets
+    projector = EffectProjector(get_codes(source), weights)
+    problem, error = _project_columns(projector, source, weights)
+    # η - offset is X̃ b, which is orthogonal to the indicators, plus a part that they span.
+    offset = projector.project_column(eta - source.row_offsets).fitted + source.row_offsets
     deviances = get_likelihood(POISSON).compute_deviance(source.y, null_eta)
     return source, replace(problem, offset=offset), error, float(source.row_weights @ deviances)
 

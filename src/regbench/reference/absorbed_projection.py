@@ -19,6 +19,7 @@ _MIN_GRADIENT = 1e-3 * _EPS  # relative to the residual; the group sums resolve 
 _JACOBI_ITERATIONS = 60  # enough for well-connected levels; then S is factorised, if it is small
 _MAX_ITERATIONS = 5000
 _MAX_REFINEMENTS = 10
+_BLOCK_ROWS = 1 << 14  # keeps the temporaries of double-double sums in the cache
 _MAX_SCHUR_PRODUCTS = 2e8  # multiplications that form S
 _MAX_FACTOR_CELLS = 1e7  # in its dense or banded Cholesky factor
 _DIAGONAL_SHIFT = 1e-10  # relative to D₂ᵀWD₂; exceeds the rounding error of the singular S
@@ -75,13 +76,21 @@ class EffectProjector:
                 return Projection(np.zeros(len(values)), values, 0.0)
             gradient = self._sum_groups(weighted)
             effects = self._solve_effects(gradient, _MIN_GRADIENT * norm)
-            for column, start in zip(self._codes, self._starts, strict=False):
-                high, rounding = add_floats(high, (-effects[start:])[column])
-                low += rounding
-            high, low = add_floats(high, low)
+            self._subtract_effects(effects, high, low)
             if (error := math.sqrt(abs(effects @ gradient)) / norm) <= rtol:
                 return Projection(high * scale, (values - high * scale) - low * scale, error)
         raise ProjectionError
+
+    def _subtract_effects(self, effects: Array, high: Array, low: Array) -> None:
+        """Subtract D `effects` from the double-double (`high`, `low`), in place."""
+        negated = np.split(-effects, self._starts[1:-1])
+        for start in range(0, len(high), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            total, remainder = high[rows], low[rows]
+            for codes, values in zip(self._codes, negated, strict=True):
+                total, rounding = add_floats(total, values[codes[rows]])
+                remainder += rounding
+            high[rows], low[rows] = add_floats(total, remainder)
 
     def _sum_groups(self, values: Array) -> Array:
         """Return Dᵀ `values`. The leading bits lie on a grid on which every sum is exact."""
