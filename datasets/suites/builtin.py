@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from regbench.datasets.loading import selects_everything
+from regbench.datasets.sparse_columns import separate_sparse_columns
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.selection import Selection
 from regbench.protocol import Array
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class BuiltinData:
-    X: Array
+    X: Any  # dense or sparse
     y: Array
     terms: Sequence[str] = ()  # default: x, or x0, x1, ...
     target: str = "y"
@@ -70,12 +71,16 @@ def _load_problem(name: str, make_data: DataFactory, selection: Selection) -> Pr
         )
     from regbench.datasets.table import Table
 
-    columns = {**dict(zip(terms, X.T, strict=True)), data.target: data.y}
+    if isinstance(X, np.ndarray):
+        columns, sparse = dict(zip(terms, X.T, strict=True)), None
+    else:
+        columns, sparse = separate_sparse_columns(name, terms, X, selection, order=terms)
+    columns[data.target] = data.y
     options: dict[str, Any] = {"intercept": intercept}
     for role, values in vectors.items():
         if values is not None and getattr(selection, role) is None:
             columns[role], options[role] = values, role
-    table = Table.create(list(columns), list(columns.values()))
+    table = Table.create(list(columns), list(columns.values()), sparse_columns=sparse)
     return build_public_problem(name, table, data.target, replace(selection, **options))
 
 

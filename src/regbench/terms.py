@@ -18,11 +18,16 @@ class TermStructure:
     """How the columns of X derive from the source table."""
 
     terms: tuple[str, ...]
-    factors: tuple[tuple[Factor, ...], ...]  # each term is the product of its factors
+    coded_factors: tuple[tuple[Factor, ...], ...]  # empty if each term is a source column
     levels: dict[str, tuple[str, ...]]  # of each categorical expression; the baseline first
     has_intercept: bool
 
     @property
+    def factors(self) -> tuple[tuple[Factor, ...], ...]:
+        """Each term is the product of its factors."""
+        return self.coded_factors or tuple((Factor(term),) for term in self.terms)
+
+    @property
     def has_generated_names(self) -> bool:
         """True if X was an array, so that its columns have only positions."""
-        return self.terms == tuple(f"x{index}" for index in range(len(self.terms)))
+        return all(term == f"x{index}" for index, term in enumerate(self.terms))

@@ -15,7 +15,7 @@ import statsmodels.api as sm
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Lasso, LinearRegression
 
-from regbench.datasets.suites import download, glm, hard, nist, scale, standard, tutorials
+from regbench.datasets.suites import download, glm, hard, nist, scale, sparse, standard, tutorials
 from regbench.errors import InputError
 from regbench.inputs.selection import Selection
 from regbench.reference.least_squares import solve_least_squares_reference
@@ -27,7 +27,9 @@ def load_dataset(name, **selection):
 
 def test_dataset_names_are_unique_and_lowercase():
     names = [
-        name for module in (standard, tutorials, nist, hard, scale, glm) for name in module.SUITE
+        name
+        for module in (standard, tutorials, nist, hard, scale, glm, sparse)
+        for name in module.SUITE
     ]
     assert len(set(names)) == len(names)
     assert all(re.fullmatch("[a-z0-9-]+", name) for name in names)
@@ -112,7 +114,9 @@ def test_a_sized_problem_is_correlated_and_made_without_a_second_copy():
     assert np.corrcoef(problem.X[:, :2].T)[0, 1] == pytest.approx(0.5, abs=0.02)
 
 
-@pytest.mark.parametrize("shape", [(10**9, 100), (10, 10**6), (0, 3)])
+@pytest.mark.parametrize(
+    "shape", [(10**9, 100), (10, 10**6), (0, 3), (10**7, 10**6, 100), (9, 10**7, 1), (9, 3, 4)]
+)
 def test_a_size_past_the_limits_is_refused_before_it_is_made(shape):
     with pytest.raises(InputError):
         scale.make_sized_dataset(*shape)
@@ -135,6 +139,21 @@ def test_glm_problem_has_a_finite_optimum(name):
     np.testing.assert_allclose(loose.params, tight.params, rtol=1e-2)
 
 
+@pytest.mark.parametrize("size", [(50, 4000, 7), (5, 3, 3), (1, 1, 1)])
+def test_a_sparse_size_has_that_many_non_zeros_in_each_row(size):
+    X = scale.make_sized_dataset(*size).load(Selection()).X
+    assert (X.shape, set(np.diff(X.indptr))) == (size[:2], {size[2]})
+
+
+@pytest.mark.parametrize("name", sparse.SUITE)
+def test_sparse_problem_is_reproducible_and_takes_a_selection(name):
+    problem, selected = (sparse.SUITE[name].load(Selection(drop_rows=r)) for r in ((), (1,)))
+    assert problem.design.is_sparse
+    assert problem.design.fits_dense_reference == (name == "text-small")
+    assert selected.terms == problem.terms
+    assert selected.fingerprint == problem.select_rows(np.arange(1, len(problem.y))).fingerprint
+
+
 def test_selection_keeps_a_built_in_offset_and_weights():
     for name, field in (("poisson-offset", "offset"), ("logistic-weighted", "weights")):
         problem = load_dataset(name, formula="~ a")
@@ -143,7 +162,13 @@ def test_selection_keeps_a_built_in_offset_and_weights():
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"), [("300x20", (300, 20)), ("1e5x3", (100_000, 3)), ("3x", None)]
+    ("text", "expected"),
+    [
+        ("300x20", (300, 20)),
+        ("1e5x3", (100_000, 3)),
+        ("1e5x1e6-nz9", (100_000, 1_000_000, 9)),
+        ("3x", None),
+    ],
 )
 def test_parse_size(text, expected):
     assert scale.parse_size(text) == expected

@@ -24,6 +24,7 @@ from regbench.protocol import Array, Fit
 from regbench.resources import get_free_memory
 from regbench.results.schema import Environment
 from regbench.worker.messages import (
+    Capabilities,
     Failure,
     FailureKind,
     LoadRequest,
@@ -246,10 +247,14 @@ class WorkerPool:
         load_request = self._write_problem(problem, dtype)
         if timed:
             timing.wait_until_idle()
-        design_bytes = math.prod(problem.design.shape) * np.dtype(dtype).itemsize
+
+        def estimate_bytes(trial: Trial) -> float:
+            assert trial.worker.capabilities
+            return _estimate_fit_bytes(trial.worker.capabilities, problem, dtype)
+
         # The largest memory users go first, while the others hold no data.
-        for trial in sorted(trials, key=_get_copy_count, reverse=True):
-            trial.failure = _check_free_memory(_get_copy_count(trial) * design_bytes)
+        for trial in sorted(trials, key=estimate_bytes, reverse=True):
+            trial.failure = _check_free_memory(estimate_bytes(trial))
             if not trial.failure:
                 columns = _select_source_columns(trial.worker, problem.inputs or problem)
                 trial.load_task(replace(load_request, source_columns=columns))
@@ -272,9 +277,11 @@ def _select_source_columns(worker: Worker, problem: Problem) -> SourceColumns | 
     return build_source_columns(problem) if is_needed else None
 
 
-def _get_copy_count(trial: Trial) -> float:
-    assert trial.worker.capabilities
-    return trial.worker.capabilities.copies
+def _estimate_fit_bytes(capabilities: Capabilities, problem: Problem, dtype: str) -> float:
+    design, item_size = problem.design, np.dtype(dtype).itemsize
+    if design.is_sparse and capabilities.supports_sparse:
+        return capabilities.copies * design.stored_count * (item_size + 4)  # an int32 index each
+    return (capabilities.copies + design.is_sparse) * math.prod(design.shape) * item_size
 
 
 def _build_skip_error(reason: str) -> WorkerError:
@@ -294,6 +301,9 @@ def _get_skip_reason(slot: WorkerSlot, problem: Problem, dtype: str, scaling: bo
         return "it takes no offset"
     if problem.model.penalty.l1 and not (is_least_squares or capabilities.supports_glm_l1):
         return "it takes no L1 penalty in a GLM"
+    if not (capabilities.supports_sparse or problem.design.can_densify):
+        dense_bytes = row_count * term_count * np.dtype(dtype).itemsize
+        return f"it takes no sparse X, and a dense copy would need {dense_bytes / 2**30:,.2f} GiB"
     if dtype not in capabilities.dtypes:
         return f"it does not compute in {dtype}"
     if scaling and any(
@@ -301,7 +311,7 @@ def _get_skip_reason(slot: WorkerSlot, problem: Problem, dtype: str, scaling: bo
         for failed_dtype, failed_row_count, failed_term_count in slot.timed_out_shapes
     ):
         return "it timed out on a smaller size"
-    arrays = (problem.design.to_dense(), problem.y)
+    arrays = (problem.X, problem.y)
     if dtype == "float32" and not all(map(_is_in_float32_range, arrays)):
         return "the data are outside the range of float32"
     return None

@@ -8,7 +8,7 @@ from regbench.worker.messages import SourceColumns
 def build_term_structure(problem: Problem) -> TermStructure:
     factors = tuple(
         tuple(Factor(factor.expression, factor.level) for factor in problem.get_term_factors(term))
-        for term in problem.terms
+        for term in (problem.terms if problem.term_factors else ())
     )
     expressions = {factor.expression for term in factors for factor in term}
     levels = {  # of the factors that have indicators; other contrasts are numeric

@@ -10,7 +10,7 @@ from typing import Any
 
 from regbench import plugins
 from regbench.datasets.loading import load_file, load_frame
-from regbench.datasets.suites.scale import make_sized_dataset, parse_size
+from regbench.datasets.suites.scale import format_size, make_sized_dataset, parse_size
 from regbench.errors import InputError, format_option
 from regbench.formatting import suggest_name
 from regbench.inputs.problem import Dataset, Problem
@@ -88,8 +88,7 @@ def _resolve_datasets(request: Request, defers_errors: bool) -> Iterator[tuple[s
         elif path.is_file():
             yield path.name, read_dataset(request, path, defers_errors)
         elif size := parse_size(argument):
-            row_count, term_count = size
-            yield f"{row_count}x{term_count}", make_sized_dataset(row_count, term_count)
+            yield format_size(*size), make_sized_dataset(*size)
         else:
             suggestion = suggest_name(argument, builtin_data)
             raise InputError(

@@ -16,6 +16,7 @@ from regbench.worker.redaction import redact_message
 
 MAX_MESSAGE_LENGTH = 500
 _MAX_WARNING_COUNT = 5
+_MAX_STEP_VALUES = 4_000_000  # 32 MB of coefficients in all the steps of one answer
 _MAX_RECORDED_WARNINGS = 100
 _DEVELOPER_WARNINGS = (
     DeprecationWarning,
@@ -43,13 +44,15 @@ def normalize_answer(fit: Fit, term_count: int) -> Fit:
 
 def add_description(answer: Fit, described: Fit) -> Fit:
     """Return `answer` with the details of `described`, which `Backend.describe` returned."""
+    steps = tuple(described.steps)
+    stride = len(steps) * len(answer.coef) // _MAX_STEP_VALUES + 1
     return replace(
         answer,
         r2=None if described.r2 is None else float(described.r2),
         r2_centred=bool(described.r2_centred),
         stderr=None if described.stderr is None else convert_to_vector(described.stderr),
         p_values=None if described.p_values is None else convert_to_vector(described.p_values),
-        steps=tuple(map(_normalize_step, described.steps)),
+        steps=tuple(map(_normalize_step, (*steps[:-1:stride], *steps[-1:]))),
         translation=str(described.translation),
         method=str(described.method),
         code=str(described.code),

@@ -65,6 +65,8 @@ class Capabilities:
     models: tuple[str, ...]
     weighted: bool
     supports_offset: bool
+    supports_sparse: bool
+    supports_absorbed: bool
     supports_glm_l1: bool
     uses_preprocessing: bool
     devices: tuple[str, ...]
@@ -88,6 +90,30 @@ class ArrayLayout:
     dtype: str
     byte_offset: int
     is_fortran: bool
+
+    def map_array(self, buffer: Any) -> Array:
+        order: Any = "F" if self.is_fortran else "C"
+        return np.ndarray(self.shape, self.dtype, buffer, self.byte_offset, order=order)
+
+
+@dataclass(frozen=True)
+class SparseLayout:
+    """The location of a `csr_array` in the shared file."""
+
+    shape: tuple[int, int]
+    parts: tuple[ArrayLayout, ...]  # data, indices, indptr
+
+    def map_array(self, buffer: Any) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array(tuple(part.map_array(buffer) for part in self.parts), shape=self.shape)
+
+    def build_dense_array(self, buffer: Any) -> Array:
+        """Needs no SciPy, which the backend's interpreter may lack."""
+        data, indices, indptr = (part.map_array(buffer) for part in self.parts)
+        values = np.zeros(self.shape, data.dtype)
+        values[np.repeat(np.arange(len(values)), np.diff(indptr)), indices] = data
+        return values
 
 
 @dataclass(frozen=True)
@@ -156,7 +182,8 @@ class StartRequest(WorkerRequest[Capabilities]):
 
 @dataclass(frozen=True)
 class LoadRequest(WorkerRequest[LoadReply]):
-    arrays: dict[str, ArrayLayout]  # by `Task` field; "inputs" if X is a pipeline's output
+    # By `Task` field, and "inputs" if X is a pipeline's output.
+    arrays: dict[str, ArrayLayout | SparseLayout]
     model: Model
     rtol: float
     cov_type: str

@@ -100,6 +100,8 @@ class Server:
             models=tuple(backend.models),
             weighted=bool(backend.weighted),
             supports_offset=bool(backend.supports_offset),
+            supports_sparse=bool(backend.supports_sparse),
+            supports_absorbed=bool(backend.supports_absorbed),
             supports_glm_l1=bool(backend.supports_glm_l1),
             uses_preprocessing=bool(backend.uses_preprocessing),
             devices=tuple(backend.devices),

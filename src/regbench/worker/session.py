@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import mmap
 import sys
@@ -21,6 +22,7 @@ from regbench.worker.messages import (
     LoadRequest,
     MemoryReply,
     SampleReply,
+    SparseLayout,
     TransformReply,
     TransformRequest,
 )
@@ -41,8 +43,9 @@ class FitSession:
         self._adapter = cast(Any, backend)  # a `ModelAdapter`, if `_returns_models`
         if self._returns_models:
             self._adapter.source_columns = request.source_columns
+        is_densified = isinstance(request.arrays["X"], SparseLayout) and not backend.supports_sparse
         self._preprocessor = Preprocessor(
-            request.model, request.structure.has_intercept, backend.uses_preprocessing
+            request.model, request.structure.has_intercept, backend.uses_preprocessing, is_densified
         )
         self._indicators = None
         if "absorbed" in request.arrays and not backend.supports_absorbed:
@@ -58,13 +61,9 @@ class FitSession:
     def _map_arrays(self, access: int) -> dict[str, Array]:
         buffer = mmap.mmap(self.shared_fd, 0, access=access)
         arrays = {
-            name: np.ndarray(
-                layout.shape,
-                layout.dtype,
-                buffer,
-                layout.byte_offset,
-                order="F" if layout.is_fortran else "C",
-            )
+            name: layout.build_dense_array(buffer)
+            if name == "X" and isinstance(layout, SparseLayout) and not self.backend.supports_sparse
+            else layout.map_array(buffer)
             for name, layout in self.request.arrays.items()
         }
         arrays = self._preprocessor.transform_arrays(arrays)
@@ -76,8 +75,8 @@ class FitSession:
         """Map the arrays copy-on-write, and time `Backend.load`."""
         self._data, request = None, self.request
         self._arrays: dict[str, Any] = self._map_arrays(mmap.ACCESS_COPY)
-        for values in self._arrays.values():
-            values.ravel("K")[:: mmap.PAGESIZE // 8].max()  # take the page faults before timing
+        for values in _list_buffers(self._arrays):
+            values[:: mmap.PAGESIZE // 8].max(initial=0)  # take the page faults before timing
         if reset_peak:
             self.backend.device_memory()
             self._baseline_bytes = memory.reset_peak_memory()
@@ -145,7 +144,7 @@ class FitSession:
         answer = answers.normalize_answer(fit, len(self._structure.terms))
         answer = self._indicators.select_slopes(answer) if self._indicators else answer
         answer = self._preprocessor.restore_coefficients(answer)
-        key = np.append(answer.coef, answer.intercept).tobytes()
+        key = hashlib.sha256(np.append(answer.coef, answer.intercept).data).digest()
         if key not in self._seen_answers:
             self._seen_answers.add(key)
             self._new_fits.append(self._add_warnings(answer, self.warnings, fit))
@@ -173,7 +172,7 @@ class FitSession:
         originals = self._map_arrays(mmap.ACCESS_READ)
         # A data frame is rebuilt for each fit, because a step may assign to its columns.
         self._modifies_data = self.request.source_columns is not None or not all(
-            _are_arrays_equal(self._arrays[name], originals[name]) for name in originals
+            map(_are_arrays_equal, _list_buffers(self._arrays), _list_buffers(originals))
         )
         self._undescribed_fit: Any = self._record_answer(fit)
         (self._first_answer,) = self._pop_new_fits()
@@ -246,8 +245,17 @@ class FitSession:
         return times
 
 
+def _list_buffers(arrays: dict[str, Any]) -> list[Array]:
+    """Return flat views of the memory of each dense or sparse array."""
+    groups = (
+        [each] if isinstance(each, np.ndarray) else [each.data, each.indices, each.indptr]
+        for each in arrays.values()
+    )
+    return [values.ravel("K") for group in groups for values in group]
+
+
 def _are_arrays_equal(left: Array, right: Array) -> bool:
     """Compare in blocks, to avoid a temporary array of the size of X."""
-    left, right, block_size = left.ravel("K"), right.ravel("K"), 2**16
+    block_size = 2**16
     blocks = (slice(start, start + block_size) for start in range(0, len(left), block_size))
-    return all((left[block] == right[block]).all() for block in blocks)
+    return len(left) == len(right) and all((left[block] == right[block]).all() for block in blocks)
