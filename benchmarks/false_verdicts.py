@@ -457,7 +457,7 @@ def exceeds_stderr(objective: Objective, errors: ErrorMetrics) -> bool:
 
 def iter_outcomes(problem: Problem, seed: int, dtype: str | None = None) -> Iterator[Outcome]:
     """Judge every answer to one problem. Raises `InputError` if it has no finite optimum."""
-    objective, dtype = get_objective_class(problem.model.family)(problem), dtype or get_dtype(seed)
+    objective, dtype = get_objective_class(problem)(problem), dtype or get_dtype(seed)
     rtol = DEFAULT_TOLERANCES[dtype]
 
     def measure_fit(fit: Fit) -> ErrorMetrics:

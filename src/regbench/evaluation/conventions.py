@@ -14,7 +14,7 @@ from regbench.reference.glm_covariance import JointCovarianceEstimator
 
 @dataclass(frozen=True)
 class AcceptedCovariance:
-    estimator: CovarianceEstimator
+    estimator: CovarianceEstimator | None  # None for a certified reference
     is_at_optimum: bool  # False if `estimator` is at the coefficients of the answer
     information: str  # the name of the information matrix; empty if there is only one
     factor_description: str = ""
@@ -22,7 +22,7 @@ class AcceptedCovariance:
     test_dfs: tuple[float, ...] = ()  # of its t tests, if they are not those of `estimator`
 
     def compute_stderr(self, cov_type: str) -> Array | None:
-        stderr = self.estimator.compute_stderr(cov_type)
+        stderr = self.estimator.compute_stderr(cov_type) if self.estimator else None
         return None if stderr is None else stderr * np.sqrt(self.variance_factor)
 
     @property
@@ -37,6 +37,8 @@ def iter_accepted_covariances(
     objective: Objective, fit: Fit | None = None
 ) -> Iterator[AcceptedCovariance]:
     """Yield regbench's convention and then the others, at `fit` or else at the optimum."""
+    if objective.reference.guarantee != "exact":
+        yield AcceptedCovariance(None, True, "")
     for information, estimator in objective.iter_covariances(fit):
         if isinstance(objective, AbsorbedObjective):
             for correction in objective.iter_corrections(estimator):

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from regbench.errors import InputError, format_option
 from regbench.evaluation.absorbed import AbsorbedObjective, solve_absorbed_objective
 from regbench.evaluation.accuracy import count_digits
 from regbench.evaluation.diagnosis import Cause, Experiment
@@ -37,7 +38,7 @@ from regbench.reference.solution import finite_or_none
 from regbench.results.schema import ReferenceSolution, Result, Trace, Verdict
 from regbench.results.statistics import MIN_GROUP_SIZE, Profile, Summary
 
-__all__ = ["Experiment", "ProblemEvaluator", "validate_problem"]
+__all__ = ["Experiment", "ProblemEvaluator", "validate_cov_type", "validate_problem"]
 
 _DISTANCE_RTOL = 0.01  # a distance is shown with two digits, so its unit must be known to those
 
@@ -48,17 +49,28 @@ def validate_problem(problem: Problem) -> None:
         check_effects_model(problem)
         return
     try:
-        get_objective_class(problem.model.family).validate_problem(problem)
+        get_objective_class(problem).validate_problem(problem)
     except SeparationError as error:
         if error.is_complete:
             raise
+
+
+def validate_cov_type(problem: Problem, request: Request) -> None:
+    """Raise `InputError` if standard errors are requested and the reference will have none."""
+    if request.names_cov_type and not problem.design.fits_dense_reference:
+        raise InputError(
+            f"{problem.name}: standard errors cannot be judged for a sparse design of "
+            f"{len(problem.y):,} rows x {len(problem.terms):,} terms. Omit "
+            f"{format_option('cov_type')} and {format_option('cluster')}, or absorb the large "
+            f"categories with {format_option('absorb')}."
+        )
 
 
 def _solve_problem(problem: Problem, cov_type: str) -> tuple[Objective, SeparatedRows | None]:
     """Under quasi-complete separation, the objective has only the rows that are not separated."""
     if problem.absorbed is not None:
         return solve_absorbed_objective(problem, cov_type), None
-    objective_class = get_objective_class(problem.model.family)
+    objective_class = get_objective_class(problem)
     try:
         return objective_class(problem, cov_type), None
     except SeparationError as error:
@@ -76,6 +88,7 @@ class ProblemEvaluator:
 
     def __init__(self, problem: Problem, request: Request) -> None:
         self.request = request
+        validate_cov_type(problem, request)
         self.objective, self._separated = _solve_problem(problem, request.cov_type)
         self.reference = self.objective.reference
         self.problem = self.reference.problem  # its model has the estimate of θ, if any
@@ -83,6 +96,12 @@ class ProblemEvaluator:
             self.problem = replace(problem, model=self.problem.model)
         if isinstance(self.objective, AbsorbedObjective):
             self.problem = self.objective.source
+        self._is_exact = self.reference.guarantee == "exact"
+        if not self._is_exact and (request.rtol or 1) < 2 * self.reference.error_bound:
+            raise InputError(
+                f"{problem.name}: {format_option('rtol', request.rtol)} is below twice the "
+                f"reference's error bound, {self.reference.error_bound:.2g}. Raise it."
+            )
         self._is_private = problem.private and not request.points
         # With the coefficients and R², standard errors would determine the rows of a tiny table.
         self._withholds_stderr = (
@@ -193,6 +212,7 @@ class ProblemEvaluator:
             warnings=first.warnings,
             notes=judgement.notes,
             unjudged=judgement.unjudged,
+            sketch=() if self._withholds_stderr else objective.compute_error_sketch(errors),
         )
 
     def describe_reference(self) -> ReferenceSolution:
@@ -202,12 +222,15 @@ class ProblemEvaluator:
         return replace(solution, stderr=()) if self._withholds_stderr else solution
 
     def compute_summary(self) -> Summary | None:
+        if not self._is_exact:
+            return None
         return compute_summary(
             self.reference.problem, self.reference, self.request.points, self.request.cov_type
         )
 
     def compute_profile(self) -> Profile | None:
-        if self.problem.absorbed is not None:  # it would describe the residualised columns
+        # With fixed effects, it would describe the residualised columns.
+        if self.problem.absorbed is not None or not self._is_exact:
             return None
         return compute_profile(self.reference.problem, self.reference, self.request.points)
 

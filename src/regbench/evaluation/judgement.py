@@ -119,7 +119,7 @@ class Judgement:
             finding = reported.check_stderr()
             findings += [finding] if finding.cause else [finding, reported.check_p_values()]
             is_correct = finding.verdict != Verdict.DISAGREE
-        if rounding and is_correct:
+        if rounding and is_correct and self._objective.reference.guarantee == "exact":
             statistics = StatisticsCheck(reported, rounding)
             findings.append(statistics.check_statistics())
             unjudged += [*statistics.list_unjudged(), *rounding.unjudged]

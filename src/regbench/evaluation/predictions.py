@@ -111,17 +111,18 @@ class _PredictionComparator:
         request: Request,
         is_negated: bool,
     ) -> None:
-        X, coef, sign = problem.design.to_dense(), fit.coef, -1 if is_negated else 1
+        X, coef, sign = problem.X, fit.coef, -1 if is_negated else 1
         intercept, means = fit.intercept, X.mean(axis=0)
         family = problem.model.family
         self._link = get_link(family)
         self._family = None if family.is_least_squares else get_likelihood(family)
         self._has_labels = family.is_binary
-        self._offset = np.broadcast_to(sign * problem.row_offsets, len(X))
+        self._offset = np.broadcast_to(sign * problem.row_offsets, len(problem.y))
         self._eta = sign * (X @ coef + intercept)
         self._exact_eta = sign * (X @ np.array(reference.coef) + reference.intercept)
-        self._magnitude = abs(intercept) + np.abs(X) @ np.abs(coef)
-        self._centered_magnitude = abs(intercept + means @ coef) + np.abs(X - means) @ np.abs(coef)
+        self._magnitude = abs(intercept) + abs(X) @ np.abs(coef)
+        self._centered_magnitude = abs(intercept + means @ coef)
+        self._centered_magnitude += problem.design.multiply_deviations(means, np.abs(coef))
         self._is_single = dtype == "float32"
 
         weights = problem.row_weights
@@ -133,13 +134,13 @@ class _PredictionComparator:
             stderr, noise = float(np.sqrt(reference.rank / information)), math.inf
             if dispersion is not None:
                 stderr *= math.sqrt(dispersion)
-                noise = float(np.sqrt(dispersion * len(X) / information))
+                noise = float(np.sqrt(dispersion * len(problem.y) / information))
         else:
             y = problem.y - self._offset
             self._target_std = float(y.std() or np.abs(y).max() or 1.0)
             self._eta_std = max(float(self._exact_eta.std()), 1e-3 * self._target_std)
             noise = math.sqrt(np.average((y - self._exact_eta) ** 2, weights=weights))
-            stderr = noise * math.sqrt(reference.rank / len(X))
+            stderr = noise * math.sqrt(reference.rank / len(problem.y))
         tolerance = request.get_tolerance(dtype) * self._eta_std
         if request.rtol is None and noise > _SINGLE_ROUNDING * self._centered_magnitude.max():
             tolerance = min(tolerance, stderr)  # the RMS standard error of the fitted η

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from regbench.evaluation.conventions import AcceptedCovariance
 from regbench.evaluation.diagnosis import Cause
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.rounding import PrintedRounding
+from regbench.evaluation.stability import BaseStabilityBound
 from regbench.formatting import join_names
 from regbench.protocol import Array, Fit
-from regbench.reference.covariance import StderrConvention
+from regbench.reference.covariance import CovarianceEstimator, StderrConvention
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import Verdict
 from regbench.results.statistics import MIN_GROUP_SIZE
@@ -57,7 +59,7 @@ class ReportedValues:
         rounding: PrintedRounding | None,
         accepted: AcceptedCovariance,
     ) -> None:
-        self._accepted, self.covariance = accepted, accepted.estimator
+        self._accepted = accepted
         self.objective, self._fit, self.errors, self.dtype = objective, fit, errors, dtype
         self._rounding, self._r2_rtol = rounding, rtol
         self._bound = objective.stability_bounds[dtype]
@@ -74,6 +76,10 @@ class ReportedValues:
         self.is_asymptotic = objective.cov_type != "nonrobust" or (
             family.has_dispersion and not family.is_least_squares
         )
+
+    @property
+    def covariance(self) -> CovarianceEstimator:
+        return self._accepted.estimator or self.objective.reference.factorization.covariance
 
     def report_mismatch(
         self, kind: CauseKind, text: str, is_rounding: bool, source: str = "the covariance matrix"
@@ -212,7 +218,8 @@ class ReportedValues:
     @property
     def rounding_error(self) -> float:
         """The relative error of a standard error from a backward-stable factorisation."""
-        return self._bound.backward_error * self._bound.inverse_norm
+        bound = cast(BaseStabilityBound[Any], self._bound)  # standard errors imply a factorisation
+        return bound.backward_error * bound.inverse_norm
 
     @cached_property
     def test_dfs(self) -> list[float]:

@@ -100,7 +100,7 @@ def _iter_vertices(objective: Objective, center: Array, half_units: Array) -> It
     if not half_units.any():
         return
     design = problem.design
-    means = stack_parameters(reference, 1.0, design.to_dense().mean(axis=0))
+    means = stack_parameters(reference, 1.0, problem.X.mean(axis=0))
     for direction in (means, -means, center - objective.parameters):
         signs = np.copysign(1.0, direction)
         for _ in range(_VERTEX_SEARCH_STEPS):
@@ -129,7 +129,8 @@ def remove_print_rounding(objective: Objective, fit: Fit, half_units: Array) -> 
     if not np.isfinite(printed).all():
         return fit
     optimum = objective.parameters
-    if len(objective.reference.dependent) and half_units.any():
+    has_null_space = objective.reference.guarantee == "exact" and len(objective.reference.dependent)
+    if has_null_space and half_units.any():
         optimum = optimum + _find_null_space_step(objective, printed - optimum, half_units)
     parameters = np.clip(optimum, printed - half_units, printed + half_units)
     return _replace_parameters(objective, fit, parameters)

@@ -87,12 +87,38 @@ def _select_answers(
     return [a for a in answers if _has_comparable_effects(a, max_effect)] or answers
 
 
-class BaseStabilityBound[ReferenceType: Reference](ABC):
-    """What a stable solver achieves on one problem in one precision. Trials run on demand."""
+class RoundingBound[ReferenceType: Reference](ABC):
+    """The errors that rounding to `dtype` explains on one problem."""
 
     def __init__(self, reference: ReferenceType, dtype: str, min_target_std: float = 0.0) -> None:
         self.reference, self.dtype, self.min_target_std = reference, dtype, min_target_std
         self.eps = float(np.finfo(dtype).eps)
+
+    @abstractmethod
+    def is_within_bound(
+        self, errors: ErrorMetrics, rtol: float, material_errors: Array, material_rmse: float
+    ) -> bool:
+        """Return whether an answer with these `errors` is `limited` rather than `disagree`."""
+
+    @cached_property
+    def target_std(self) -> float:
+        """The unit of `ErrorMetrics.fitted_error`."""
+        return float(max(self.reference.std[-1], self.min_target_std) or self._solution_scale)
+
+    @cached_property
+    def residual_noise(self) -> float:
+        return compute_residual_noise(self.reference, self.dtype)
+
+    @cached_property
+    def _solution_scale(self) -> float:
+        return compute_solution_scale(self.reference, self.min_target_std)
+
+
+class BaseStabilityBound[ReferenceType: Reference](RoundingBound[ReferenceType]):
+    """What a stable solver achieves on one problem in one precision. Trials run on demand."""
+
+    def __init__(self, reference: ReferenceType, dtype: str, min_target_std: float = 0.0) -> None:
+        super().__init__(reference, dtype, min_target_std)
         self._trials: list[list[_StableAnswer]] = []  # indexed by trial, then by cut-off
 
     @abstractmethod
@@ -163,11 +189,6 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
         return max(trial[0].errors.error for trial in self._run_trials(TRIAL_COUNT))
 
     @cached_property
-    def target_std(self) -> float:
-        """The unit of `ErrorMetrics.fitted_error`."""
-        return float(max(self.reference.std[-1], self.min_target_std) or self._solution_scale)
-
-    @cached_property
     def inverse_norm(self) -> float:
         """The reciprocal of the least singular value of [1, X], with columns of unit norm."""
         reference = self.reference
@@ -181,14 +202,6 @@ class BaseStabilityBound[ReferenceType: Reference](ABC):
     def backward_error(self) -> float:
         """That of Householder QR, by Higham's rule of thumb: about 2 eps sqrt(n p)."""
         return self.eps * 2 * math.sqrt(math.prod(self.reference.problem.design.shape) + 4)
-
-    @cached_property
-    def residual_noise(self) -> float:
-        return compute_residual_noise(self.reference, self.dtype)
-
-    @cached_property
-    def _solution_scale(self) -> float:
-        return compute_solution_scale(self.reference, self.min_target_std)
 
     @cached_property
     def _correlation(self) -> Array:

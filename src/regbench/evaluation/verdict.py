@@ -82,7 +82,7 @@ def compute_stderr_distance(objective: Objective, errors: ErrorMetrics) -> float
 
 def is_within_joint_distance(objective: Objective, errors: ErrorMetrics, limit: float) -> bool:
     """Return whether D ≤ `limit` √k. Sampling noise in k parameters has a mean D² of k."""
-    parameter_count = max(objective.reference.factorization.rank, 1)
+    parameter_count = max(objective.rank, 1)
     return objective.compute_joint_distance(errors) <= limit * math.sqrt(parameter_count)
 
 

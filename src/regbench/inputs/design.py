@@ -73,6 +73,14 @@ class Design:
         """Return Xᵀ `row_values`."""
         return np.asarray(self._values.T @ row_values)
 
+    def multiply_deviations(self, centers: Array, coef: Array) -> Array:
+        """Return |X - `centers`| `coef`."""
+        if not self.is_sparse:
+            return np.asarray(np.abs(self._values - centers) @ coef)
+        excess, column_centers = self._values.copy(), centers[self._values.indices]
+        excess.data = np.abs(excess.data - column_centers) - np.abs(column_centers)
+        return np.asarray(excess @ coef + np.abs(centers) @ coef)
+
     def select_rows(self, rows: Array | slice) -> Self:
         return type(self)(self._values[rows])
 

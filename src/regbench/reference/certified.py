@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 
@@ -14,12 +15,11 @@ from regbench.protocol import Array
 from regbench.reference.certified_newton import TARGET_ERROR_BOUND, NewtonSolver
 from regbench.reference.certified_objective import SparseObjective
 from regbench.reference.glm import compute_null_deviance, score_predictor
-from regbench.reference.interface import Guarantee
 from regbench.reference.rational import to_fractions
 from regbench.reference.separation import check_constant_target
 from regbench.reference.solution import SolutionDifference
 from regbench.reference.working_problem import compute_penalty
-from regbench.results.schema import Scores
+from regbench.results.schema import Guarantee, Scores
 
 _MIN_BOUNDARY_SCORE = 1e-11  # relative to the mean score; a row that is fitted closer is separated
 
@@ -37,8 +37,6 @@ class CertifiedReference:
 
     Both are for the problem in which each column's penalty is rounded to float64.
     """
-
-    factorization = None
 
     def __init__(self, objective: SparseObjective, start: Array, error_bound: float) -> None:
         self.problem = problem = objective.problem
@@ -90,6 +88,19 @@ class CertifiedReference:
         return np.asarray(self.problem.row_weights * self.likelihood.compute_curvature(self.eta))
 
     @cached_property
+    def diagonal_sensitivities(self) -> Array:
+        """1 / sqrt(diag(H)) for (intercept, *coef) and the centred mean objective's Hessian H."""
+        problem, weights = self.problem, self.working_weights
+        variance = problem.design.compute_column_moments(weights, problem.intercept)[1]
+        diagonal = np.append(1.0, variance) * weights.sum() / problem.total_weight
+        diagonal[1:] += self.l2 * self.penalty_scales**2
+        return np.asarray(np.where(diagonal > 0, diagonal, np.inf) ** -0.5)
+
+    @property
+    def factorization(self) -> NoReturn:
+        raise TypeError("A certified reference has no factorization; test `guarantee` first.")
+
+    @cached_property
     def dispersion(self) -> float:
         """Pearson's χ² over the row count, as the rank is unknown; 1 if the family has none."""
         if not self.problem.model.family.has_dispersion:
@@ -123,19 +134,19 @@ class CertifiedReference:
         eta = self.compute_linear_predictor(problem, intercept, coef)
         return self.likelihood.compute_residuals(problem.y, eta)
 
-    def _multiply_centered(self, coef: Array) -> Array:
+    def multiply_centered(self, coef: Array) -> Array:
         parameters = self._objective.convert_to_parameters(0.0, coef)
         parameters[0] = -self._objective.mean @ parameters[1:]
         return self._objective.multiply(parameters)
 
     def compute_fitted_distance(self, coef: Array, other: Array) -> float:
-        return _compute_moments(self._multiply_centered(coef - other), self.problem.row_weights)[1]
+        return _compute_moments(self.multiply_centered(coef - other), self.problem.row_weights)[1]
 
     def compute_predictor_error(self, intercept: float, coef: Array) -> tuple[float, Array]:
         """Return an answer's η - η* as its value at the mean, and each row's deviation from it."""
         error = (coef - self.coef) - self._coef_remainder
         center = (intercept - self.intercept) - self._intercept_remainder + self.mean[:-1] @ error
-        return float(center), self._multiply_centered(error)
+        return float(center), self.multiply_centered(error)
 
     @np.errstate(all="ignore")
     def measure_difference(self, intercept: float, coef: Array) -> SolutionDifference:

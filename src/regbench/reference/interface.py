@@ -1,15 +1,12 @@
 """The `Reference` protocol: what the evaluation may ask of any problem's optimum."""
 
-from typing import Literal, Protocol
+from typing import Protocol
 
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array
 from regbench.reference.factorization import Factorization
 from regbench.reference.solution import SolutionDifference
-from regbench.results.schema import Scores
-
-# What `error_bound` covers: every parameter, the coefficients in the maximum norm, or only η.
-type Guarantee = Literal["exact", "coefficients", "fitted-values"]
+from regbench.results.schema import Guarantee, Scores
 
 
 class Reference(Protocol):
@@ -40,8 +37,8 @@ class Reference(Protocol):
     def guarantee(self) -> Guarantee: ...
 
     @property
-    def factorization(self) -> Factorization | None:
-        """None unless the guarantee is "exact"."""
+    def factorization(self) -> Factorization:
+        """Raises `TypeError` unless the guarantee is "exact"."""
 
     @property
     def test(self) -> Scores | None:

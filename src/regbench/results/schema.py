@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import zip_longest
+from typing import Literal
 
 from regbench.inputs.request import Request
 from regbench.protocol import Model
@@ -16,6 +17,9 @@ from regbench.results.cause_kinds import CauseKind
 from regbench.results.statistics import Profile, Summary
 
 FORMAT_VERSION = 2  # adds the verdict `close`, and the problems that `_needs_format_2` tests for
+
+# What `error_bound` covers: every parameter, the coefficients in the maximum norm, or only η.
+type Guarantee = Literal["exact", "coefficients", "fitted-values"]
 
 
 class Verdict(StrEnum):
@@ -128,6 +132,7 @@ class Result:
     joint_distance: float | None = None  # D = ‖√W (η − η*)‖ / σ
     unjudged: tuple[str, ...] = ()  # reported values that the verdict does not cover
     theta: float | None = None  # the backend's estimate, for a negative binomial model
+    sketch: tuple[float, ...] = ()  # random projections of √W (η − η*) / σ; certified only
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -148,12 +153,12 @@ class FixedEffects:
 
 @dataclass(frozen=True)
 class ReferenceSolution:
-    """The exact solution, rounded once."""
+    """The exact solution, rounded once, or one that is certified to within `error_bound`."""
 
     intercept: float
     coef: tuple[float, ...]
     r2: float | None
-    rank: int  # counts the intercept
+    rank: int  # counts the intercept; an upper bound unless `guarantee` is "exact"
     dependent: tuple[str, ...] = ()  # terms whose coefficients are not unique
     test: Scores | None = None
     cv: CrossValidation | None = None
@@ -166,6 +171,8 @@ class ReferenceSolution:
     separated_rows: int = 0
     infinite_signs: tuple[int, ...] = ()  # for [intercept, *coef]: ±1 for a limit of ±∞, or 0
     fixed_effects: FixedEffects | None = None
+    guarantee: Guarantee = "exact"
+    error_bound: float | None = None  # relative; None if `guarantee` is "exact"
 
     @property
     def limits(self) -> list[float]:
@@ -216,6 +223,7 @@ def _needs_format_2(problem: ProblemResult) -> bool:
         model.kind not in ("ols", "ridge", "lasso", "elastic-net", "logistic", "poisson")
         or model.standardize
         or problem.reference.separated_rows > 0
+        or problem.reference.guarantee != "exact"
         or problem.reference.fixed_effects is not None
         or (problem.has_offset if model.family.is_least_squares else model.l1_ratio > 0)
         or any(result.verdict == Verdict.CLOSE for result in problem.results)

@@ -6,7 +6,12 @@ from functools import partial
 from itertools import chain
 
 from regbench.evaluation import cross_validation
-from regbench.evaluation.evaluator import Experiment, ProblemEvaluator, validate_problem
+from regbench.evaluation.evaluator import (
+    Experiment,
+    ProblemEvaluator,
+    validate_cov_type,
+    validate_problem,
+)
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution import timing
 from regbench.execution.pool import WorkerPool
@@ -105,6 +110,7 @@ def judge_trial(
 def run_case(pool: WorkerPool, case: Case, problem: Problem) -> ProblemResult:
     """Fit, time and judge `problem`, then each of its cross-validation folds."""
     request = pool.request
+    validate_cov_type(problem, request)
     validate_problem(problem)
     calibration_time = timing.measure_calibration_time(case.threads) if request.rounds else None
     with pool.measure_other_load() as load:
@@ -151,7 +157,7 @@ def _cross_validate(
         trials = _run_trials(pool, fold, timed=False, scaling=case.scaling)
         evaluator, own_results = _judge_trials(pool, fold, trials, diagnosed_keys)
         reference_scores.append(evaluator.describe_reference().test)
-        fold_results.append(own_results)
+        fold_results.append([replace(result, coef=()) for result in own_results])
     # The score of a very small fold would disclose a private row's residual.
     is_itemized = (
         request.points

@@ -49,8 +49,8 @@ FROZEN_VIOLATION_RATIO = 100  # of a frozen zero's KKT violation to any other co
 MAX_INEXACT_ZERO = 0.01  # a larger standardised coefficient is not nearly zero
 MAX_LIBRARY_CUTOFF = 1e-5  # of σ_max: ten times the largest default among the libraries
 MAX_UNCONFIRMED_CUTOFF = 1e-3  # of σ_max, for an inexact match without an experiment
-_REPORTED_FAILURE = "The solver reported that it did not converge."
-_NOT_FINITE = "The answer contains NaN or infinity."
+REPORTED_FAILURE = "The solver reported that it did not converge."
+NOT_FINITE = "The answer contains NaN or infinity."
 
 
 def diagnose_variation(errors: Sequence[ErrorMetrics]) -> Cause | None:
@@ -125,12 +125,12 @@ def diagnose_glm_fit(
     """Return the cause of a GLM fit's disagreement with `exact`, or `unknown`."""
     if not np.isfinite(get_raw_parameters(fit)).all():
         if fit.converged:
-            return Cause(CauseKind.NOT_FINITE, _NOT_FINITE)
-        return Cause(CauseKind.DIVERGED, f"The solver diverged. {_NOT_FINITE}")
+            return Cause(CauseKind.NOT_FINITE, NOT_FINITE)
+        return Cause(CauseKind.DIVERGED, f"The solver diverged. {NOT_FINITE}")
     with np.errstate(all="ignore"):
         if not fit.converged:
             cause = _find_other_fault(problem, fit, get_raw_parameters(exact), dtype)
-            text = f"{_REPORTED_FAILURE} {get_convergence_remedy(fit)}"
+            text = f"{REPORTED_FAILURE} {get_convergence_remedy(fit)}"
             return cause or Cause(CauseKind.NOT_CONVERGED, text)
         context = SearchContext(
             problem, fit, get_raw_parameters(exact), dtype, experiment, half_units
@@ -166,7 +166,7 @@ def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBo
     if _is_gradient_rounding_noise(fit, bound):
         remedy = "Use a direct solver" + (", or float64." if bound.dtype == "float32" else ".")
         text = (
-            f"{_REPORTED_FAILURE} Its gradient is below {bound.dtype} "
+            f"{REPORTED_FAILURE} Its gradient is below {bound.dtype} "
             f"rounding, so more steps will not help: {issue.finding}. {remedy}"
         )
         return Cause(CauseKind.NOT_CONVERGED, text)
@@ -174,7 +174,7 @@ def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBo
     if issue.amplification > SLOW_CONDITION:
         remedy += f", or use a direct solver: {issue.finding}"
     remedy = get_convergence_remedy(fit, f"{remedy}.")
-    return Cause(CauseKind.NOT_CONVERGED, f"{_REPORTED_FAILURE} {remedy}")
+    return Cause(CauseKind.NOT_CONVERGED, f"{REPORTED_FAILURE} {remedy}")
 
 
 def _find_other_fault(problem: Problem, fit: Fit, exact: Array, dtype: str) -> Cause | None:
@@ -230,15 +230,15 @@ def _explain_non_finite(fit: Fit, bound: StabilityBound, experiment: Experiment 
     reference = bound.reference
     if dependency := conditioning.describe_dependency(reference):
         finding, remedy = dependency
-        return Cause(CauseKind.NOT_FINITE, f"{_NOT_FINITE} X'X is singular: {finding}. {remedy}")
+        return Cause(CauseKind.NOT_FINITE, f"{NOT_FINITE} X'X is singular: {finding}. {remedy}")
     if bound.eps * bound.inverse_norm**2 > SINGULAR_ERROR:
         issue = conditioning.find_worst_issue(reference, offsets=not fit.standardized, target=False)
         text = f"X'X is singular in {bound.dtype}: {issue.finding}. {issue.remedy}"
-        return Cause(CauseKind.NOT_FINITE, f"{_NOT_FINITE} {text}")
+        return Cause(CauseKind.NOT_FINITE, f"{NOT_FINITE} {text}")
     if experiments.detect_overflow(reference.problem, experiment):
         text = "It is finite when X is scaled down, so training diverged. Lower the learning rate."
-        return Cause(CauseKind.NOT_FINITE, f"{_NOT_FINITE} {text}", (CauseKind.DIVERGED,))
-    return Cause(CauseKind.NOT_FINITE, _NOT_FINITE)
+        return Cause(CauseKind.NOT_FINITE, f"{NOT_FINITE} {text}", (CauseKind.DIVERGED,))
+    return Cause(CauseKind.NOT_FINITE, NOT_FINITE)
 
 
 def _diagnose_missed_dependency(

@@ -199,6 +199,10 @@ class SearchContext:
         l2 = self.compute_penalty_diagonal(self.correct_hypothesis, 2)
         return np.asarray(self._loss_hessian + np.diag(l2))
 
+    def compute_excess_loss(self, error: Array) -> float:
+        """Return the rise of the mean objective, to second order, at `exact` + `error`."""
+        return float(error @ self.hessian @ error / 2)
+
     @cached_property
     def eigensystem(self) -> tuple[Array, Array]:
         """Eigenvalues and eigenvectors of the loss's Hessian, in the identifiable directions."""
@@ -258,8 +262,8 @@ class SearchContext:
 
     def format_terms(self, mask: Array) -> str:
         """Return the names of the parameters in `mask`, whose index 0 is the intercept."""
-        names = ["the intercept", *map(repr, self.problem.terms)]
-        return join_names([names[index] for index in np.flatnonzero(mask)])
+        terms, indexes = self.problem.terms, np.flatnonzero(mask)
+        return join_names([repr(terms[i - 1]) if i else "the intercept" for i in indexes])
 
 
 def get_raw_parameters(fit: Fit) -> Array:

@@ -62,9 +62,15 @@ def get_library_remedy(fit: Fit, kind: CauseKind, default: str) -> str:
     return LIBRARY_REMEDIES.get((kind, fit.estimator), default)
 
 
-def find_iterative_solver(fit: Fit) -> IterativeSolver | None:
-    """Return the solver that produced `fit`, or None if it is direct or unknown."""
+def find_iterative_solver(fit: Fit, is_large: bool = False) -> IterativeSolver | None:
+    """Return the solver that produced `fit`, or None if it is direct or unknown.
+
+    `is_large` is for a sparse design whose Hessian is too large for a direct solver.
+    """
     name, algorithm = fit.estimator.removesuffix("CV"), fit.parameters.get("solver")
+    if is_large and name in ("sklearn.Ridge", "sklearn.LinearRegression"):
+        is_ridge = name == "sklearn.Ridge"
+        return _TIGHT_STOPPING if is_ridge else IterativeSolver("Pass tol=1e-14.", 1e-6)
     if name == "sklearn.Ridge" and algorithm in _ITERATIVE_RIDGE_SOLVERS:
         return IterativeSolver('Pass solver="cholesky".', 1e-4)
     if name.endswith(".fit_regularized"):
@@ -73,6 +79,7 @@ def find_iterative_solver(fit: Fit) -> IterativeSolver | None:
     solver = _SOLVERS.get(name) or _SOLVERS.get(name.partition(".")[0])
     if solver is _SKLEARN_NEWTON:
         remedy = solver.remedy + " Pass max_iter=1000 too." * ("max_iter" in fit.parameters)
+        remedy = remedy.replace("cholesky", "cg") if is_large else remedy
         has_l1 = fit.parameters.get("l1_ratio") or fit.parameters.get("penalty") == "l1"
         if has_l1 or algorithm == "newton-cholesky":  # that solver takes no L1 penalty
             remedy = _TIGHT_STOPPING.remedy
@@ -80,9 +87,9 @@ def find_iterative_solver(fit: Fit) -> IterativeSolver | None:
     return solver
 
 
-def get_convergence_remedy(fit: Fit, default: str = "") -> str:
+def get_convergence_remedy(fit: Fit, default: str = "", is_large: bool = False) -> str:
     """Return the fix for a solver that stopped before the optimum."""
-    if solver := find_iterative_solver(fit):
+    if solver := find_iterative_solver(fit, is_large):
         return solver.remedy
     if fit.standardized:
         return default or "Allow more steps, or use Newton's method."

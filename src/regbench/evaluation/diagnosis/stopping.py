@@ -16,7 +16,8 @@ MIN_ERROR_REDUCTION = 100  # on standardised columns, if their scales caused the
 
 def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
     """Detect an iterative estimator whose error its `tol` allows, or that stalled on scales."""
-    fit, solver = context.fit, find_iterative_solver(context.fit)
+    fit = context.fit
+    solver = find_iterative_solver(fit, is_large=not context.problem.design.fits_dense_reference)
     if solver is None or not solver.default_tolerance:
         return None
     context.reset_budget()
@@ -25,7 +26,7 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
     gradient_norm = np.abs(compute_raw_gradient(context)[0]).max() / mean_weight
     name, value = "gradient", gradient_norm
     if not solver.bounds_gradient:  # coordinate descent's duality gap is at least this
-        name, value = "relative excess loss", context.error @ context.hessian @ context.error / 2
+        name, value = "relative excess loss", context.compute_excess_loss(context.error)
         if context.family.is_least_squares:
             y, weights = context.data.y, context.data.weights
             deviations = y - np.average(y, weights=weights) * context.problem.intercept

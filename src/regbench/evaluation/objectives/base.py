@@ -17,7 +17,7 @@ from regbench.evaluation.accuracy import (
     stack_parameters,
 )
 from regbench.evaluation.diagnosis import Cause, Experiment
-from regbench.evaluation.stability import BaseStabilityBound
+from regbench.evaluation.stability import RoundingBound
 from regbench.inputs.problem import Problem
 from regbench.protocol import EXACT_FIT_RESIDUAL, Array, Fit
 from regbench.reference.covariance import CovarianceEstimator
@@ -48,7 +48,7 @@ class Objective(ABC):
     """
 
     reference: Reference
-    stability_bounds: Mapping[str, BaseStabilityBound[Any]]  # by dtype
+    stability_bounds: Mapping[str, RoundingBound[Any]]  # by dtype
     min_target_std = 0.0  # as in `measure_errors`
     min_stderr_rtol = 0.0  # the least relative tolerance for a reported standard error
 
@@ -102,12 +102,16 @@ class Objective(ABC):
         """Return D with W = w (μ - μ*) / (η - η*), which is positive even where μ* is saturated."""
         return self.compute_joint_distance(errors)
 
-    @abstractmethod
     def iter_covariances(self, fit: Fit | None = None) -> Iterator[tuple[str, CovarianceEstimator]]:
         """Yield each accepted estimator, regbench's first, at `fit` or else at the optimum.
 
         The label names its information matrix, and is empty if there is only one.
         """
+        yield from ()
+
+    def compute_error_sketch(self, errors: ErrorMetrics) -> tuple[float, ...]:
+        """Return `Result.sketch`, which is empty if the results hold every coefficient."""
+        return ()
 
     def compute_theta_distance(self, theta: float) -> float:
         """Return the error of an estimate of θ, in its standard errors; 0 if θ is not estimated."""
@@ -160,7 +164,7 @@ class Objective(ABC):
             intercept=reference.intercept,
             coef=tuple(reference.coef.tolist()),
             r2=reference.r2,
-            rank=reference.factorization.rank,
+            rank=self.rank,
             dependent=tuple(self.problem.terms[index] for index in reference.dependent),
             test=reference.test,
             stderr=tuple(value if math.isfinite(value) else None for value in stderr),
@@ -173,6 +177,14 @@ class Objective(ABC):
     @property
     def parameters(self) -> Array:
         return self.reference.parameters
+
+    @cached_property
+    def rank(self) -> int:
+        return self.reference.factorization.rank
+
+    @cached_property
+    def sensitivities(self) -> Array:
+        return compute_sensitivities(self.reference)
 
     @cached_property
     def stderr(self) -> Array | None:
@@ -193,7 +205,7 @@ class Objective(ABC):
 
         Where `stderr` is undefined, as for a penalised fit, they are σ sqrt(diag(H⁻¹) / n).
         """
-        approximation = self.unit_stderr * compute_sensitivities(self.reference)
+        approximation = self.unit_stderr * self.sensitivities
         if self.stderr is None:
             return approximation
         return np.where(self.stderr > 0, self.stderr, approximation)
@@ -201,7 +213,7 @@ class Objective(ABC):
     @cached_property
     def stderr_limit_units(self) -> Array:
         """`error_units`, raised where they are degenerate, and infinite where not identified."""
-        classical = self.unit_stderr * compute_sensitivities(self.reference)
+        classical = self.unit_stderr * self.sensitivities
         units = np.maximum(self.error_units, MIN_ROBUST_STDERR_RATIO * classical)
         return np.where(self.is_identified, units, np.inf)
 
@@ -217,9 +229,9 @@ class Objective(ABC):
         from scipy.special import stdtrit
 
         reference = self.reference
-        degrees_of_freedom = max(len(self.problem.y) - reference.factorization.rank, 1)
+        degrees_of_freedom = max(len(self.problem.y) - self.rank, 1)
         sampling_error = stdtrit(degrees_of_freedom, 1 - 1e-5) * self.error_units
-        rounding_error = self._data_rounding * compute_sensitivities(reference)
+        rounding_error = self._data_rounding * self.sensitivities
         if self.residual_rmse:  # the standard errors already include the effect of collinearity
             std = np.where(reference.std[:-1] > 0, reference.std[:-1], np.inf)
             rounding_error[-len(std) :] = self._data_rounding / std

@@ -51,7 +51,7 @@ def vary_weights(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hyp
         )
         if variant.any() and (variant != weights).any():
             yield hypothesis.add_fault(fault, data=replace(data, weights=variant))
-    if context.family.is_least_squares and context.problem.intercept:
+    if context.family.is_least_squares and context.problem.intercept and data.design.size:
         finding = "X and y were multiplied by sqrt(w), but the intercept's column of ones was not."
         fault = Fault(CauseKind.WEIGHTS_IGNORED, "ones", finding, "Multiply that column too.")
         design = data.design + np.outer(weights**-0.5 - 1, context.uncentering_matrix[0])
