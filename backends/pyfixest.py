@@ -40,8 +40,10 @@ class Pyfixest(Backend):
         keywords.update({"weights": "w"} if task.weights is not None else {})
         keywords.update({"offset": "offset"} if task.offset is not None else {})
         is_poisson = not task.model.family.is_least_squares
-        if task.cov_type == "HC0" or (is_poisson and vcov == "iid"):  # neither has a factor
-            keywords["ssc"] = {"k_adj": False}
+        if task.cov_type in ("HC0", "HC2", "HC3") or (is_poisson and vcov == "iid"):
+            keywords["ssc"] = {"k_adj": False}  # these types have no small-sample factor
+        if task.clusters is not None and task.clusters.shape[1] > 1:
+            keywords["ssc"] = {"G_df": "conventional"}  # each grouping has its own G
         if not self.uses_defaults:
             tolerance = settings.get_relative_tolerance(task)
             if task.absorbed is not None:
@@ -97,7 +99,8 @@ class Pyfixest(Backend):
                 join("clusters", "c") * (task.clusters is not None),
                 f"model = {call}",
                 'intercept = model.coef().get("Intercept", 0.0)',
-                "coef = model.coef().reindex(data.columns[: X.shape[1]], fill_value=0.0).to_numpy()",
+                "terms = data.columns[: X.shape[1]]",
+                "coef = model.coef().reindex(terms, fill_value=0.0).to_numpy()",
             ],
         )
         table = fit.native.tidy().reindex(["Intercept"] * task.intercept + names)

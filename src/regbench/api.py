@@ -57,6 +57,8 @@ def compare(
         targets = backends.values() if isinstance(backends, Mapping) else backends
         names = [t if isinstance(t, str) else s.name for t, s in zip(targets, specs, strict=False)]
         request, dataset = _read_arguments(X, y, weights, options, are_all_custom(specs))
+        if not backends and (request.selection.has_effects or options.get("absorb") is not None):
+            specs = resolve_backends((), has_effects=True)
         plan = RunPlan(request.apply_options({"backend": tuple(names)}), specs, dataset)
         return Results.from_run(execute_run(plan))
 

@@ -69,7 +69,8 @@ class BenchmarkSuite:
             if unused := [name for name in _COMMAND_ONLY_OPTIONS if values[name]]:
                 raise InputError(f"--{unused[0]} works only with `regbench run`.")
             request = build_request(values)
-            self._plan = RunPlan(request, resolve_backends(request.backend))
+            specs = resolve_backends(request.backend, request.selection.has_effects)
+            self._plan = RunPlan(request, specs)
             self._case_names = [case.name for case in self._plan.cases]
             self._baseline_paths = [find_results_file(baseline_path)] if baseline_path else []
             self._baseline = load_results(self._baseline_paths[0]) if baseline_path else None

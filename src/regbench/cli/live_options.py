@@ -16,7 +16,8 @@ from regbench.runner.run import RunPlan
 
 def plan_checked_run(request: Request) -> RunPlan:
     """In a check, an absent library is a finding and not a usage error."""
-    specs = [replace(spec, required=False) for spec in resolve_backends(request.backend)]
+    specs = resolve_backends(request.backend, request.selection.has_effects)
+    specs = [replace(spec, required=False) for spec in specs]
     return RunPlan(request, specs)
 
 

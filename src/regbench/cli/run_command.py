@@ -53,7 +53,7 @@ def run_request(
     scheduler: str | None,
 ) -> int:
     """Run `request`, write its files, print its table and return the exit status."""
-    plan = RunPlan(request, resolve_backends(request.backend))
+    plan = RunPlan(request, resolve_backends(request.backend, request.selection.has_effects))
     if request.coefficients and (resume or scheduler):
         raise InputError("--coefficients fits nothing, so --resume and --scheduler do not apply.")
     if resume:

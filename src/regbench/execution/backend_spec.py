@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 from regbench import plugins
@@ -22,6 +23,7 @@ from regbench.worker.messages import FileSource, ModuleSource, PickleSource
 _DISTRIBUTION_BY_MODULE = {"sklearn": "scikit-learn", "sklearnex": "scikit-learn-intelex"}
 _NEWEST_TENSORFLOW_PYTHON = (3, 14)
 _DEFAULT_GPU_BACKEND = "torch-cholesky"  # the counterpart of `numpy` on CUDA
+_EFFECTS_BACKEND = "pyfixest"  # a default for fixed effects, if it is installed
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,9 @@ def _build_object_spec(target: Any) -> BackendSpec:
         ) from error
 
 
-def resolve_backends(backends: Iterable[Any] | Mapping[str, Any]) -> list[BackendSpec]:
+def resolve_backends(
+    backends: Iterable[Any] | Mapping[str, Any], has_effects: bool = False
+) -> list[BackendSpec]:
     """Return specs with distinct names; the default backends if `backends` is empty."""
     items = backends.values() if isinstance(backends, Mapping) else backends
     specs = [
@@ -125,11 +129,13 @@ def resolve_backends(backends: Iterable[Any] | Mapping[str, Any]) -> list[Backen
         name_counts[spec.name] += 1
         if name_counts[spec.name] > 1:
             specs[index] = replace(spec, name=f"{spec.name}#{name_counts[spec.name]}")
-    return specs or _build_default_specs()
+    return specs or _build_default_specs(has_effects)
 
 
-def _build_default_specs() -> list[BackendSpec]:
+def _build_default_specs(has_effects: bool) -> list[BackendSpec]:
     specs = [parse_backend_spec(name) for name in DEFAULT_BACKENDS]
+    if has_effects and find_spec(_EFFECTS_BACKEND):
+        specs.append(parse_backend_spec(_EFFECTS_BACKEND))
     if _DEFAULT_GPU_BACKEND in plugins.get_entry_points("backends") and get_gpu_name():
         specs.append(replace(parse_backend_spec(_DEFAULT_GPU_BACKEND), only_device="cuda"))
     return [replace(spec, required=False) for spec in specs]

@@ -12,7 +12,7 @@ import numpy as np
 
 from regbench.arrays import convert_to_array, convert_to_vector, get_precision
 from regbench.errors import InputError
-from regbench.fitted import frameworks
+from regbench.fitted import fixed_effects, frameworks
 from regbench.fitted.linearization import recover_coefficients
 from regbench.fitted.prediction_methods import (
     ExtractionContext,
@@ -60,6 +60,14 @@ def _extract_by_type(
         return _extract_named(list(model.items()), context)
     if frameworks.is_statsmodels_result(model):
         return _extract_statsmodels_result(model, context)
+    if fixed_effects.is_effects_result(model):
+        result = fixed_effects.read_effects_result(model)
+        names = list(result.estimates.index)
+        index = names.index(fixed_effects.INTERCEPT) if result.declaration.intercept else None
+        mapping = map_fitted_names(names, index, context)
+        fit = result.convert_fit(mapping, context.structure.has_intercept)
+        has_requested_type = result.declaration.cov_type == context.cov_type
+        return fit if has_requested_type else replace(fit, stderr=None), "float64"
     if frameworks.inherits_from(model, "statsmodels") and hasattr(model, "fit"):
         raise InputError("it is a statsmodels model; pass the result of its fit() method")
     if not inspect.isclass(model) and (method_name or hasattr(model, "coef_")):

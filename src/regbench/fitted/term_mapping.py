@@ -71,10 +71,13 @@ def _are_generated_names(names: Sequence[str]) -> bool:
     return slopes == [f"x{index + 1}" for index in range(len(slopes))]
 
 
-def map_by_name(X: Array, structure: TermStructure, names: Sequence[str]) -> TermMapping:
+def map_by_name(
+    X: Array, structure: TermStructure, names: Sequence[str], within_X: Array | None = None
+) -> TermMapping:
     """Map `names` in any supported spelling and with any baseline levels.
 
     An absent intercept is 0, and so is an absent term that is linearly dependent in `X`.
+    With fixed effects, `within_X` is X with them projected out, and decides the dependence.
     Any other term that only one side has raises `UnmatchedTermsError`, unless `names` are
     statsmodels' generated ones and can be mapped by position.
     """
@@ -94,7 +97,8 @@ def map_by_name(X: Array, structure: TermStructure, names: Sequence[str]) -> Ter
     else:
         is_missing = np.abs(spanning @ np.linalg.pinv(spanning) - identity).max(axis=0) > 1e-9
     if is_missing.any() and not unknown:
-        is_missing[is_missing] = ~_are_dependent_in_data(X, identity[:, is_missing], spanning)
+        data = X if within_X is None else within_X
+        is_missing[is_missing] = ~_are_dependent_in_data(data, identity[:, is_missing], spanning)
     if unknown and _are_generated_names(names) and len(names) - ("const" in names) == X.shape[1]:
         return map_by_position(X, len(names), names.index("const") if "const" in names else None)
     if unknown or is_missing.any():

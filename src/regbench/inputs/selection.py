@@ -63,6 +63,11 @@ class Selection:
             )
 
     @property
+    def has_effects(self) -> bool:
+        """Whether `absorb` or the formula names fixed effects. In brackets, | is a logical or."""
+        return bool(self.absorb or re.search(r"\|(?![^(]*\))", self.formula or ""))
+
+    @property
     def role_columns(self) -> set[str]:
         """The columns that an option other than `features` and `formula` names."""
         names = (self.target, self.weights, self.offset, *self.cluster, *self.absorb)

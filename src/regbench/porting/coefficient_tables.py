@@ -5,7 +5,7 @@ from pathlib import Path
 
 from regbench.datasets.loading import read_cells, read_text
 from regbench.errors import InputError
-from regbench.porting.layouts import delimited, esttab, r, sas, stata, statsmodels
+from regbench.porting.layouts import delimited, esttab, fixest, r, sas, stata, statsmodels
 from regbench.porting.layouts.table import MAX_LINE_LENGTH, CoefficientTable, search_group
 from regbench.porting.printed_numbers import is_numeric_cell
 from regbench.protocol import MAX_TERMS
@@ -14,7 +14,7 @@ _MAX_FILE_BYTES = 2**23
 _MAX_ROW_COUNT = 2 * MAX_TERMS  # base levels have rows too
 _MAX_LINE_COUNT = 10 * MAX_TERMS  # a term can take several lines
 _TEXT_PARSERS = (
-    *(r.parse_summary, r.parse_glmnet, statsmodels.parse_summary),
+    *(r.parse_summary, r.parse_glmnet, statsmodels.parse_summary, fixest.parse_pyfixest),
     *(stata.parse_log, sas.parse_listing, esttab.parse_text),
 )
 # Each group is the name of a model that has no reference, in output that no parser declares.
@@ -23,7 +23,7 @@ _OTHER_MODEL_PATTERNS = (
     r"^ *+Call:\s++(?:\w++:::?)?+(?!(?:g?lm|glm\.nb|(?:cv\.)?glmnet|FUN|\.f)\()([\w.]++)\(",
     r"^ *+((?:Generalized l|L|Nonl)inear mixed(?:-effects)? model|Generalized least squares) fit",
     r"^Approximate significance of (smooth terms)",
-    r"^(Fixed-effects|TSLS)(?::| estimation)",
+    r"^(Varying slopes|TSLS)(?::| estimation)",
     r"^ *+([\w-]++) Estimation Summary",
     r"^ *+Model:[ ,]++(MixedLM|PH Reg|GEE|MNLogit|OrderedModel|ZeroInflated\w++)",
     r"^ *+(Penalized log likelihood|Multiple-imputation)",
@@ -63,6 +63,7 @@ def read_coefficient_table(path: Path, encoding: str | None = None) -> Coefficie
     if not tables and procedure and procedure not in sas.PROCEDURES:
         raise _build_refusal(f"PROC {procedure}")
     table = tables[0] if tables else delimited.parse_rows(read_cells(path, encoding))
+    table = fixest.add_declaration(table, text)
     if len(table.names) > _MAX_ROW_COUNT:
         raise InputError(f"it has {len(table.names):,} terms, and the limit is {MAX_TERMS:,}")
     invalid = next((cell for cell in table.estimates if not is_numeric_cell(cell)), None)

@@ -113,6 +113,8 @@ def _check_parameters(table: CoefficientTable, request: Request) -> None:
         raise InputError("it does not print the Tweedie power. Give --power")
     if name == "negative-binomial" and table.estimator == "statsmodels.GLM" and not request.theta:
         raise InputError("it does not print its fixed alpha. Give --theta, which is 1 / alpha")
+    if table.absorbed and not request.selection.has_effects:
+        raise InputError(f"the model has fixed effects. Give --absorb {table.absorbed}")
     if table.estimator == GLMNET and not (request.alpha and _names_model(request)):
         raise InputError(
             "glmnet prints neither its family nor its penalty. Give --model, --alpha and "
@@ -179,6 +181,9 @@ def _convert_table(
 
     statistics, r2_half_unit = [], 0.0
     has_intercept = _has_intercept_term(mapping.matrix[:, is_estimated])
+    if problem.absorbed is not None:
+        unjudged += ["the constant"] * has_intercept
+        has_intercept = True
     if table.is_exponentiated and problem.intercept and not has_intercept:
         raise InputError("it has ratios and no constant; export the coefficients")
     has_other_covariance = table.declaration.cov_type not in (None, request.cov_type)

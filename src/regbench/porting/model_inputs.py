@@ -19,7 +19,7 @@ from regbench.inputs.request import Request
 from regbench.porting.problems import adopt_cov_type, load_single_problem
 from regbench.runner.pipelines import build_term_names
 
-_TERM_OPTIONS = {"formula", "features", "categorical"}
+TERM_OPTIONS = {"formula", "features", "categorical"}
 
 
 def transform_arguments(model: Any, X: Any, options: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -27,7 +27,7 @@ def transform_arguments(model: Any, X: Any, options: Mapping[str, Any]) -> dict[
 
     Return None if `model` is no pipeline, X is a file, or `options` name terms or no target.
     """
-    if isinstance(X, str | os.PathLike) or _TERM_OPTIONS & options.keys() or "y" not in options:
+    if isinstance(X, str | os.PathLike) or TERM_OPTIONS & options.keys() or "y" not in options:
         return None
     if (split := split_pipeline(model, X)) is None:
         return None
@@ -65,7 +65,7 @@ def load_problem(
         request = adopt_cov_type(declaration, request)
         return request, load_single_problem(request, problem)
 
-    if declaration.formula and not _TERM_OPTIONS & arguments.keys():
+    if declaration.formula and not TERM_OPTIONS & arguments.keys():
         target, _, terms = declaration.formula.rpartition("~")
         for X, expression in _iter_formula_terms(declaration.estimator, arguments["X"], terms):
             # If y is given as values, it need not have the name that the formula gives it.

@@ -12,7 +12,7 @@ import numpy as np
 from regbench.errors import InputError, spell_options_as_keywords
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution.problem_description import build_term_structure
-from regbench.fitted import frameworks
+from regbench.fitted import fixed_effects, frameworks
 from regbench.fitted.extraction import extract_fit, is_read_by_position
 from regbench.fitted.identification import identify_estimator
 from regbench.fitted.linearization import NonlinearModelError
@@ -23,6 +23,7 @@ from regbench.fitted.predictions import compute_predictions
 from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
+from regbench.porting.fixed_effects import judge_effects_result
 from regbench.porting.mismatches import add_mismatch_notes, judge_with_differences
 from regbench.porting.model_inputs import (
     convert_binomial_counts,
@@ -58,9 +59,9 @@ def verify_model(
 ) -> Results:
     """Judge a fitted model against the exact solution, with no refit and no timing.
 
-    model: a scikit-learn estimator or pipeline, a statsmodels result, an `nn.Module`, a Keras
-        model, a `predict` function, `(intercept, coef)`, or a mapping or Series of coefficients
-        by term. It is not modified.
+    model: a scikit-learn estimator or pipeline, a statsmodels, pyfixest or `PanelOLS` result, an
+        `nn.Module`, a Keras model, a `predict` function, `(intercept, coef)`, or a mapping or
+        Series of coefficients by term. It is not modified.
     X, y, weights: the data that it was fitted to, as for `compare`.
     options: those of `compare` that define the problem and the tolerance, such as `formula`,
         `model`, `alpha`, `offset`, `cov_type`, `rtol` and `stderr_tol`. Without `model` and
@@ -85,6 +86,8 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
     model = unwrap_predict_method(argument)
     name, owner = get_model_name(model), model.__self__ if inspect.ismethod(model) else model
     with _explain_errors(name):
+        if fixed_effects.is_effects_result(model):
+            return judge_effects_result(model, X, options)
         declaration = read_declaration(model)
         defaults = select_default_options(declaration, options)
         options = convert_binomial_counts(declaration, options)
@@ -162,6 +165,8 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
 
 
 def get_model_name(model: Any) -> str:
+    if fixed_effects.is_effects_result(model):
+        return fixed_effects.get_estimator_name(model)
     if frameworks.is_statsmodels_result(model):
         return type(model.model).__name__
     if isinstance(model, tuple | list) or hasattr(model, "items"):

@@ -12,15 +12,14 @@ import numpy as np
 from regbench.datasets.design.contrasts import CONTRASTS
 from regbench.errors import InputError, format_option
 from regbench.evaluation.evaluator import ProblemEvaluator
-from regbench.execution.problem_description import build_term_structure
-from regbench.fitted.term_mapping import TermMapping, map_by_name
+from regbench.fitted.term_mapping import TermMapping
 from regbench.fitted.term_names import TermNameParser
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.porting.layouts import r, sas
 from regbench.porting.layouts.table import CoefficientTable
 from regbench.porting.printed_names import resolve_names
-from regbench.porting.problems import load_single_problem
+from regbench.porting.problems import load_single_problem, map_terms
 from regbench.protocol import Array
 from regbench.terms import Factor
 
@@ -58,7 +57,7 @@ def select_reading(
     def read(codings: tuple[Coding, ...]) -> Reading:
         selection = replace(request.selection, codings=codings)
         coded = load_single_problem(replace(request, selection=selection)) if codings else problem
-        mapping = map_by_name(coded.design.to_dense(), build_term_structure(coded), names)
+        mapping = map_terms(coded, names)
         return Reading(codings, coded, mapping, mapping.convert_estimates(estimates))
 
     is_omitted = (np.nan_to_num(estimates) == 0) & ~(errors > 0)

@@ -1,19 +1,22 @@
 """The one problem that an existing model is judged on."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from regbench.errors import InputError, format_option
+from regbench.execution.problem_description import build_term_structure
 from regbench.families import FAMILIES
 from regbench.fitted.declarations import ModelDeclaration
+from regbench.fitted.term_mapping import TermMapping, UnmatchedTermsError, map_by_name
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.protocol import MODEL_PRESETS, Fit
+from regbench.reference.absorbed import concentrate_effects
 from regbench.runner.cases import plan_cases
 from regbench.runner.verification import ADOPTABLE_COV_TYPES
 
@@ -98,6 +101,18 @@ def align_positive_class(
         f"The model's positive class is {declaration.positive_class!r}, so its signs are reversed."
     )
     return replace(fit, intercept=-fit.intercept, coef=np.negative(fit.coef)), [note]
+
+
+def map_terms(problem: Problem, names: Sequence[str]) -> TermMapping:
+    """Like `map_by_name`. With fixed effects, `names` may omit the terms that they absorb."""
+    X, structure = problem.design.to_dense(), build_term_structure(problem)
+    if problem.absorbed is None:
+        return map_by_name(X, structure, names)
+    structure = replace(structure, has_intercept=True)
+    try:
+        return map_by_name(X, structure, names)
+    except UnmatchedTermsError:  # the projection costs as much as the reference
+        return map_by_name(X, structure, names, concentrate_effects(problem).problem.X)
 
 
 def load_single_problem(request: Request, problem: Problem | None = None) -> Problem:

@@ -18,7 +18,14 @@ from regbench.porting.layouts.table import (
 
 _HEADER = r"(?i)^[^|\n]*+\| *+([^|\n]{1,20}?) ++std\. err\. ++([tz]) ++P>\|[tz]\|.*\n"
 _EXPONENTIATED_HEADERS = ("odds ratio", "irr", "exp(b)")
+_EFFECTS_TITLES = {  # of areg, xtreg with fe, reghdfe and ppmlhdfe
+    "Linear regression, absorbing indicators": ("gaussian", None),
+    "Fixed-effects (within) regression": ("gaussian", None),
+    "HDFE Linear regression": ("gaussian", None),
+    "HDFE PPML regression": ("poisson", "log"),
+}
 _TITLES = {
+    **_EFFECTS_TITLES,
     "Linear regression": ("gaussian", None),
     "Logistic regression": ("binomial", "logit"),
     "Probit regression": ("binomial", "probit"),
@@ -49,6 +56,10 @@ def parse_log(text: str) -> CoefficientTable | None:
     sections = re.split(r"(?m)^[ \t]*+-++\+.*\n", body)
     term_lines, *extras = [section.splitlines() for section in sections if section] or [[]]
     extra_names = [line.partition("|")[0].strip() for lines in extras for line in lines]
+    absorbed = ""
+    if any(title in preamble for title in _EFFECTS_TITLES):  # the other rows describe the effects
+        absorbed = search_group(r"(?:Absorbed|Group) variable: (\S++)", preamble) or "COLUMNS"
+        extra_names = []
     declaration = _parse_declaration(text, preamble, column, header[2], extra_names)
     rows = list(_iter_term_rows(term_lines))
     statistics = {
@@ -63,6 +74,7 @@ def parse_log(text: str) -> CoefficientTable | None:
         errors,
         declaration,
         estimator="stata",
+        absorbed=absorbed,
         is_exponentiated=column in _EXPONENTIATED_HEADERS,
         suggests_glm=column in _EXPONENTIATED_HEADERS,
         tests={StatisticKind.T: t, StatisticKind.P: p},

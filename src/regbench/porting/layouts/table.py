@@ -46,6 +46,7 @@ class CoefficientTable:
     distribution: str = ""  # "t" or "z", if the column headers name one
     statistics: Mapping[StatisticKind, str] = field(default_factory=dict)  # of the whole model
     unjudged: Sequence[str] = ()  # the names of the other printed values
+    absorbed: str = ""  # a value for `--absorb`, if the model has fixed effects
     theta: float | None = None  # the estimate, for a negative binomial model
 
     @np.errstate(all="ignore")
