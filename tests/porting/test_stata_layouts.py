@@ -139,7 +139,7 @@ def test_glm_header_names_the_family_and_link(
     ("title", "footer", "message"),
     [
         (format_title("Random-effects GLS regression"), "", "Random-effects GLS regression has no"),
-        (format_title("Fixed-effects (within) regression"), "", r"\(within\) regression has no"),
+        (format_title("Fixed-effects (within) regression"), "", "fixed effects. Give --absorb"),
         ("", f"{INNER_RULE}     sigma_u |  .5\n", "the row 'sigma_u'"),
         ("Penalized log likelihood = -229.3", "", "Penalized log likelihood has no"),
         ("", "", "names no family. Give --model"),
