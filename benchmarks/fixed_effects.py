@@ -1,6 +1,6 @@
 """Measure the fixed-effects reference: its digits, its time against pyfixest, and its scaling.
 
-Run `python benchmarks/fixed_effects.py`. It takes under a minute, and exits 1 if a target is missed.
+Run `python benchmarks/fixed_effects.py`. It takes under a minute, and exits 1 on a missed target.
 """
 
 import sys

@@ -114,6 +114,14 @@ def test_poisson_drops_separated_rows(separator):
     assert f"leaves out {is_separated.sum()} row(s)" in evaluator.problem.notes[0]
 
 
+def test_poisson_resolves_a_count_whose_mean_vanishes():
+    rng = np.random.default_rng(51)
+    y, X = np.floor(np.exp(rng.normal(size=120) * 5)), rng.standard_cauchy((120, 2))
+    problem = replace(make_panel("three-way", "poisson", 51, 120, True, True), X=X, y=y)
+    expected = solve_reference(expand_indicators(problem)).reference.coef[:2]
+    np.testing.assert_allclose(solve_reference(problem).reference.coef, expected, rtol=1e-12)
+
+
 def test_poisson_null_deviance_is_that_of_the_effects():
     problem = make_panel(kind="poisson", weighted=True, offset=True)
     dense = expand_indicators(problem)

@@ -15,7 +15,12 @@ from regbench.evaluation.absorbed_conventions import (
     iter_sample_r2_conventions,
 )
 from regbench.evaluation.absorbed_faults import diagnose_slopes
-from regbench.evaluation.accuracy import ErrorMetrics, compute_solution_scale, count_digits
+from regbench.evaluation.accuracy import (
+    ErrorMetrics,
+    compute_offset_norm,
+    compute_solution_scale,
+    count_digits,
+)
 from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.objectives.glm import GeneralizedLinearModel
@@ -134,15 +139,20 @@ class AbsorbedObjective(Objective):
 
     def _bound_error(self) -> float:
         """Wedin's first-order bound, for columns with the errors of projection and rounding."""
-        reference, std = self.reference, self.reference.std
-        factor = reference.factorization.inverse_hessian_factor * std[:-1, None]
-        inverse_norm, target_std = compute_spectral_norm(factor), max(std[-1], self.min_target_std)
-        magnitude = np.abs(reference.coef) @ std[:-1] + target_std * (
-            1 + inverse_norm * len(std) ** 0.5
-        )
+        reference, working = self.reference, self.reference.factorization.solve_working_problem()
+        std = working.std[:-1]
+        inverse_norm = compute_spectral_norm(working.inverse_hessian_factor * std[:, None])
+        # A GLM's η is rounded too, and `min_target_std` is its unit.
+        magnitude = np.abs(reference.coef) @ std + compute_offset_norm(self.problem)
+        magnitude += self.min_target_std + working.rmse * (1 + inverse_norm * len(std) ** 0.5)
         column_error = self._concentrated.projection_error + np.finfo(float).eps
-        scale = compute_solution_scale(reference, self.min_target_std)
-        return float(column_error * inverse_norm * magnitude / scale + reference.error_bound)
+        error = (
+            column_error
+            * inverse_norm
+            * magnitude
+            * (reference.std[:-1][std > 0] / std[std > 0]).max()
+        )
+        return float(error / compute_solution_scale(reference, self.min_target_std))
 
 
 class _AbsorbedLeastSquares(AbsorbedObjective, LeastSquares):

@@ -22,7 +22,7 @@ from regbench.results.cause_kinds import CauseKind
 
 _MAX_UNEXPLAINED_FRACTION = 0.01  # of the error; with one slope, a looser match can be chance
 _MAX_SWEEPS = 30
-_MAX_SWEPT_CELLS = 1e8  # limits the sweeps of a large problem, for each order of the factors
+_MAX_SWEPT_CELLS = 2e7  # limits the sweeps of a large problem, for each order of the factors
 _TOLERANCE_REMEDY = "Tighten the tolerance of the demeaning, or raise its iteration limit."
 
 

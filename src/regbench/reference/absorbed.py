@@ -28,6 +28,7 @@ _FINAL_STEP = 1e-8  # in η; convergence is quadratic, so the next step would be
 _STEP_RTOL = 1e-5  # of a projection within a Newton step
 _SEPARATED_STEP = -0.5  # Newton's method lowers a separated row's η by at least 1 in every step
 _MAX_SEPARATION_VIOLATION = 1e-7
+_MAX_WORKING_RESIDUAL = 1e10  # an outlier's y / μ must not hide the other rows in rounding
 _MIN_RELATIVE_MEAN = 1e-40  # `Problem` limits the range of weights
 
 
@@ -150,8 +151,9 @@ def _compute_working_weights(source: Problem, eta: Array) -> Array:
 def _maximize_likelihood(source: Problem, eta: Array, has_slopes: bool) -> tuple[Array, Array]:
     """Run damped Newton from `eta`. Return the optimal η, or stop with a mask of separated rows."""
     y, is_zero = source.y, source.y == 0
+    min_weights = source.row_weights * y / _MAX_WORKING_RESIDUAL
     for _ in range(_MAX_NEWTON_STEPS):
-        weights = _compute_working_weights(source, eta)
+        weights = np.maximum(_compute_working_weights(source, eta), min_weights)
         projector = EffectProjector(get_codes(source), weights)
         working_residual = source.row_weights * (y - np.exp(eta)) / weights
         residual, step, _ = projector.project_column(working_residual, _STEP_RTOL)
