@@ -105,16 +105,27 @@ def test_linearmodels_agrees(layout):
         assert not clusters or "linearmodels" in notes
 
 
-@pytest.mark.parametrize(("layout", "kind"), CASES)
-def test_fixest_agrees(layout, kind, tmp_path):
+def judge_fixest(problem, frame, formula, tmp_path):
+    """Assert that every covariance type agrees, and return the notes of the last."""
     if not (rscript := os.environ.get("REGBENCH_FIXEST_RSCRIPT")):
         pytest.skip("REGBENCH_FIXEST_RSCRIPT does not name an Rscript that has fixest")
-    problem, frame, formula = build_case(layout, kind)
     frame.to_csv(data_path := tmp_path / "panel.csv")
     (script_path := tmp_path / "fit.R").write_text(FIXEST_SCRIPT)
-    command = [rscript, script_path, data_path, formula, kind]
+    command = [rscript, script_path, data_path, formula, problem.model.kind]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     for line, (cov_type, clusters) in zip(lines, COVARIANCES, strict=True):
         coef, stderr, p_values, r2_values = np.array(line.split(), float).reshape(4, 2)
         fit = Fit(0.0, coef, stderr=stderr, p_values=p_values)
-        assert_agrees(problem, frame, cov_type, clusters, fit, r2_values)
+        notes = assert_agrees(problem, frame, cov_type, clusters, fit, r2_values)
+    return notes
+
+
+@pytest.mark.parametrize(("layout", "kind"), CASES)
+def test_fixest_agrees(layout, kind, tmp_path):
+    judge_fixest(*build_case(layout, kind), tmp_path)
+
+
+def test_fixest_repair_of_an_indefinite_covariance_agrees(tmp_path):
+    problem, frame, formula = build_case("two-way", "ols")
+    frame = frame.assign(other=np.random.default_rng(0).integers(3, size=len(frame)))
+    assert "negative eigenvalues" in judge_fixest(problem, frame, formula, tmp_path)

@@ -83,11 +83,21 @@ class AbsorbedObjective(Objective):
                 key = (*correction.factors, *correction.test_dfs)
                 if seen.setdefault(key, correction) is not correction:
                     continue
-                ratios = correction.factors / next(iter(seen.values())).factors
-                if self.cov_type == "cluster":
-                    stderr = estimator.compute_cluster_stderr(correction.factors)
-                    ratios = np.square(stderr / estimator.compute_stderr("cluster"))
-                yield correction.description + clause, ratios, correction.test_dfs
+                description, factors, dfs = correction
+                if self.cov_type != "cluster":
+                    yield description + clause, factors / next(iter(seen.values())).factors, dfs
+                    continue
+                own, stderr = (
+                    estimator.compute_stderr("cluster"),
+                    estimator.compute_cluster_stderr(factors),
+                )
+                yield description + clause, np.square(stderr / own), dfs
+                if (
+                    len(factors) > 1
+                    and (clipped := estimator.compute_clipped_stderr(factors)) is not None
+                ):
+                    repair = ", and negative eigenvalues set to zero (fixest)"
+                    yield description + clause + repair, np.square(clipped / own), dfs
         if not seen:  # no degree of freedom is left
             yield "", np.ones(1), ()
 

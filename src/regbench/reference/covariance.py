@@ -175,6 +175,15 @@ class CovarianceEstimator:
         """Return the errors of Σ factor V over the groupings, each V without any correction."""
         return self._to_stderr(self._sum_cluster_sandwiches(factors))
 
+    def compute_clipped_stderr(self, factors: Array) -> Array | None:
+        """Return `compute_cluster_stderr` with negative eigenvalues zeroed; None if it has none."""
+        meat = self._sum_cluster_sandwiches(factors).meat
+        if not np.isfinite(meat).all() or np.linalg.eigvalsh(meat)[0] >= 0:
+            return None
+        factor = self._factor * self._residual_scale
+        values, vectors = np.linalg.eigh(factor @ meat @ factor.T)
+        return np.asarray(np.sqrt(vectors**2 @ np.maximum(values, 0)))
+
     def _compute_variants(self, cov_type: str, stderr: Array) -> dict[str, Array]:
         """Return other small-sample conventions of `cov_type`, by their descriptions."""
         n, df_resid, ratios = np.float64(self._row_count), self._df_resid, {}
