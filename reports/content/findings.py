@@ -228,7 +228,7 @@ def _describe_fixed_effects(effects: FixedEffects) -> str:
     note = (
         f"Fixed effects: {levels}, with {'at most ' * (not effects.is_rank_exact)}"
         f"{text.format_count(effects.rank, 'free parameter')}. R² is the within R², and the "
-        f"reference's relative error is at most {text.format_error(effects.error_bound)}."
+        f"reference’s error bound is {text.format_error(effects.error_bound)}."
     )
     if effects.absorbed_terms:
         note += f" Absorbed by the effects, and not judged: {join_names(effects.absorbed_terms)}."

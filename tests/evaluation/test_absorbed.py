@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.inputs.problem import encode_clusters
@@ -119,6 +120,14 @@ def test_rounding_of_large_group_means_is_limited():
     assert judge_fit(problem, fit, "float32").verdict == "limited"
     assert judge_fit(problem, fit).verdict == "disagree"
     assert judge_fit(problem, replace(fit, coef=2 * fit.coef), "float32").verdict == "disagree"
+
+
+@pytest.mark.parametrize("kind", ["ols", "poisson"])
+def test_sparse_terms_are_judged_like_dense_ones(kind):
+    problem = make_panel(kind=kind)
+    fit, problem = fit_exactly(problem), replace(problem, X=csr_array(problem.X))
+    assert judge_fit(problem, fit).verdict == "agree"
+    assert judge_fit(problem, replace(fit, coef=2 * fit.coef)).cause_kind == "unknown"
 
 
 def test_a_saturated_panel_has_slopes_and_no_standard_errors():
