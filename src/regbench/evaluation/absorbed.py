@@ -25,6 +25,7 @@ from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.objectives.glm import GeneralizedLinearModel
 from regbench.evaluation.objectives.least_squares import LeastSquares
+from regbench.evaluation.stability import BaseStabilityBound
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array, Fit
 from regbench.reference.absorbed import concentrate_effects, get_codes
@@ -116,7 +117,9 @@ class AbsorbedObjective(Objective):
 
     @override
     def explain_precision_limit(self, dtype: str) -> Cause:
-        digits = count_digits(self.stability_bounds[dtype].stable_error)
+        bound = self.stability_bounds[dtype]
+        assert isinstance(bound, BaseStabilityBound)
+        digits = count_digits(bound.stable_error)
         return Cause(
             CauseKind.PRECISION,
             f"A stable solver gets only {digits:.1f} digits here in {dtype}. Subtract large group "
