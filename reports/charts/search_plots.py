@@ -8,6 +8,7 @@ from regbench.reports.charts.axis import Axis
 from regbench.reports.charts.chart import Chart, Point
 from regbench.reports.charts.palette import Palette, Series
 from regbench.reports.content import scores, text
+from regbench.results.abridgement import abridge_problem
 from regbench.results.schema import CrossValidation, GridSearch, ProblemResult, RunResults
 
 _CHART_SIZE = (420, 290)
@@ -72,10 +73,11 @@ def _plot_validation_curve(
 
 
 def _plot_coefficient_path(x_axis: Axis, problems: Sequence[ProblemResult]) -> Chart:
-    paths = [
-        (term, [(problem.model.alpha, problem.reference.coef[index]) for problem in problems])
-        for index, term in enumerate(problems[0].terms)
-    ]
+    points_by_term: dict[str, list[tuple[float, float]]] = {}
+    for problem in map(abridge_problem, problems):
+        for term, coefficient in zip(problem.terms, problem.reference.coef, strict=True):
+            points_by_term.setdefault(term, []).append((problem.model.alpha, coefficient))
+    paths = list(points_by_term.items())
     paths.sort(key=lambda path: -max(abs(coefficient) for _, coefficient in path[1]))
     y_axis = Axis("exact coefficient", (y for _, points in paths for _, y in points))
     chart = Chart("Coefficient path", x_axis, y_axis, _CHART_SIZE)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from regbench.reports.content.text import MISSING, format_number
+from regbench.results.abridgement import abridge_problem
 from regbench.results.schema import ProblemResult, Result, Verdict
 
 MAX_DISPLAYED_TERMS = 30
@@ -52,6 +53,7 @@ def split_at_first_error(
 
 def build_coefficient_rows(problem: ProblemResult) -> list[CoefficientRow]:
     """Return rows for the first terms, and the worst term of each result that is not `agree`."""
+    problem = abridge_problem(problem)
     terms, reference, limits = problem.terms, problem.reference, problem.reference.limits
     results = [result for result in problem.results if len(result.coef) == len(terms)]
     if not results:

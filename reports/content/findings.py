@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from regbench.formatting import join_names
 from regbench.reports.content import text
 from regbench.reports.content.style import Style, get_result_style
+from regbench.results.abridgement import abridge_problem
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import (
     FAILING_VERDICTS,
@@ -235,8 +236,23 @@ def _describe_fixed_effects(effects: FixedEffects) -> str:
     return note
 
 
+def describe_guarantee(problem: ProblemResult) -> str:
+    """State what a certified reference guarantees. Return "" for an exact one."""
+    reference = problem.reference
+    if reference.error_bound is None:
+        return ""
+    bound = f"to a relative error of {text.format_error(reference.error_bound)}"
+    if reference.guarantee == "coefficients":
+        return f"The reference’s coefficients are certified {bound}."
+    return (
+        f"The reference’s fitted values are certified {bound}. Without an L2 penalty the "
+        "coefficients may not be unique, so fitted values are compared instead."
+    )
+
+
 def collect_problem_notes(problem: ProblemResult) -> list[str]:
     """Return the notes on the data and on the reference solution."""
+    problem = abridge_problem(problem)
     notes, reference = list(problem.notes), problem.reference
     limits = zip(("the intercept", *problem.terms), reference.limits, strict=True)
     infinite = {term: text.format_number(limit) for term, limit in limits if math.isinf(limit)}
@@ -251,7 +267,9 @@ def collect_problem_notes(problem: ProblemResult) -> list[str]:
     absorbed_terms = reference.fixed_effects.absorbed_terms if reference.fixed_effects else ()
     if reference.fixed_effects:
         notes.append(_describe_fixed_effects(reference.fixed_effects))
-    if dependent := [t for t in reference.dependent if t not in (*infinite, *absorbed_terms)]:
+    if guarantee := describe_guarantee(problem):
+        notes.append(guarantee)
+    elif dependent := [t for t in reference.dependent if t not in (*infinite, *absorbed_terms)]:
         notes.append(
             f"The coefficients of {join_names(dependent)} are not unique, "
             "so fitted values are compared instead."

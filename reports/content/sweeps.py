@@ -41,6 +41,7 @@ def find_sweeps(results: RunResults) -> list[Sweep]:
         groups: dict[str, dict[int, ProblemResult]] = defaultdict(dict)
         for problem in problems:
             constants = f"{describe_constants(problem)}, {text.format_model(problem.model)}"
+            constants += "" if problem.nonzeros is None else ", sparse"
             groups[constants].setdefault(get_size(problem), problem)
         sweeps = [
             Sweep(quantity, constants, dtype, tuple(sorted(steps.items())))
@@ -58,17 +59,17 @@ def find_sweeps(results: RunResults) -> list[Sweep]:
         "rows",
         study,
         lambda p: p.rows,
-        lambda p: f"{text.format_count(len(p.terms), 'column')}, {format_threads(p)}",
+        lambda p: f"{text.format_count(p.term_count, 'column')}, {format_threads(p)}",
     )
     by_columns = group_problems(
         "columns",
         study,
-        lambda p: len(p.terms),
+        lambda p: p.term_count,
         lambda p: f"{text.format_count(p.rows, 'row')}, {format_threads(p)}",
     )
     # Cells are the fallback where no two problems share a row count or a column count.
     by_size = by_rows + by_columns or group_problems(
-        "cells", study, lambda p: p.rows * len(p.terms), format_threads
+        "cells", study, lambda p: p.rows * p.term_count, format_threads
     )
     by_threads = group_problems(
         "threads", results.problems, lambda p: p.threads, lambda p: p.dataset
@@ -77,7 +78,7 @@ def find_sweeps(results: RunResults) -> list[Sweep]:
 
 
 def _estimate_work(sweep: Sweep) -> int:
-    return sum(problem.rows * len(problem.terms) * problem.threads for _, problem in sweep.steps)
+    return sum(problem.rows * problem.term_count * problem.threads for _, problem in sweep.steps)
 
 
 def find_winner_changes(sweep: Sweep) -> list[tuple[int, tuple[Result, ...]]]:

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 from regbench.formatting import escape_control_characters
 from regbench.protocol import MODEL_PRESETS, Model
+from regbench.results.abridgement import abridge_problem
 from regbench.results.schema import AlphaChoice, ProblemResult, Result, RunResults, Timings
 
 MISSING = "–"
@@ -127,7 +128,8 @@ def format_model(model: Model) -> str:
 def format_problem_description(problem: ProblemResult) -> str:
     effects = problem.reference.fixed_effects
     parts = [
-        f"{format_count(problem.rows, 'row')} × {format_count(len(problem.terms), 'term')}",
+        f"{format_count(problem.rows, 'row')} × {format_count(problem.term_count, 'term')}",
+        "" if problem.nonzeros is None else format_count(problem.nonzeros, "non-zero"),
         format_model(problem.model),
         "weighted" if problem.weighted else "",
         "with an offset" if problem.has_offset else "",
@@ -139,11 +141,11 @@ def format_problem_description(problem: ProblemResult) -> str:
 
 def format_formula(problem: ProblemResult) -> str:
     """Return "target ~ a + b", truncated to about `_MAX_FORMULA_LENGTH` characters."""
-    terms = list(problem.terms)
+    terms = list(abridge_problem(problem).terms)
     line_lengths = accumulate(len(term) + len(" + ") for term in terms)
     shown_count = max(1, sum(length < _MAX_FORMULA_LENGTH for length in line_lengths))
-    if len(terms) > shown_count + 1:
-        terms[shown_count:] = [f"{len(terms) - shown_count:,} more terms"]
+    if problem.term_count > shown_count + 1:
+        terms[shown_count:] = [f"{problem.term_count - shown_count:,} more terms"]
     effects = problem.reference.fixed_effects
     absorbed = f" | {' + '.join(effects.names)}" if effects else ""
     return f"{problem.target} ~ {' + '.join(terms)}{absorbed}"

@@ -10,10 +10,12 @@ import numpy as np
 
 from regbench.inputs.problem import Problem
 from regbench.links import get_link
+from regbench.protocol import Array
 from regbench.reports.content import text
 from regbench.reports.content.ranking import rank_results
 from regbench.reports.content.timing_tables import DIGIT_TARGETS, compute_time_to_digits
-from regbench.results.schema import ProblemResult, ReferenceSolution, Result, RunResults
+from regbench.results.abridgement import abridge_results
+from regbench.results.schema import ProblemResult, Result, RunResults
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,6 +58,7 @@ _COLUMN_PATHS = {
     "link": "problem.model.family.link",
     "family_parameter": "problem.model.family.parameter",
     "theta": "result.theta",
+    **{name: f"problem.reference.{name}" for name in ("guarantee", "error_bound")},
 }
 _TIME_TO_DIGITS_COLUMNS = {f"seconds_to_{count}_digits": count for count in DIGIT_TARGETS}
 # No other column starts with this prefix, so a term's column cannot collide with one.
@@ -87,7 +90,7 @@ def _build_record(problem: ProblemResult, result: Result) -> dict[str, Any]:
     roots = {
         "problem": problem,
         "result": result,
-        "term_count": len(problem.terms),
+        "term_count": problem.term_count,
         "sample_count": len(result.seconds.samples) if result.seconds else None,
         "time_ratio": ranking.get_time_ratio(result),
         "is_fastest": result in ranking.winners,
@@ -102,6 +105,7 @@ def _build_record(problem: ProblemResult, result: Result) -> dict[str, Any]:
 
 def _build_rows(results: RunResults) -> tuple[list[str], list[list[Any]]]:
     """Return the column names, and a row for each result."""
+    results = abridge_results(results)
     terms = dict.fromkeys(term for problem in results.problems for term in problem.terms)
     columns = [*_COLUMN_PATHS, *_TIME_TO_DIGITS_COLUMNS, *(_COEFFICIENT_PREFIX + t for t in terms)]
     records = (_build_record(problem, result) for problem, result in results)
@@ -141,6 +145,7 @@ def write_predictions(
             labels = (_escape_cell(" ".join(key)) for key in keys)
             writer.writerow(["problem", "row", "set", "actual", "predicted", *labels])
         solutions = [problem_result.reference, *map(results_by_key.get, keys)]
+        parameters = [np.array([s.intercept, *s.coef] if s else [], float) for s in solutions]
         for subset_name, subset in (("fitted", problem), ("held-out", problem.test)):
             if subset is None:
                 continue
@@ -152,18 +157,17 @@ def write_predictions(
                     block.source_row_numbers.tolist(),
                     repeat(subset_name),
                     block.y.tolist(),
-                    *(_predict_means(solution, block) for solution in solutions),
+                    *(_predict_means(values, block) for values in parameters),
                 ]
                 writer.writerows(zip(*columns, strict=False))
 
 
-def _predict_means(
-    solution: ReferenceSolution | Result | None, problem: Problem
-) -> Iterable[float | None]:
-    if solution is None or not solution.coef or None in (solution.intercept, *solution.coef):
+def _predict_means(parameters: Array, problem: Problem) -> Iterable[float | None]:
+    """`parameters` is (intercept, *coef), with NaN for a value that is not finite."""
+    if len(parameters) < 2 or np.isnan(parameters).any():
         return repeat(None)
     with np.errstate(all="ignore"):
-        eta = problem.design.multiply(np.array(solution.coef)) + solution.intercept
+        eta = problem.design.multiply(parameters[1:]) + parameters[0]
         eta += problem.row_offsets
         means: list[float] = get_link(problem.model.family).apply_inverse(eta).tolist()
     return means

@@ -94,7 +94,7 @@ def _build_result_case(problem: ProblemResult, result: Result) -> Case:
     if result.seconds:
         status.append(text.format_fit_time(result.seconds))
     sentences = [", ".join(status), findings.describe_objective(problem)]
-    sentences += findings.explain_result(result)
+    sentences += [*findings.explain_result(result), findings.describe_guarantee(problem)]
     if result.verdict not in findings.INEXACT_VERDICTS:  # otherwise the explanation includes it
         sentences.append(findings.describe_error_size(result))
     if result.verdict != Verdict.SKIPPED and (method := text.format_method(result)):

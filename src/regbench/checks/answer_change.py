@@ -35,6 +35,8 @@ _MIN_R2_LOSS = 1e-6
 
 def describe_answer_change(problem: ProblemResult, old: Result, new: Result) -> str | None:
     """Describe a material change that is not clearly an improvement; None if there is none."""
+    if problem.reference.guarantee != "exact":  # the two may hold different terms
+        return _describe_sketch_change(problem, old, new)
     old_parameters, new_parameters = _stack_parameters(old), _stack_parameters(new)
     expected = np.array([problem.reference.intercept, *problem.reference.coef])
     if not old_parameters.shape == new_parameters.shape == expected.shape:
@@ -65,6 +67,24 @@ def describe_answer_change(problem: ProblemResult, old: Result, new: Result) -> 
         return None
     is_two_sided = bool(problem.reference.dependent)
     return _describe_error_growth(new, error_pairs, _ERROR_CHANGE_FACTOR, is_two_sided)
+
+
+def _describe_sketch_change(problem: ProblemResult, old: Result, new: Result) -> str | None:
+    """The RMS difference of two sketches estimates the joint distance between their answers."""
+    error_pairs = _collect_prediction_errors(problem, old, new)
+    if _is_negligible(old, new) or _is_improvement(list(error_pairs.values())):
+        return None
+    is_unconverged = old.cause_kind == new.cause_kind == CauseKind.NOT_CONVERGED
+    if is_unconverged or not len(old.sketch) == len(new.sketch) > 0:
+        return _describe_error_growth(new, error_pairs, _UNCONVERGED_GROWTH_FACTOR)
+    size, change = (
+        math.dist(old.sketch, other) / math.sqrt(len(other))
+        for other in ([0] * len(old.sketch), new.sketch)
+    )
+    is_material = change > _MATERIAL_FRACTION * max(size, 1.0)
+    if not is_material or (new.digits or 0.0) >= _NEAR_OPTIMUM_DIGITS:
+        return None
+    return f"its fitted values moved by a joint distance of about {change:.2g}"
 
 
 def _describe_error_growth(

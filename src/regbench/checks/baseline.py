@@ -9,6 +9,7 @@ from regbench.checks import rules
 from regbench.checks.rules import MinimumEffectSizes
 from regbench.families import Family
 from regbench.protocol import DEFAULT_TOLERANCES, Model
+from regbench.results.abridgement import abridge_results
 from regbench.results.comparison import (
     Aspect,
     Change,
@@ -86,7 +87,7 @@ def _get_form(model: Model) -> tuple[Family, bool]:
 def compare_runs(
     baseline: RunResults, current: RunResults, effects: MinimumEffectSizes | None = None
 ) -> CheckResult:
-    old, new = _index_results(baseline), _index_results(current)
+    old, new = (_index_results(abridge_results(run)) for run in (baseline, current))
     effects = effects or MinimumEffectSizes()
     rows = [_compare_results(key, old.get(key), new.get(key), effects) for key in old | new]
     rows += _compare_grid_searches(baseline, current)

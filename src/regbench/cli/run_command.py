@@ -1,6 +1,7 @@
 """`regbench run`: progress, output files and interruption."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -82,6 +83,9 @@ def run_request(
                 plan = RunPlan(results.request, ())  # the table may have named the model
             else:
                 resumed = load_results(writer.results_path) if resume else None
+                if resumed and predictions_path:  # predictions need every coefficient
+                    complete = tuple(p for p in resumed.problems if not p.omitted_terms)
+                    resumed = replace(resumed, problems=complete)
                 results = execute_run(
                     plan, resumed=resumed, scheduler=scheduler, on_problem_finished=record_problem
                 )

@@ -1,10 +1,18 @@
 """The rule under which a fitted model or a table that is outside the tolerance is `close`."""
 
+import math
+
 from regbench.errors import format_option
 from regbench.evaluation.accuracy import ErrorMetrics, compute_min_r2
 from regbench.evaluation.diagnosis import Cause
+from regbench.evaluation.diagnosis.stopping import has_reported_failure
 from regbench.evaluation.objectives import Objective
-from regbench.evaluation.verdict import DEFAULT_STDERR_LIMIT, find_stderr_excess
+from regbench.evaluation.verdict import (
+    DEFAULT_STDERR_LIMIT,
+    NEGLIGIBLE_STDERR_DISTANCE,
+    find_stderr_excess,
+    is_negligible,
+)
 from regbench.protocol import Fit
 from regbench.results.cause_kinds import CauseKind
 
@@ -24,12 +32,27 @@ _ACCEPTED_CAUSES = {
 }
 
 
+def compute_distance_limit(objective: Objective, fit: Fit, cause: Cause) -> float:
+    """Return the largest D that is `close`.
+
+    D grows as √k with k parameters. So on a large sparse design, a solver that met its own stopping
+    rule may leave the fitted values an RMS error of a tenth of their standard error.
+    """
+    is_stopped = cause.kinds == (CauseKind.NOT_CONVERGED,) and not has_reported_failure(fit)
+    if objective.reference.guarantee == "exact" or not is_stopped:
+        return MAX_JOINT_DISTANCE
+    return max(NEGLIGIBLE_STDERR_DISTANCE * math.sqrt(objective.rank), MAX_JOINT_DISTANCE)
+
+
 def is_close(objective: Objective, fit: Fit, errors: ErrorMetrics, cause: Cause) -> bool:
-    """Return whether `fit` has D ≤ 0.25, no fault, and no large error that D does not measure."""
+    """Return whether `fit` has a small D, no fault, and no large error that D does not measure."""
+    factor = compute_distance_limit(objective, fit, cause) / MAX_JOINT_DISTANCE
+    if factor > 1 and objective.is_exact_fit:  # an interpolating fit has no standard errors
+        return is_negligible(objective, errors)
     return (
         _ACCEPTED_CAUSES.issuperset(cause.kinds)
-        and objective.compute_joint_distance(errors) <= MAX_JOINT_DISTANCE
-        and objective.compute_secant_distance(fit, errors) <= MAX_SECANT_DISTANCE
+        and objective.compute_joint_distance(errors) <= factor * MAX_JOINT_DISTANCE
+        and objective.compute_secant_distance(fit, errors) <= factor * MAX_SECANT_DISTANCE
         and _has_accurate_coefficients(objective, fit, errors)
         and _has_small_relative_error(objective, fit, errors)
     )
@@ -54,9 +77,12 @@ def _has_small_relative_error(objective: Objective, fit: Fit, errors: ErrorMetri
     return fitted_error <= MAX_RELATIVE_ERROR * fitted_std
 
 
-def describe_closeness(objective: Objective, errors: ErrorMetrics) -> str:
+def describe_closeness(objective: Objective, fit: Fit, errors: ErrorMetrics, cause: Cause) -> str:
+    limit = compute_distance_limit(objective, fit, cause)
+    if limit > MAX_JOINT_DISTANCE and objective.is_exact_fit:
+        return f"The fit interpolates the rows, with a relative error of {errors.error:.2g}."
     return (
         f"The coefficients are jointly {objective.compute_joint_distance(errors):.2g} standard "
-        f"errors from the optimum. Up to {MAX_JOINT_DISTANCE} is accepted, unless "
+        f"errors from the optimum. Up to {limit:.3g} is accepted, unless "
         f"{format_option('rtol')} is given."
     )

@@ -158,7 +158,7 @@ class ReferenceSolution:
     intercept: float
     coef: tuple[float, ...]
     r2: float | None
-    rank: int  # counts the intercept; an upper bound unless `guarantee` is "exact"
+    rank: int  # counts the intercept; if certified, a bound on the effective number of parameters
     dependent: tuple[str, ...] = ()  # terms whose coefficients are not unique
     test: Scores | None = None
     cv: CrossValidation | None = None
@@ -209,6 +209,12 @@ class ProblemResult:
     has_offset: bool = False
     sketch: tuple[float, ...] = ()  # random projections of a pipeline's transformed columns
     objective: str = ""  # a phrase for the objective that a fitted model declares
+    omitted_terms: int = 0  # left out of `terms` and each `coef` by `abridge_problem`
+    nonzeros: int | None = None  # of a sparse X
+
+    @property
+    def term_count(self) -> int:
+        return len(self.terms) + self.omitted_terms
 
 
 def select_format_version(problems: Iterable[ProblemResult]) -> int:

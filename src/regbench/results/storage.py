@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from regbench.errors import InputError
+from regbench.results.abridgement import abridge_results
 from regbench.results.bisection import BisectionResult
 from regbench.results.difference import DiffResult
 from regbench.results.migrations import migrate_results
@@ -45,6 +46,7 @@ def load_results(path: str | Path) -> RunResults:
 
 
 def save_results(results: RunResults | BisectionResult | DiffResult, path: str | Path) -> None:
+    results = abridge_results(results) if isinstance(results, RunResults) else results
     write_text(Path(path), msgspec.json.encode(results).decode() + "\n")
 
 
@@ -83,6 +85,7 @@ def _find_inconsistencies(results: RunResults) -> Iterator[str]:
 def _iter_ranges(problem: ProblemResult) -> Iterator[tuple[str, float | None, float, float]]:
     """Yield the key, value and bounds of each number that the reports and checks compute with."""
     yield "rows", problem.rows, 1, _MAX_COUNT
+    yield "omitted_terms", problem.omitted_terms, 0, _MAX_COUNT
     for sign in problem.reference.infinite_signs:
         yield "infinite_signs", sign, -1, 1
     for result in problem.results:

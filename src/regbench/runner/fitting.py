@@ -199,6 +199,7 @@ def build_problem_result(
         private=problem.private,
         scaling=case.scaling,
         sketch=compute_sketch(problem),
+        nonzeros=problem.design.stored_count if problem.design.is_sparse else None,
         summary=evaluator.compute_summary(),
         profile=evaluator.compute_profile(),
     )

@@ -149,12 +149,17 @@ def _find_reusable_result(
     for saved in resumed.problems:
         if (
             (saved.name, saved.input_fingerprint) == (case.name, fingerprint)
-            and (saved.terms, saved.target) == (problem.terms, problem.target)
+            and saved.target == problem.target
+            and (saved.terms == problem.terms or _has_saved_terms(problem, saved))
             and (saved.model, saved.notes) == (problem.model, problem.notes)
             and (not saved.profile or saved.profile.missing == dict(problem.missing))
         ):
             return saved
     return None
+
+
+def _has_saved_terms(problem: Problem, saved: ProblemResult) -> bool:
+    return saved.omitted_terms > 0 and set(saved.terms) <= set(problem.terms)
 
 
 def _add_regbench_version(environment: Environment) -> Environment:

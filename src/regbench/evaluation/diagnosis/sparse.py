@@ -21,14 +21,13 @@ from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis, Training
 from regbench.evaluation.diagnosis.losses import Loss
 from regbench.evaluation.diagnosis.precision import NARROW_FORMATS
 from regbench.evaluation.diagnosis.remedies import get_convergence_remedy
-from regbench.evaluation.diagnosis.stopping import diagnose_stopping_rule
+from regbench.evaluation.diagnosis.stopping import diagnose_stopping_rule, has_reported_failure
 from regbench.protocol import Array, Fit, Model
 from regbench.reference.certified import CertifiedReference, solve_certified_reference
 from regbench.results.cause_kinds import CauseKind
 
-# The fraction of the error that a hypothesis may leave. Default tolerances leave a few percent,
-# but a penalty whose size is fitted also resembles stopping early.
-MAX_RESIDUAL, MAX_FITTED_RESIDUAL = 0.1, 0.01
+# The fraction of the error that a hypothesis may leave; default tolerances leave a few percent.
+MAX_DISTINCTIVE_RESIDUAL, MAX_RESIDUAL = 0.1, 0.01
 COMPLEXITY_FACTOR = 2.0  # by which each fault or fitted size must reduce the gradient
 MAX_SOLVE_COUNT = 2
 _UNSUPPORTED_FAULTS = {"dropout", "exempt column", "refit"}  # no `Model` has these objectives
@@ -137,6 +136,12 @@ class SparseContext(SearchContext):
         parameters[0] += optimum.intercept
         return np.asarray(parameters)
 
+    def _is_distinctive(self, hypothesis: Hypothesis) -> bool:
+        """Stopping early resembles a penalty of a fitted size, or one on the slow intercept."""
+        if hypothesis.has_fault(CauseKind.INTERCEPT_PENALIZED):
+            return self.fit.parameters.get("solver") == "liblinear"  # which always has one
+        return not (has_reported_failure(self.fit) or hypothesis.free_parameter_count)
+
     def find_fault(self) -> Cause | None:
         """Return the best hypothesis whose optimum reproduces the answer."""
         correct, score = self.correct_hypothesis, self.score_hypothesis
@@ -153,10 +158,10 @@ class SparseContext(SearchContext):
         for hypothesis in heapq.nsmallest(MAX_SOLVE_COUNT, hypotheses, score):
             if not score(hypothesis) < score(correct):
                 break
-            is_strict = hypothesis.free_parameter_count or not self.fit.converged
+            limit = MAX_DISTINCTIVE_RESIDUAL if self._is_distinctive(hypothesis) else MAX_RESIDUAL
             with suppress(InputError):  # the hypothesis has no optimum within the work limit
                 residual = self.compute_excess_loss(self.answer - self.solve_hypothesis(hypothesis))
-                if residual < (MAX_FITTED_RESIDUAL if is_strict else MAX_RESIDUAL) ** 2 * loss:
+                if residual < limit**2 * loss:
                     faults = hypothesis.faults
                     text = " ".join([f.finding for f in faults] + [f.remedy for f in faults])
                     kind, *other_kinds = dict.fromkeys(fault.kind for fault in faults)
@@ -191,7 +196,7 @@ def diagnose_sparse_fit(
     if stationary_dtype:
         text = "The coefficients are float32 values, and optimal to within that precision."
         return Cause(CauseKind.LOWER_PRECISION, f"{text} {NARROW_FORMATS[-1].remedy}")
-    if not fit.converged or any("converge" in warning.lower() for warning in fit.warnings):
+    if has_reported_failure(fit):
         if errors.error > DIVERGED_ERROR:
             return Cause(CauseKind.DIVERGED, "Training diverged. Lower the learning rate.")
         remedy = get_convergence_remedy(fit, "Allow more steps.", is_large=True)

@@ -8,10 +8,15 @@ from regbench.evaluation.diagnosis.cause import Cause, Experiment
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm, get_raw_parameters
 from regbench.evaluation.diagnosis.precision import compute_raw_gradient
 from regbench.evaluation.diagnosis.remedies import find_iterative_solver
+from regbench.protocol import Fit
 from regbench.results.cause_kinds import CauseKind
 
 MAX_STOCHASTIC_EXCESS_LOSS = 0.1  # a larger loss suggests another fault
 MIN_ERROR_REDUCTION = 100  # on standardised columns, if their scales caused the error
+
+
+def has_reported_failure(fit: Fit) -> bool:
+    return not fit.converged or any("converge" in warning.lower() for warning in fit.warnings)
 
 
 def diagnose_stopping_rule(context: SearchContext) -> Cause | None:

@@ -80,7 +80,11 @@ class GradientBound(RoundingBound[CertifiedReference]):
 
 
 class CertifiedObjective(Objective):
-    """Needs only products with X. There are no standard errors, and the rank is an upper bound."""
+    """Needs only products with X.
+
+    There are no standard errors, and `rank` is an upper bound
+    on the effective number of parameters.
+    """
 
     reference: CertifiedReference
     stability_bounds: dict[str, GradientBound]
@@ -94,8 +98,11 @@ class CertifiedObjective(Objective):
             dtype: GradientBound(reference, dtype, self.min_target_std)
             for dtype in DEFAULT_TOLERANCES
         }
-        column_count = np.count_nonzero(reference.coef if reference.l1 else reference.std[:-1])
-        self.rank = min(len(problem.y), int(column_count) + problem.intercept)
+        # Σ h / (h + l2), over the diagonal h of XᵀWX, bounds the trace of the hat matrix.
+        scaled = reference.penalty_scales * reference.diagonal_sensitivities[1:]
+        is_active = (reference.coef if reference.l1 else reference.std[:-1]) != 0
+        trace = (1 - reference.l2 * scaled**2) @ is_active + problem.intercept
+        self.rank = min(len(problem.y), math.ceil(trace))
         self.is_identified = np.full(len(self.parameters), not len(reference.dependent))
         self.sensitivities = reference.diagonal_sensitivities[not problem.intercept :].copy()
         if problem.intercept:  # as if the columns were uncorrelated

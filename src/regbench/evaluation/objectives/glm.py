@@ -53,6 +53,7 @@ class GeneralizedLinearModel(Objective):
     """Errors are those of the linear predictor, and R² is 1 - deviance / null deviance."""
 
     reference: GlmReference
+    stability_bounds: dict[str, GlmStabilityBound]
     # R's glm and statsmodels' GLM take standard errors from the weights of the last iterate but
     # one, whose error is about the square root of their tolerance of 1e-8.
     min_stderr_rtol = 1e-4
