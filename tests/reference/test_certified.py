@@ -197,6 +197,30 @@ def test_separation_is_refused(kind, level, evidence):
         solve_certified_reference(make_problem(np.eye(5)[codes, 1:], y, Model(kind)))
 
 
+def test_columns_that_are_dependent_up_to_rounding_are_not_fitted_as_independent():
+    problem = generate_problem("gaussian", "none", 0)
+    X = problem.X.toarray()
+    X[:, 0] += 1e5
+    X[:, 5] = X[:, 0] + X[:, 4]
+    with pytest.raises(InputError, match="nearly collinear"):
+        solve_certified_reference(replace(problem, X=sparse.csr_array(X)))
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1.0])
+def test_a_penalty_that_zeroes_every_coefficient_leaves_an_accurate_intercept(l1_ratio):
+    problem = replace(generate_problem("cloglog", "l1", 19), model=Model("cloglog", 50, l1_ratio))
+    reference = solve_certified_reference(problem)
+    assert not reference.coef.any()
+    assert reference.intercept == pytest.approx(solve_exactly(problem).intercept, abs=1e-14)
+
+
+def test_a_wide_design_whose_columns_far_outweigh_the_penalty():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(10, 300)) * generator.lognormal(9, 1, 300)
+    problem = make_problem(X, generator.normal(size=10), Model("ridge", 1.0))
+    assert measure_error(solve_certified_reference(problem), solve_exactly(problem)) <= 1e-13
+
+
 def test_estimated_theta_is_refused():
     problem = replace(generate_problem("poisson", "l2", 0), model=Model("negative-binomial", 1.0))
     with pytest.raises(InputError, match="theta"):

@@ -52,7 +52,7 @@ class CertifiedReference:
         self.coef[objective.columns] = high[1:] / objective.scales
         self._coef_remainder[objective.columns] = low[1:] / objective.scales
         shifted = np.flatnonzero(objective.shifts)
-        coef = sum(to_fractions((z[1:] / objective.scales)[shifted]) for z in (high, low))
+        coef = to_fractions(self.coef[shifted]) + to_fractions(self._coef_remainder[shifted])
         intercept = Fraction(high[0]) + Fraction(low[0])
         intercept -= sum(coef * to_fractions(objective.shifts[shifted]))
         self.intercept = float(intercept)
@@ -67,8 +67,10 @@ class CertifiedReference:
         self._eta += problem.row_offsets
         target = (self.eta if self._is_glm else problem.y) - problem.row_offsets
         target_mean, target_std = _compute_moments(target, weights, problem.intercept)
-        mean, variance = problem.design.compute_column_moments(weights, problem.intercept)
-        self.mean, self.std = np.append(mean, target_mean), np.append(np.sqrt(variance), target_std)
+        self.mean = np.append(objective.shifts, target_mean)
+        self.std = np.append(np.zeros(len(problem.terms)), target_std)
+        self.mean[objective.columns] += objective.mean * objective.scales
+        self.std[objective.columns] = objective.std * objective.scales
         self.norm = np.hypot(self.mean, self.std)
         self.deviance, self.null_deviance = self._sum_deviance(0.0), _compute_null_deviance(problem)
         self.r2 = 1 - self.deviance / self.null_deviance if self.null_deviance else None

@@ -6,7 +6,7 @@ With R as in `certification`, λ R ≤ 1/4 puts the optimum within 2 λ in the n
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class QuadraticModel:
         self._total_weight = self._weights.sum()
         self._mean, self._diagonal = objective.compute_moments(self._weights)
         self._moduli = self._bound_hessian()
+        share = 1.0 if objective.penalty.l2 else MIN_SINGULAR_VALUE**2
+        self._center_modulus = share * self._total_weight
 
         self._center_slope = gradient.lower[0]
         self._lower, self._upper = (g[1:] - self._center_slope * self._mean for g in gradient[:2])
@@ -46,11 +48,12 @@ class QuadraticModel:
         center_error = errors[0] + 2 * len(problem.y) * EPSILON * abs(self._center_slope)
         self._magnitudes = np.maximum(np.maximum(least, -most) + errors[1:] + center_error, 0)
         self.decrement = self._measure(self._magnitudes, abs(self._center_slope) + errors[0])
+        self.decrement += 2 * math.sqrt((self._weights * gradient.eta_errors**2).sum())
         self.resolved_decrement = self._measure(self._subgradient, self._center_slope)
         self.entering_decrement = self._measure(self._subgradient * (self._coef == 0))
 
     def _measure(self, slopes: Array, center_slope: float = 0.0) -> float:
-        return math.sqrt(slopes @ (slopes / self._moduli) + center_slope**2 / self._total_weight)
+        return math.sqrt(slopes @ (slopes / self._moduli) + center_slope**2 / self._center_modulus)
 
     def _bound_hessian(self) -> Array:
         """Return m. It is the L2 penalty, except in a few columns whose data outweigh the rest.
@@ -104,8 +107,9 @@ class QuadraticModel:
         `count_product` is called with the number of values that each Hessian product reads.
         """
         matrix, step = self._objective.matrix, np.zeros(len(self._coef))
-        columns = self._select_working_set() if self._objective.penalty.l1 else slice(None)
-        matrix = matrix if isinstance(columns, slice) else matrix[:, columns]
+        has_l1 = bool(self._objective.penalty.l1)
+        columns = self._select_working_set() if has_l1 else slice(None)
+        matrix = matrix[:, columns] if has_l1 else matrix
         transposed, mean, l2 = matrix.T, self._mean[columns], self._l2[columns]
 
         def multiply_hessian(vector: Array) -> Array:
@@ -119,11 +123,18 @@ class QuadraticModel:
             norm = math.sqrt(residual @ (residual * inverse_moduli))
             return not norm > tolerance * self.resolved_decrement
 
-        if isinstance(columns, slice):
-            inverse = 1 / self._compute_preconditioner()
-            step = _solve_linear_system(multiply_hessian, -self._subgradient, inverse, is_converged)
-        else:
-            step[columns] = self._solve_proximal_step(multiply_hessian, columns, is_converged)
+        def changes_sign(change: Array) -> bool:
+            return has_l1 and not (change / self._coef[columns] > -1).all()
+
+        # The model is smooth while no coefficient leaves or reaches zero.
+        if is_smooth := not (has_l1 and self.entering_decrement):
+            system = -self._subgradient[columns], 1 / self._compute_preconditioner()[columns]
+            for change, residual in _iter_conjugate_gradients(multiply_hessian, *system):
+                if not (is_smooth := not changes_sign(change)) or is_converged(residual):
+                    break
+        if not is_smooth:
+            change = self._solve_proximal_step(multiply_hessian, columns, is_converged)
+        step[columns] = change
         return np.append(-self._center_slope / self._total_weight - self._mean @ step, step)
 
     def _compute_preconditioner(self) -> Array:
@@ -149,7 +160,7 @@ class QuadraticModel:
     def _solve_proximal_step(
         self,
         multiply_hessian: Callable[[Array], Array],
-        columns: Array,
+        columns: Array | slice,
         is_converged: Callable[[Array], bool],
     ) -> Array:
         """Apply FISTA, with diagonal scaling, backtracking and adaptive restart.
@@ -179,15 +190,13 @@ class QuadraticModel:
         return step
 
 
-def _solve_linear_system(
-    multiply: Callable[[Array], Array],
-    residual: Array,
-    inverse_preconditioner: Array,
-    is_converged: Callable[[Array], bool],
-) -> Array:
-    """Apply conjugate gradients from zero. `residual` is the right side, and is overwritten."""
+def _iter_conjugate_gradients(
+    multiply: Callable[[Array], Array], residual: Array, inverse_preconditioner: Array
+) -> Iterator[tuple[Array, Array]]:
+    """Yield each iterate from zero, and its residual. Both arrays are updated in place."""
     (solution, direction), previous = np.zeros((2, len(residual))), math.inf
-    while not is_converged(residual):
+    while True:
+        yield solution, residual
         preconditioned = inverse_preconditioner * residual
         current = residual @ preconditioned
         direction *= current / previous
@@ -196,4 +205,3 @@ def _solve_linear_system(
         length = current / (direction @ product)
         solution += length * direction
         residual -= length * product
-    return np.asarray(solution)

@@ -6,7 +6,7 @@ import numpy as np
 
 from regbench.errors import InputError, format_option
 from regbench.protocol import Array
-from regbench.reference.certified_model import QuadraticModel
+from regbench.reference.certified_model import MIN_SINGULAR_VALUE, QuadraticModel
 from regbench.reference.certified_objective import SparseObjective
 from regbench.reference.double_double import DoubleDouble, add_pairs
 
@@ -14,10 +14,10 @@ TARGET_ERROR_BOUND = 1e-13  # with an L2 penalty, unless the gradient's rounding
 MAX_ERROR_BOUND = 1e-10
 _MAX_CONTRACTION = 0.25
 _MIN_EFFECT = 1e-6  # in units of η; smaller solutions are bounded relative to this size
+_MIN_RESOLVED_SHARE = 1e-3  # of the decrement; the rest is rounding, which no step reduces
 _MAX_STEP_COUNT = 200
 _MAX_FLOAT_STEP_COUNT = 40
 _MAX_TOLERANCE = 0.1  # of the solve in one step
-_EXTENDED_TOLERANCE = 1e-4  # a step that is solved more tightly is among the last
 # The work limit, in Hessian products: about two minutes of them, within these bounds.
 _MAX_READ_COUNT, _MIN_PRODUCT_COUNT, _MAX_PRODUCT_COUNT = 3e10, 2000, 100_000
 
@@ -34,8 +34,7 @@ class NewtonSolver:
         return InputError(
             f"{problem.name}: the {problem.model.kind} optimum for {len(problem.terms):,} terms "
             f"did not reach an error bound of {MAX_ERROR_BOUND:g} within the work limit, because "
-            f"the problem is too ill-conditioned. {advice}, rescale the columns, or leave out "
-            "nearly collinear ones."
+            f"it is too ill-conditioned. {advice}, or leave out nearly collinear columns."
         )
 
     def _count_product(self, read_count: int) -> None:
@@ -46,8 +45,11 @@ class NewtonSolver:
 
     def _bound_relative_error(self, model: QuadraticModel, parameters: Array) -> float:
         objective, scale = self._objective, self._eta_unit
+        max_effect = np.max(np.abs(parameters[1:]) * objective.std, initial=_MIN_EFFECT * scale)
         if objective.penalty.l2:
-            scale = np.max(np.abs(parameters[1:]) * objective.std, initial=_MIN_EFFECT * scale)
+            scale = max_effect
+        elif max_effect * MIN_SINGULAR_VALUE > scale:  # such cancellation refutes the assumption
+            return math.inf
         center_error, error = model.bound_errors()
         center = parameters[0] + objective.mean @ parameters[1:]
         return float(max(error / scale, center_error / max(scale, abs(center))))
@@ -83,7 +85,7 @@ class NewtonSolver:
             excess = max(excess, model.bound_contraction() / _MAX_CONTRACTION)
             if excess <= 1 and is_extended:
                 return parameters, bound
-            if excess <= 1 or not model.resolved_decrement:
+            if excess <= 1 or model.resolved_decrement <= _MIN_RESOLVED_SHARE * model.decrement:
                 if is_extended:
                     break
                 is_extended = True
@@ -101,7 +103,6 @@ class NewtonSolver:
             step *= self._search_line(high, step, gradient.eta, size)
             is_nonzero = (step != -high) | (objective.l1 == 0)
             parameters = tuple(part * is_nonzero for part in add_pairs(parameters, (step, 0.0)))
-            is_extended |= forcing <= max(floor, _EXTENDED_TOLERANCE)
-            is_extended |= step_index >= _MAX_FLOAT_STEP_COUNT
+            is_extended |= forcing <= floor or step_index >= _MAX_FLOAT_STEP_COUNT
             nonlinearity = min(size, 1.0) ** 2 * _MAX_TOLERANCE
         raise self._build_convergence_error()

@@ -45,12 +45,13 @@ class Gradient(NamedTuple):
     upper: Array  # with that of a positive one
     errors: Array | float  # a bound on the rounding of both; zero if it was not computed
     eta: Array  # (row_count,)
+    eta_errors: Array | float = 0.0  # their effect on the gradient is not in `errors`
 
 
 class SparseObjective:
     """Σ w d / 2 + Σ l1 |z| + Σ l2 z² / 2, with η = z₀ + `matrix` z₁.. + offset.
 
-    `matrix` is (X[:, columns] - shifts) / scales, without rounding: `scales` are powers of two, and
+    `matrix` is (X - shifts)[:, columns] / scales, without rounding: `scales` are powers of two, and
     a column is shifted only if its values are within a factor of two (Sterbenz's lemma). That keeps
     large means out of the products. `columns` omits those that are then zero.
     """
@@ -63,14 +64,13 @@ class SparseObjective:
         matrix = csc_array(problem.X, copy=True)
         lowest, highest = matrix.min(axis=0).toarray(), matrix.max(axis=0).toarray()
         is_narrow = (highest <= 2 * lowest) | (lowest >= 2 * highest)
-        shifts = np.where(is_narrow & problem.intercept, lowest, 0.0)
-        magnitudes = np.maximum(highest - shifts, shifts - lowest)
+        self.shifts = np.where(is_narrow & problem.intercept, lowest, 0.0)
+        magnitudes = np.maximum(highest - self.shifts, self.shifts - lowest)
         scales, lengths = np.ldexp(1.0, np.frexp(magnitudes)[1]), np.diff(matrix.indptr)
-        matrix.data -= np.repeat(shifts, lengths)
+        matrix.data -= np.repeat(self.shifts, lengths)
         matrix.data /= np.repeat(scales, lengths)
         self.columns = np.flatnonzero(magnitudes)
-        self.matrix = matrix[:, self.columns]
-        self.shifts, self.scales = shifts[self.columns], scales[self.columns]
+        self.matrix, self.scales = matrix[:, self.columns], scales[self.columns]
 
         self.penalty = problem.model.penalty.to_sum(problem.total_weight)
         factors = np.append(0.0, problem.penalty_scales[self.columns] / self.scales)
@@ -86,8 +86,7 @@ class SparseObjective:
         return mean, np.maximum(squares - mean * totals, 1e-12 * squares + 1e-200)
 
     def convert_to_parameters(self, intercept: float, coef: Array) -> Array:
-        coef = coef[self.columns]
-        return np.append(intercept + self.shifts @ coef, coef * self.scales)
+        return np.append(intercept + self.shifts @ coef, coef[self.columns] * self.scales)
 
     def multiply(self, parameters: Array) -> Array:
         return np.asarray(parameters[0] + self.matrix @ parameters[1:])
@@ -117,8 +116,7 @@ class SparseObjective:
         eta = add_pairs(add_pairs(eta, (high[0], low[0])), (problem.row_offsets, 0.0))
         scores = likelihood.compute_extended_score(problem.y, eta)
         scores = multiply_pairs(scores, (problem.row_weights, 0.0))
-        score_errors = 2 * likelihood.compute_derivatives(problem.y, eta[0])[1] * eta_errors
-        score_errors += likelihood.bound_score_error(problem.y, eta[0])
+        score_error = (problem.row_weights * likelihood.bound_score_error(problem.y, eta[0])).max()
 
         ones = csr_array(np.full((1, len(problem.y)), float(problem.intercept)))
         totals, errors = [], []
@@ -126,8 +124,8 @@ class SparseObjective:
             lengths = np.diff(rows.indptr)
             total, error = multiply_extended(rows, lengths, scores)
             totals.append(total)
-            errors.append(error + lengths * (problem.row_weights * score_errors).max())
+            errors.append(error + lengths * score_error)
         gradient = add_pairs(multiply_pairs(parameters, (self.l2, 0.0)), tuple(-np.hstack(totals)))
         lower, upper = ((gradient[0] + sign * self.l1) + gradient[1] for sign in (-1, 1))
         penalty_errors = RELATIVE_ERROR * (self.l1 + self.l2 * np.abs(high))
-        return Gradient(lower, upper, np.concatenate(errors) + penalty_errors, eta[0])
+        return Gradient(lower, upper, np.concatenate(errors) + penalty_errors, eta[0], eta_errors)
