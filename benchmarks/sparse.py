@@ -45,7 +45,7 @@ def generate_text(row_count: int, term_count: int, row_length: int) -> sparse.cs
         words = np.sort(ranks.astype(np.int32)) - np.arange(row_length, dtype=np.int32)
         words = np.maximum.accumulate(words, axis=1) + np.arange(row_length, dtype=np.int32)
         blocks.append(words % term_count)
-    words = np.vstack(blocks)
+    words = np.vstack(blocks, dtype=np.int32)
     values = np.log(1 + row_count / (1 + np.bincount(words.ravel())))[words]
     values *= generator.geometric(0.7, words.shape)
     values /= np.linalg.norm(values, axis=1, keepdims=True)

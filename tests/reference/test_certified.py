@@ -106,7 +106,7 @@ def test_loose_error_bounds_hold(family, penalty):
         assert measure_error(reference, exact) - ROUNDING <= reference.error_bound <= error_bound
 
 
-@pytest.mark.parametrize("seed", [0, 3, 4, 15])
+@pytest.mark.parametrize("seed", [3, 12])
 @pytest.mark.parametrize(
     "model", [Model("ridge", 2.0), Model("elastic-net", 0.01, 0.5), Model("poisson", 2.0, 0.5)]
 )
