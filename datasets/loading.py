@@ -89,7 +89,7 @@ def _convert_argument(label: str, data: Any) -> Any:
         )
     if is_sparse:
         array = array.reshape(-1, 1) if array.ndim == 1 else array
-        check_size(_FRAME_NAME, *array.shape, array.nnz)
+        check_size(_FRAME_NAME, array.shape[0], array.shape[1], data.nnz)
         return array if label == "X" else Design(array).to_dense()
     if array.dtype.kind not in "biuf":
         return array if isinstance(data, np.ndarray) else np.array(data, dtype=object)

@@ -44,7 +44,7 @@ def separate_sparse_columns(
     is_sparse = ~is_dense
     if features := set(selection.features):
         is_sparse &= [name in features for name in names]
-    indexes = np.flatnonzero(is_dense)
+    indexes = np.flatnonzero(is_dense).tolist()
     if len(indexes) > MAX_TERMS:
         raise InputError(
             f"{source}: {format_option('formula')} and {format_option('na')} take at most "
@@ -54,6 +54,6 @@ def separate_sparse_columns(
     columns = matrix[:, indexes].toarray(order="F").T
     dense = {names[index]: column for index, column in zip(indexes, columns, strict=True)}
     if not is_sparse.all():
-        indexes = np.flatnonzero(is_sparse)
+        indexes = np.flatnonzero(is_sparse).tolist()
         names, matrix = [names[index] for index in indexes], matrix[:, indexes]
     return dense, SparseColumns(names, matrix, selection.features or order) if names else None

@@ -102,6 +102,10 @@ def _separate_sparse_features(
     """
     if hasattr(X, "tocsr"):
         names = [f"x{index}" for index in range(X.shape[1])]
+        if selection.features and (unknown := {*selection.features}.difference(names)):
+            raise InputError(
+                f"{source}: no column {min(unknown)!r}. X has x0 to x{len(names) - 1}."
+            )
         return separate_sparse_columns(source, names, X, selection, order=names)
     if not (_is_pandas(X) and X.ndim == 2):
         return X, None

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from numpy.random import RandomState
 
-from regbench.datasets.suites.builtin import BuiltinData, make_dataset
+from regbench.datasets.suites.builtin import BuiltinData, DataFactory, make_dataset
 from regbench.protocol import Array, Model
 
 
@@ -58,7 +58,7 @@ def _make_sales(has_counts: bool) -> BuiltinData:
 
 
 _RIDGE, _make_text = Model("ridge", 1.0), partial(make_text_data, 2_000, 8_000, 25)
-_MEMBERS = {
+_MEMBERS: dict[str, tuple[Model, str, DataFactory]] = {
     "text-small": (_RIDGE, "TF-IDF of 300 words", partial(make_text_data, 1_000, 300, 12)),
     "text-ridge": (_RIDGE, "TF-IDF of 8,000 words in 2,000 documents", _make_text),
     "text-lasso": (Model("lasso", 0.003, 1.0), "The same, with few words selected", _make_text),

@@ -78,6 +78,8 @@ def test_sparse_input_is_refused_before_it_is_converted():
         load_problem(sparse.coo_array((3, 10**12)), [1, 2, 3])
     with pytest.raises(InputError, match="at most 3,000 sparse columns"):
         load_problem(sparse.coo_array((3, 4000)), [1, 2, 3], formula="y ~ .")
+    with pytest.raises(InputError, match=r"no column 'x9'\. X has x0 to x2"):
+        load_problem(sparse.eye(3), [1, 2, 3], features=["x9"])
     with pytest.raises(InputError, match="y must be one column of 3 rows"):
         load_problem(sparse.eye(3), [1, 2])
 

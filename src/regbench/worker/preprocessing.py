@@ -73,7 +73,7 @@ class Preprocessor:
             arrays["X"] = self._scale_columns(arrays["X"], arrays.get("weights"))
         return arrays
 
-    def _scale_columns(self, X: Array, weights: Array | None) -> Array:
+    def _scale_columns(self, X: Any, weights: Array | None) -> Any:
         """Work in float64, and centre if there is an intercept, so that float32 loses no more."""
         shares = np.ones(X.shape[0]) if weights is None else weights.astype(float)
         shares /= shares.sum()
