@@ -6,11 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from regbench.backends.r import R
 from regbench.backends.statsmodels import Statsmodels
 from regbench.execution.problem_description import build_term_structure
 from regbench.protocol import Fit, Unsupported
+from regbench.worker.adapters import build_backend
 from regbench.worker.indicators import IndicatorCoder
 from regbench.worker.model_adapters import FunctionAdapter
 from tests.support.adapters import run_script
@@ -91,3 +95,9 @@ def test_a_function_receives_indicators_unless_it_takes_absorbed(open_session):
     for function in (fit_indicators, fit_within):
         fit = fit_in_session(open_session, FunctionAdapter(function, {}), problem)
         assert judge_fit(replace(problem, clusters=None), fit).verdict == "agree"
+
+
+def test_a_pipeline_is_skipped(open_session):
+    pipeline = build_backend(make_pipeline(StandardScaler(), LinearRegression()), {})
+    with pytest.raises(Unsupported, match="a pipeline would transform"):
+        open_session(pipeline, make_panel())

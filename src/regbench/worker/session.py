@@ -67,8 +67,8 @@ class FitSession:
             for name, layout in self.request.arrays.items()
         }
         arrays = self._preprocessor.transform_arrays(arrays)
-        if self._indicators and self.request.source_columns:
-            raise Unsupported("it reads columns by name, so it cannot take the effects' indicators")
+        if self._indicators and hasattr(self.backend, "transform_inputs"):
+            raise Unsupported("a pipeline would transform the indicators of the fixed effects too")
         return self._indicators.transform_arrays(arrays) if self._indicators else arrays
 
     def load_task(self, reset_peak: bool = True) -> LoadReply:
