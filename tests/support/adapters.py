@@ -58,6 +58,7 @@ DECLARATIONS = {
     "torch-cg": _DTYPES | _LEAST_SQUARES | {"weighted"},
     "torch-cholesky": _DTYPES | {"ols", "ridge", "weighted"},
     "sklearnex": _DTYPES | {"ols", "ridge"},
+    "pyfixest": {"float64", "ols", "poisson", "weighted", "supports_offset"},
     "r": {"float64", "ols"} | _ALL_GLMS,
     "r-glmnet": {"float64"} | _L1 | _ALL_GLMS,
 }

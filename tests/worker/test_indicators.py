@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from regbench.backends.r import R
 from regbench.backends.statsmodels import Statsmodels
 from regbench.execution.problem_description import build_term_structure
-from regbench.protocol import Fit, Unsupported
+from regbench.protocol import Backend, Fit, Unsupported
 from regbench.worker.adapters import build_backend
 from regbench.worker.indicators import IndicatorCoder
 from regbench.worker.model_adapters import FunctionAdapter
@@ -95,6 +95,19 @@ def test_a_function_receives_indicators_unless_it_takes_absorbed(open_session):
     for function in (fit_indicators, fit_within):
         fit = fit_in_session(open_session, FunctionAdapter(function, {}), problem)
         assert judge_fit(replace(problem, clusters=None), fit).verdict == "agree"
+
+
+def test_a_backend_with_sparse_support_receives_sparse_indicators(open_session):
+    class SparseLeastSquares(Backend):
+        supports_sparse = True
+
+        def fit(self, data):
+            solution = np.linalg.lstsq(np.insert(data.X.toarray(), 0, 1, axis=1), data.y)[0]
+            return Fit(solution[0], solution[1:])
+
+    problem = replace(make_panel("three-way"), clusters=None)
+    fit = fit_in_session(open_session, SparseLeastSquares(), problem)
+    assert judge_fit(problem, fit).verdict == "agree"
 
 
 def test_a_pipeline_is_skipped(open_session):
