@@ -20,7 +20,7 @@ from regbench.solvers.gradient.objective import StandardizedObjective, TaskTenso
 from regbench.solvers.gradient.schedule import Stage
 from regbench.solvers.gradient.training import ConvergenceMonitor, TrainingResult
 
-_LARGE_INPUT_BYTES = 2**26
+_LARGE_INPUT_SIZE = 2**23  # stored entries of X
 _BUILT_IN_LOSSES = {
     GAUSSIAN: '"mse"',
     LOGISTIC: "keras.losses.BinaryCrossentropy(from_logits=True)",
@@ -55,7 +55,7 @@ class KerasSGD(sgd.SGDBackend):
 
     def run_stage(self, monitor: ConvergenceMonitor) -> None:
         self._fit_model(monitor)
-        if monitor.objective.task.X.nbytes > _LARGE_INPUT_BYTES:
+        if monitor.objective.task.X.size > _LARGE_INPUT_SIZE:
             gc.collect()  # reference cycles in the model would retain the standardised copy of X
 
     def _fit_model(self, monitor: ConvergenceMonitor) -> None:
@@ -66,7 +66,8 @@ class KerasSGD(sgd.SGDBackend):
         interval = stage.check_interval
         loss = eval(_format_loss(objective.task), {"keras": keras})
         optimizer = keras.optimizers.SGD(stage.learning_rate, momentum, stage.nesterov)
-        model.compile(optimizer, loss, steps_per_execution=interval)
+        jit_compile = False if objective.task.is_sparse else "auto"  # XLA has no SparseTensor
+        model.compile(optimizer, loss, steps_per_execution=interval, jit_compile=jit_compile)
 
         def check_convergence(epoch_index: int, logs: Any) -> None:
             parameters = np.concatenate([self.to_numpy(v.value).ravel() for v in model.weights])
@@ -103,7 +104,7 @@ class KerasSGD(sgd.SGDBackend):
                 keras.constraints.Constraint,
                 lambda kernel: kernel - ops.clip(kernel, -limit, limit),
             )
-        inputs = keras.Input((term_count,))
+        inputs = keras.Input((term_count,), sparse=objective.task.is_sparse)
         outputs = keras.layers.Dense(1, **keywords)(inputs)
         if objective.offset is not None:
             inputs = inputs, keras.Input((1,))
@@ -120,6 +121,7 @@ class KerasSGD(sgd.SGDBackend):
         optimizer = "keras.optimizers.SGD({rate}, momentum={momentum}"
         optimizer += ", nesterov=True)" if stage.nesterov else ")"
         compile_arguments = f"{optimizer}, {_format_loss(task)}"
+        compile_arguments += ", jit_compile=False" * task.is_sparse
         if stage.batch_size:
             setup = ["keras.utils.set_random_seed(0)"]
             fit_arguments = f"{inputs}, targets, batch_size={stage.batch_size}"
@@ -156,7 +158,10 @@ class KerasSGD(sgd.SGDBackend):
                 f'keras.config.set_floatx("{dtype}")',
                 f'keras.config.set_dtype_policy("{dtype}")',
                 *sgd.format_standardization(
-                    objective, f'keras.ops.convert_to_tensor({{}}, "{dtype}")'
+                    objective,
+                    f'keras.ops.convert_to_tensor({{}}, "{dtype}")',
+                    "A = A.tocoo()\ninputs = tf.SparseTensor("
+                    f'np.column_stack([A.row, A.col]), A.data.astype("{dtype}"), A.shape)',
                 ),
             ],
             [*_format_model(objective), set_bias, *setup, *training],
@@ -199,7 +204,7 @@ def _format_model(objective: StandardizedObjective) -> list[str]:
             "    def __call__(self, b):",
             "        return b - keras.ops.clip(b, -threshold, threshold)",
         ]
-    features = f"keras.Input(({objective.term_count},))"
+    features = f"keras.Input(({objective.term_count},){', sparse=True' * objective.task.is_sparse})"
     lines += ["dense = keras.layers.Dense(", *(f"    {argument}," for argument in arguments), ")"]
     if objective.offset is None:
         return [*lines, f"features = {features}", "model = keras.Model(features, dense(features))"]

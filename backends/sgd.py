@@ -12,6 +12,7 @@ from regbench import families
 from regbench.protocol import Backend, Fit, Task, Unsupported
 from regbench.solvers.families import get_loss
 from regbench.solvers.gradient.objective import (
+    CONSTANT_COLUMN_SCALE,
     StandardizedObjective,
     TaskTensors,
     TensorLibrary,
@@ -87,7 +88,7 @@ class SGDBackend(Backend, TensorLibrary):
             message = f"SGD stopped after {result.epoch_count:,} steps: {result.failure}."
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         intercept, coef = objective.unstandardize_parameters(result.parameters)
-        device = self.get_device(objective.X)
+        device = self.get_device(objective.y)
         return Fit(intercept, coef, result.failure is None, device, native=(result, recorder))
 
     def describe(self, data: TaskTensors, fit: Fit) -> Fit:
@@ -120,7 +121,7 @@ class SGDBackend(Backend, TensorLibrary):
 
 def format_row_loss(task: Task, module_name: str) -> str:
     """Return the source text of each row's loss in `eta` and `y`, with functions of this module."""
-    family, tiny = task.model.family, 1e-35 if task.X.itemsize == 4 else 1e-300
+    family, tiny = task.model.family, 1e-35 if task.X.dtype.itemsize == 4 else 1e-300
     expression = family.select(LOSS_EXPRESSIONS, "SGD")
     return expression.format(
         ops=module_name, tiny=tiny, **{family.parameter_name: family.parameter}
@@ -138,13 +139,7 @@ def describe_loss(objective: StandardizedObjective) -> str:
     return f"loss = {text}"
 
 
-def format_standardization(objective: StandardizedObjective, to_tensor: str) -> list[str]:
-    """Return statements that set the tensors inputs, targets, weights, offsets, l2 and l1.
-
-    `to_tensor` is the library's conversion, with {} for its argument.
-    """
-    task = objective.task
-    l1, l2 = objective.scaled_l1, objective.scaled_l2
+def _format_dense_scaling(task: Task, l2: float) -> list[str]:
     weights = "" if task.weights is None else ", weights=w"
     mean = f"np.average(X, axis=0{weights})" if task.intercept else "np.zeros(X.shape[1])"
     variance = f"np.average((X - mean) ** 2, axis=0{weights})" + f" + {l2!r}" * bool(l2)
@@ -152,7 +147,38 @@ def format_standardization(objective: StandardizedObjective, to_tensor: str) -> 
     is_constant = np.ptp(task.X, axis=0) == 0 if task.intercept else ~task.X.any(axis=0)
     if is_constant.any() and not l2:
         lines.append(f"scale[{np.flatnonzero(is_constant).tolist()}] = 1  # constant columns")
-    arrays = {"inputs": "(X - mean) / scale", "targets": "y[:, None]"}
+    return lines
+
+
+def _format_sparse_scaling(task: Task, l2: float) -> list[str]:
+    fractions = "np.ones(len(y)) / len(y)" if task.weights is None else "w / w.sum()"
+    mean = "np.where(np.bincount(A.indices, minlength=A.shape[1]) == len(y), fractions @ A, 0)"
+    return [
+        f"A, fractions = X.tocsr().astype(float), {fractions}",
+        f"mean = {mean if task.intercept else 'np.zeros(A.shape[1])'}",
+        "A.data -= mean[A.indices]" * task.intercept,
+        f"scale = np.sqrt(fractions @ A.power(2){f' + {l2!r}' * bool(l2)})",
+        f"scale[scale <= {CONSTANT_COLUMN_SCALE} * abs(mean)] = np.inf  # constant columns",
+        "A.data /= scale[A.indices]",
+    ]
+
+
+def format_standardization(
+    objective: StandardizedObjective, to_tensor: str, sparse_conversion: str
+) -> list[str]:
+    """Return statements that set the tensors inputs, targets, weights, offsets, l2 and l1.
+
+    `to_tensor` is the library's conversion, with {} for its argument. `sparse_conversion` is the
+    source text that sets inputs from A, the scaled sparse X.
+    """
+    task = objective.task
+    l1, l2 = objective.scaled_l1, objective.scaled_l2
+    weights = "" if task.weights is None else ", weights=w"
+    arrays = {"targets": "y[:, None]"}
+    if task.is_sparse:
+        lines = [*_format_sparse_scaling(task, l2), sparse_conversion]
+    else:
+        lines, arrays["inputs"] = _format_dense_scaling(task, l2), "(X - mean) / scale"
     if objective.family.is_least_squares:
         lines.append(f"y_mean = {f'np.average(y{weights})' if task.intercept else '0.0'}")
         lines.append(f"y_scale = np.sqrt(np.average((y - y_mean) ** 2{weights})) or 1.0")

@@ -43,9 +43,17 @@ class TensorFlowBackend(Backend):
         tf.config.threading.set_inter_op_parallelism_threads(1)
         self.to_tensor(np.zeros(1))  # excludes runtime initialisation from the first transfer time
 
-    def to_tensor(self, values: Array) -> Any:
+    def to_tensor(self, values: Any) -> Any:
+        if hasattr(values, "tocsr"):
+            A = values.tocsr().tocoo()  # in row-major order
+            indices = np.column_stack([A.row, A.col]).astype("int64")
+            return tf.SparseTensor(self.to_tensor(indices), self.to_tensor(A.data), A.shape)
         constant = tf.constant(values)
         return tf.identity(constant) if self.gpus else constant  # a constant can stay on the host
+
+    def multiply(self, matrix: Any, column: Any) -> Any:
+        is_sparse = isinstance(matrix, tf.SparseTensor)
+        return tf.sparse.sparse_dense_matmul(matrix, column) if is_sparse else matrix @ column
 
     def to_numpy(self, tensor: Any) -> Array:
         values: Array = tensor.numpy().astype(float)
@@ -67,6 +75,7 @@ class TensorFlowBackend(Backend):
 
 
 class TensorFlowSGD(TensorFlowBackend, KerasSGD):
+    supports_sparse = True
     library_import = "import tensorflow as tf"
     repeat_expression = "tf.data.Dataset.from_tensors(batch).repeat()"
 

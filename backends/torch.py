@@ -21,10 +21,29 @@ _BUILT_IN_LOSSES = {
     LOGISTIC: "binary_cross_entropy_with_logits",
     POISSON: "poisson_nll_loss",
 }
+_SPARSE_CONVERSION = """\
+inputs, inputs_transposed = (
+    torch.sparse_csr_tensor(M.indptr, M.indices, M.data, M.shape, dtype=dtype, device=device)
+    for M in (A, A.T.tocsr())
+)"""
+# Autograd would transpose a CSR tensor in every step, which takes ten times as long as the step.
+_SPARSE_LINEAR = """\
+class SparseLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, inputs, inputs_transposed, weight, bias):
+        ctx.inputs_transposed = inputs_transposed
+        return F.linear(inputs, weight, bias)
+    @staticmethod
+    def backward(ctx, gradient):
+        bias_gradient = gradient.sum(0) if ctx.needs_input_grad[3] else None
+        return None, None, (ctx.inputs_transposed @ gradient).T, bias_gradient"""
+_NAMESPACE: dict[str, Any] = {"torch": torch, "F": functional}
+exec(_SPARSE_LINEAR, _NAMESPACE)
 
 
 class TorchSGD(TorchBackend, sgd.SGDBackend):
     models = settings.list_models(_BUILT_IN_LOSSES | sgd.LOSS_EXPRESSIONS, l1_families=[GAUSSIAN])
+    supports_sparse = True
     training_api = "nn.Linear and torch.optim"
 
     def start(self, device: str, threads: int) -> None:
@@ -42,19 +61,25 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
         effective_rate = stage.learning_rate / (1 - stage.momentum)
         threshold = convert_penalty(objective, effective_rate * objective.l1)
         compute_loss = build_loss_function(objective.task)
-        tensors = objective.X, objective.y, objective.weights, objective.offset
+        X, forward = objective.X, layer
+        if objective.task.is_sparse and stage.batch_size:
+            X = X.to_sparse_coo()  # a CSR tensor has no `index_select`
+        elif objective.task.is_sparse:
+            arguments = objective.X_transposed, layer.weight, layer.bias
+            forward = lambda inputs: _NAMESPACE["SparseLinear"].apply(inputs, *arguments)  # noqa: E731
+        tensors = X, objective.y, objective.weights, objective.offset
         batches: Any = [tensors]
         generator = torch.Generator().manual_seed(0)
         for epoch in range(1, stage.epochs + 1):
             if stage.batch_size:
                 order = torch.randperm(objective.row_count, generator=generator).to(self.device)
                 batches = (
-                    [None if tensor is None else tensor[rows] for tensor in tensors]
+                    [None if tensor is None else tensor.index_select(0, rows) for tensor in tensors]
                     for rows in torch.split(order, stage.batch_size)
                 )
             for inputs, targets, weights, offsets in batches:
                 optimizer.zero_grad()
-                outputs = layer(inputs) if offsets is None else layer(inputs) + offsets
+                outputs = forward(inputs) if offsets is None else forward(inputs) + offsets
                 loss = compute_loss(outputs, targets, weights)
                 if l2 is not None:
                     loss = loss + (l2 * layer.weight**2).sum()
@@ -71,7 +96,14 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
     def format_script(self, objective: StandardizedObjective, result: TrainingResult) -> str:
         task, stage = objective.task, result.stages[0]
         rows = "[rows]" if stage.batch_size else ""
-        outputs = f"layer(inputs{rows})" + f" + offsets{rows}" * (task.offset is not None)
+        outputs, conversion = f"layer(inputs{rows})", _SPARSE_CONVERSION
+        if task.is_sparse and stage.batch_size:
+            outputs = "layer(inputs.index_select(0, rows))"
+            conversion += "\ninputs = inputs.to_sparse_coo()"
+        elif task.is_sparse:
+            outputs = "SparseLinear.apply(inputs, inputs_transposed, layer.weight, layer.bias)"
+            conversion += f"\n{_SPARSE_LINEAR}"
+        outputs += f" + offsets{rows}" * (task.offset is not None)
         batch_weights = f", weights{rows}" * (task.weights is not None)
         step = [
             "optimizer.zero_grad()",
@@ -105,7 +137,7 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
             ["import numpy as np", "import torch", "import torch.nn.functional as F"],
             [
                 f'device, dtype = "{self.device}", torch.{task.X.dtype}',
-                *sgd.format_standardization(objective, "torch.from_numpy({}).to(device, dtype)"),
+                *sgd.format_standardization(objective, "torch.from_numpy({}).to(device, dtype)", conversion),
             ],
             [
                 f"def compute_loss(eta, y{', weights' * (task.weights is not None)}):",
@@ -139,7 +171,7 @@ def convert_penalty(objective: StandardizedObjective, penalty: Array) -> Any:
 def build_loss_function(task: Task) -> Any:
     """Return (eta, y, weights) -> the mean loss, from the text that the script prints."""
     source = f"lambda eta, y, weights: {_format_mean_loss(task)}"
-    return eval(source, {"torch": torch, "F": functional})
+    return eval(source, _NAMESPACE)
 
 
 def _format_mean_loss(task: Task) -> str:

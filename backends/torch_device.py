@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
@@ -35,8 +36,16 @@ class TorchBackend(Backend):
         torch.manual_seed(0)
         torch.zeros(1, device=device)  # excludes CUDA initialisation from the first transfer time
 
-    def to_tensor(self, values: Array) -> Any:
-        return torch.from_numpy(values).to(self.device)
+    def to_tensor(self, values: Any) -> Any:
+        if not hasattr(values, "tocsr"):
+            return torch.from_numpy(values).to(self.device)
+        A = values.tocsr()
+        with warnings.catch_warnings():  # that CSR tensors are in beta, and are not validated
+            warnings.filterwarnings("ignore", "Sparse ")
+            return torch.sparse_csr_tensor(A.indptr, A.indices, A.data, A.shape, device=self.device)
+
+    def multiply(self, matrix: Any, column: Any) -> Any:
+        return matrix @ column
 
     def to_numpy(self, tensor: Any) -> Array:
         """Copy `tensor` to a float64 array on the host."""

@@ -121,6 +121,10 @@ class Task:
     absorbed: Array | None = None  # (row_count, 1 to 3) int64 codes of fixed effects, from 0
 
     @property
+    def is_sparse(self) -> bool:
+        return hasattr(self.X, "tocsr")
+
+    @property
     def total_weight(self) -> float:
         return len(self.y) if self.weights is None else float(self.weights.sum(dtype="float64"))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regbench.protocol import Array
+from regbench.protocol import MAX_TERMS, Array
 
 _MAX_ITERATIONS = 200
 _NULL_THRESHOLD = 32  # eigenvalues under this many eps times the largest count as zero
@@ -20,22 +20,25 @@ class Curvature(NamedTuple):
 
 
 def estimate_curvature(multiply: Callable[[Array], Array], size: int, eps: float) -> Curvature:
-    """Run the Lanczos method, fully reorthogonalised, on a positive semidefinite operator.
+    """Run the Lanczos method on a positive semidefinite operator.
+
+    Up to the size of a dense problem, it is fully reorthogonalised. Beyond that, it holds two
+    vectors; the loss of orthogonality then repeats Ritz values, but does not move the extreme ones.
 
     The start vector v is random. Iteration ends when the conjugate gradient residual for H x = v,
     Π β / Π θ over the off-diagonal entries β and Ritz values θ, is well under a typical component
     of v, 1 / sqrt(size). An eigenvalue far outside the Ritz values is then improbable.
     """
     iteration_limit = min(size, _MAX_ITERATIONS)
-    basis = np.zeros((iteration_limit, size))
+    basis = np.zeros((iteration_limit if size <= MAX_TERMS + 1 else 2, size))
     tridiagonal = np.zeros((iteration_limit + 1, iteration_limit))
     vector = np.random.default_rng(0).normal(size=size)
     norm, log_norm_product = math.sqrt(vector @ vector), 0.0
     for count in range(1, iteration_limit + 1):
         index = count - 1
-        basis[index] = vector / norm
-        vector = multiply(basis[index])
-        tridiagonal[index, index] = basis[index] @ vector
+        basis[index % len(basis)] = unit_vector = vector / norm
+        vector = multiply(unit_vector)
+        tridiagonal[index, index] = unit_vector @ vector
         for _ in range(2):
             vector = vector - (basis[:count] @ vector) @ basis[:count]
         tridiagonal[count, index] = norm = math.sqrt(vector @ vector)

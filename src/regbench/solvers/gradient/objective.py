@@ -1,7 +1,7 @@
 """A regression objective on standardised columns, evaluated in any tensor library.
 
-The library does every operation on the data, on its own device. Only parameter vectors, of shape
-(term_count + has_bias,) with the bias last, are NumPy arrays.
+The library does every operation on the data, on its own device, except that SciPy scales a sparse
+X. Only parameter vectors, of shape (term_count + has_bias,) with the bias last, are NumPy arrays.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from regbench.protocol import Array, Task
 from regbench.solvers.families import get_loss
 
 _MEAN_MARGIN = 1e-12  # from the bounds of y, where the initial bias would be infinite
+CONSTANT_COLUMN_SCALE = 1e-13  # times the mean: the rounding error that centring leaves
 
 
 class TensorLibrary(Protocol):
@@ -27,13 +28,16 @@ class TensorLibrary(Protocol):
 
     def to_numpy(self, tensor: Any) -> Array: ...
 
+    def multiply(self, matrix: Any, column: Any) -> Any:
+        """Return the product of a dense or sparse `matrix` and a dense `column`."""
+
 
 @dataclass(frozen=True)
 class TaskTensors:
     """A task's arrays on the device. All but `X` have shape (row_count, 1)."""
 
     task: Task
-    X: Any
+    X: Any  # None if it is sparse, because it is converted after scaling
     y: Any
     weights: Any  # ones if the task is unweighted
     offset: Any  # None if the task has no offset
@@ -41,7 +45,8 @@ class TaskTensors:
 
 def convert_task(task: Task, library: TensorLibrary) -> TaskTensors:
     weights = np.ones_like(task.y) if task.weights is None else task.weights
-    X, y, weights = map(library.to_tensor, (task.X, task.y[:, None], weights[:, None]))
+    X = None if task.is_sparse else library.to_tensor(task.X)
+    y, weights = map(library.to_tensor, (task.y[:, None], weights[:, None]))
     offset = None if task.offset is None else library.to_tensor(task.offset[:, None])
     return TaskTensors(task, X, y, weights, offset)
 
@@ -50,6 +55,22 @@ def soft_threshold(values: Array, thresholds: Array) -> Array:
     """Return sign(values) max(|values| - thresholds, 0), the proximal operator of the L1 norm."""
     result: Array = values - np.clip(values, -thresholds, thresholds)
     return result
+
+
+def _standardize_sparse_columns(task: Task, l2: float) -> tuple[Array, Array, Any]:
+    """Return (mean, scale, (X - mean) / scale), with scale² = the centred mean square + `l2`.
+
+    `mean` is 0 for each column that has a zero, so that the sparsity pattern does not change.
+    """
+    X, (row_count, term_count) = task.X.astype(float), task.X.shape
+    weights = np.ones(row_count) if task.weights is None else task.weights.astype(float)
+    is_centered = (np.bincount(X.indices, minlength=term_count) == row_count) & task.intercept
+    mean = is_centered * (weights @ X) / weights.sum()
+    X.data -= mean[X.indices]
+    scale = np.sqrt(weights @ X.power(2) / weights.sum() + l2)
+    scale[scale <= CONSTANT_COLUMN_SCALE * abs(mean)] = np.inf
+    X.data /= scale[X.indices]
+    return mean, scale, X
 
 
 class StandardizedObjective:
@@ -80,7 +101,11 @@ class StandardizedObjective:
             self.y, l1, l2 = self.y * self.eta_scale, l1 * self.eta_scale, l2 * self.eta_scale**2
             self.offset = None if self.offset is None else self.offset / self.eta_scale
         self.scaled_l1, self.scaled_l2 = float(l1), float(l2)  # for η in units of `eta_scale`
-        self.mean, self.scale, self.X = self._standardize_columns(tensors.X, l2)
+        if task.is_sparse:
+            self.mean, self.scale, X = _standardize_sparse_columns(task, l2)
+            self.X, self.X_transposed = self.to_tensor(X), self.to_tensor(X.T)
+        else:
+            self.mean, self.scale, self.X = self._standardize_columns(tensors.X, l2)
         # The task's penalties are relative to half the squared error.
         self.loss_factor = 2.0 if self.family.is_least_squares else 1.0
         self.l1, self.l2 = np.zeros((2, self.term_count + task.intercept))
@@ -136,13 +161,17 @@ class StandardizedObjective:
 
     def multiply_design(self, parameters: Array) -> Any:
         """Return X b + bias, of shape (row_count, 1)."""
-        product = self.X @ self.to_tensor(parameters[: self.term_count, None])
+        product = self.library.multiply(self.X, self.to_tensor(parameters[: self.term_count, None]))
         return product + self.to_tensor(parameters[-1:]) if self.task.intercept else product
 
     def _multiply_transposed(self, column: Any) -> Array:
         """Return the weighted mean of [X, 1] times `column`, one entry per parameter."""
-        row = (column * self._row_fractions)[None, :, 0]
-        product = self.library.to_numpy(row @ self.X).ravel()
+        weighted = column * self._row_fractions
+        if self.task.is_sparse:
+            tensor = self.library.multiply(self.X_transposed, weighted)
+        else:
+            tensor = weighted[None, :, 0] @ self.X
+        product = self.library.to_numpy(tensor).ravel()
         if not self.task.intercept:
             return product
         return np.append(product, self._compute_column_means(column))

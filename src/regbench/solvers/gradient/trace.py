@@ -10,6 +10,7 @@ from regbench.protocol import Array, Step
 from regbench.solvers.gradient.objective import StandardizedObjective
 
 _MAX_STEP_COUNT = 100
+_MAX_RECORDED_VALUES = 4_000_000  # 32 MB of parameters
 
 
 class TraceRecorder:
@@ -28,6 +29,8 @@ class TraceRecorder:
         return self._is_detailed and epoch >= 1.2 * self._records[-1][0]
 
     def record_parameters(self, epoch: int, parameters: Array) -> None:
+        if len(self._records) > max(_MAX_RECORDED_VALUES // len(parameters), 3):
+            del self._records[1::2]
         self._records.append((epoch, perf_counter() - self._start_time, parameters))
 
     def build_steps(self, objective: StandardizedObjective) -> tuple[Step, ...]:

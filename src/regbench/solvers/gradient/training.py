@@ -26,6 +26,7 @@ from regbench.solvers.gradient.schedule import (
 from regbench.solvers.gradient.trace import TraceRecorder
 
 _EARLY_STOP_EPOCHS = 500  # for a fit that is predicted to exceed the default epoch limit
+_SPARSE_ENTRY_COST = 4  # of a non-zero, a row or a parameter in a step, relative to a dense cell
 _STALL_WINDOW = 4  # convergence checks
 
 
@@ -119,7 +120,10 @@ def train_with_momentum(
     """Minimise `objective`. `run_stage` trains `monitor.stage` from `monitor.parameters`."""
     parameters = initial_parameters = objective.compute_initial_parameters()
     curvature = _estimate_local_curvature(objective, parameters)
-    epoch_limit, epoch_count = options.get_epoch_limit(*objective.task.X.shape), 0
+    (row_count, row_cost), X = objective.task.X.shape, objective.task.X
+    if objective.task.is_sparse:
+        row_cost = math.ceil(_SPARSE_ENTRY_COST * (X.size + sum(X.shape)) / row_count)
+    epoch_limit, epoch_count = options.get_epoch_limit(row_count, row_cost), 0
     stages: list[Stage] = []
     recorder.record_parameters(0, parameters)
     while True:
