@@ -32,6 +32,7 @@ class Glum(Backend):
     weighted = True
     supports_offset = True
     supports_glm_l1 = True
+    supports_sparse = True
     copies = 2.2
 
     def __init__(self, defaults: bool = False) -> None:
@@ -40,6 +41,7 @@ class Glum(Backend):
     def load(self, task: Task) -> tuple[Task, dict[str, Any]]:
         settings.require_given_theta(task, "glum")
         settings.require_valid_start(task, "glum")
+        settings.require_small_gram(task, "glum")
         family, link = task.model.family.select(_FAMILIES, "glum")
         if parameter := task.model.family.parameter:
             family = family.format(parameter=parameter, reciprocal=1 / parameter)
@@ -55,7 +57,7 @@ class Glum(Backend):
             keywords["gradient_tol"] = settings.compute_gradient_tolerance(task)
             if not task.model.family.is_canonical:
                 keywords["max_iter"] = settings.MAX_SCORING_ITERATIONS
-        return task, keywords
+        return settings.convert_to_csc(task), keywords
 
     def fit(self, data: tuple[Task, dict[str, Any]]) -> Fit:
         task, keywords = data

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Container
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ STDERR_FRACTION = 0.003
 _MAX_SAMPLED_TERMS = 500
 # Fisher scoring converges linearly on a non-canonical link: this gains 11 digits at a rate of 0.95.
 MAX_SCORING_ITERATIONS = 500
+MAX_GRAM_TERMS = 5_000  # for a sparse X: the Gram matrix then takes 200 MB, and solvers copy it
 
 
 def list_models(
@@ -47,6 +49,19 @@ def require_valid_start(task: Task, function: str) -> None:
     """Raise `Unsupported` if the library's initial coefficients, all zero, give an infinite μ."""
     if task.model.family.link == "inverse" and not task.intercept:
         raise Unsupported(f"without an intercept, {function} starts at η = 0, where μ is infinite")
+
+
+def require_small_gram(task: Task, function: str) -> None:
+    if task.is_sparse and task.X.shape[1] > MAX_GRAM_TERMS:
+        raise Unsupported(
+            f"{function} allocates a matrix of terms × terms, so its limit is {MAX_GRAM_TERMS:,} "
+            f"terms, and X has {task.X.shape[1]:,}"
+        )
+
+
+def convert_to_csc(task: Task) -> Task:
+    """Store a sparse X by columns, as coordinate descent reads it."""
+    return replace(task, X=task.X.tocsc()) if task.is_sparse else task  # type: ignore[attr-defined]
 
 
 def parse_boolean_option(name: str, value: object) -> bool:
@@ -82,8 +97,8 @@ def estimate_relative_stderr(task: Task) -> float:
     Newton's method on a GLM, and in float64, whose tolerances are far below them.
     """
     row_count, term_count = task.X.shape
-    is_estimable = term_count <= min(row_count - 2, _MAX_SAMPLED_TERMS)
-    if not (is_estimable and task.X.itemsize == 4 and task.model.family.is_least_squares):
+    is_estimable = term_count <= min(row_count - 2, _MAX_SAMPLED_TERMS) and not task.is_sparse
+    if not (is_estimable and task.X.dtype.itemsize == 4 and task.model.family.is_least_squares):
         return np.inf
     rows = slice(None, None, max(row_count // (2 * term_count + 200), 1))
     sample = center_and_weight_rows(task, np.column_stack([task.X[rows], task.y[rows]]), rows)
@@ -106,8 +121,10 @@ def _get_step_tolerance(task: Task) -> float:
     return round_tolerance(max(1e-4 * task.rtol, 16 * float(np.finfo(task.X.dtype).eps)))
 
 
-def compute_column_rms(values: Array) -> Array:
-    """Return each column's root mean square, without copying `values`."""
+def compute_column_rms(values: Any) -> Array:
+    """Return each column's root mean square, without copying a dense `values`."""
+    if hasattr(values, "tocsr"):
+        return np.asarray(np.sqrt(values.power(2, dtype=float).sum(axis=0) / values.shape[0]))
     rms: Array = np.sqrt(np.einsum("ij,ij->j", values, values, dtype=float) / len(values))
     return rms
 

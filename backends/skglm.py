@@ -21,6 +21,7 @@ class Skglm(Backend):
     dtypes = ("float64",)
     weighted = True
     supports_glm_l1 = True
+    supports_sparse = True
     copies = 2.2
 
     def __init__(self, defaults: bool = False) -> None:
@@ -54,6 +55,7 @@ class Skglm(Backend):
                 **keywords,
             ),
         )
+        task = settings.convert_to_csc(task)
         return task, f"{call}.fit(X, y)", compile(f"{call}.fit(X, y)", "skglm call", "eval")
 
     def fit(self, data: tuple[Task, str, CodeType]) -> Fit:

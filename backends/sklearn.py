@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import sklearn
+from scipy import sparse
 from sklearn import linear_model
 
 from regbench.backends import scripts, settings
@@ -16,6 +17,7 @@ from regbench.penalties import convert_to_parameters
 from regbench.protocol import Backend, Fit, Task, Unsupported
 
 _MIN_SWEEPS, _MAX_SWEEPS = 1000, 100_000  # the minimum is scikit-learn's default
+_MAX_CHOLESKY_TERMS = 1000  # for a sparse X: beyond it, solvers without a Hessian matrix are faster
 _LEAST_SQUARES_ESTIMATORS = {
     "ols": "LinearRegression",
     "ridge": "Ridge",
@@ -45,6 +47,7 @@ class Sklearn(Backend):
     weighted = True
     supports_offset = True
     supports_glm_l1 = True
+    supports_sparse = True
     copies = 2.2
     module: Any = linear_model
 
@@ -69,13 +72,23 @@ class Sklearn(Backend):
             keywords["power"] = task.model.family.parameter
         if not task.intercept:
             keywords["fit_intercept"] = False
-        if self.uses_default_solver or name in _DIRECT_METHODS:
+        if self.uses_default_solver or _get_direct_method(task):
             return keywords
+        if name in _DIRECT_METHODS:  # a sparse X is solved by LSQR
+            require_version("scikit-learn", sklearn.__version__, "1.7", "a sparse X")
+            solver = {"solver": "lsqr", "max_iter": _MAX_SWEEPS} if name == "Ridge" else {}
+            return {**keywords, **solver, "tol": settings.round_tolerance(np.finfo(task.X.dtype).eps)}
         if is_least_squares:  # the default tol, 1e-4, leaves errors near 2e-3
             return {**keywords, **_choose_stopping_rule(task)}
         # L-BFGS, the default, also stops on the loss's change, which limits its accuracy.
         require_version("scikit-learn", sklearn.__version__, "1.2", "solver='newton-cholesky'")
         tolerance = settings.compute_gradient_tolerance(task)
+        if task.is_sparse and task.X.shape[1] > _MAX_CHOLESKY_TERMS:
+            require_version("scikit-learn", sklearn.__version__, "1.10", "a GLM on a wide sparse X")
+            # Only the penalty curves collinear columns, so the same gradient leaves a larger error.
+            tolerance = settings.round_tolerance(tolerance / (100 if task.X.dtype == float else 10))
+            solver = "newton-cd" if penalty.l1 else "newton-cg"
+            return {**keywords, "solver": solver, "tol": tolerance}
         if penalty.l1:  # the default solver is then Newton's method with coordinate descent
             return {**keywords, "tol": tolerance}
         return {**keywords, "solver": "newton-cholesky", "tol": tolerance}
@@ -86,14 +99,18 @@ class Sklearn(Backend):
             raise Unsupported(f"{name} takes no offset")
         if task.model.penalty.l1 and not family.is_least_squares:
             require_version("scikit-learn", sklearn.__version__, "1.10", "an L1 penalty in a GLM")
+            if self.uses_default_solver and len(task.y) >= task.X.shape[1]:
+                settings.require_small_gram(task, "its default solver, newton-cd-gram,")
+        if task.model.penalty.l1:
+            task = settings.convert_to_csc(task)
         keywords = self._choose_arguments(_convert_offset_to_weights(task), name)
         return task, getattr(self.module, name)(**keywords), keywords
 
     def fit(self, data: tuple[Task, Any, dict[str, Any]]) -> Fit:
         task, estimator = _convert_proportions(_convert_offset_to_weights(data[0])), data[1]
         estimator.fit(task.X, task.y, sample_weight=task.weights)
-        is_direct = _get_estimator_name(task) in _DIRECT_METHODS
-        converged = is_direct or np.max(estimator.n_iter_) < estimator.max_iter
+        iteration_count = getattr(estimator, "n_iter_", None)  # None if it is not reported
+        converged = iteration_count is None or np.max(iteration_count) < (estimator.max_iter or np.inf)
         if task.model.family.is_binary:  # a classifier has a row of coefficients for each class
             return Fit(estimator.intercept_[0], estimator.coef_[0], converged)
         return Fit(estimator.intercept_, estimator.coef_, converged)
@@ -107,6 +124,7 @@ class Sklearn(Backend):
         code = scripts.join_script(
             [
                 "import numpy as np" * ("np." in arguments),
+                "from scipy import sparse" * ("sparse." in arguments),
                 f"from {self.module.__name__} import {name}",
             ],
             [
@@ -122,10 +140,12 @@ class Sklearn(Backend):
         return replace(fit, r2=r2, translation=call, method=method, code=code)
 
     def describe_algorithm(self, task: Task, estimator: Any) -> str:
-        if direct_method := _DIRECT_METHODS.get(_get_estimator_name(task)):
+        if direct_method := _get_direct_method(task):
             # Ridge falls back to the SVD for a singular matrix.
             return "SVD" if getattr(estimator, "solver_", "") == "svd" else direct_method
-        glm_solver = "the default solver" if self.uses_default_solver else "newton-cholesky"
+        if _get_estimator_name(task) in _DIRECT_METHODS:
+            return str(getattr(estimator, "solver_", "lsqr"))
+        glm_solver = "the default solver" if self.uses_default_solver else getattr(estimator, "solver", "")
         if task.model.penalty.l1:
             glm_solver = "Newton's method with coordinate descent"
         algorithm = "coordinate descent" if task.model.family.is_least_squares else glm_solver
@@ -139,6 +159,10 @@ def _get_estimator_name(task: Task) -> str:
     if family.with_parameter(None) not in _GLM_ESTIMATORS:
         raise Unsupported(f"scikit-learn has no {family.label}")
     return family.select(_GLM_ESTIMATORS, "scikit-learn")
+
+
+def _get_direct_method(task: Task) -> str | None:
+    return None if task.is_sparse else _DIRECT_METHODS.get(_get_estimator_name(task))
 
 
 def _convert_offset_to_weights(task: Task) -> Task:
@@ -159,7 +183,8 @@ def _convert_proportions(task: Task) -> Task:
         np.array([1 - task.y, task.y]) * (1 if task.weights is None else task.weights)
     ).ravel()
     labels = np.repeat([0, 1], len(task.y))
-    return replace(task, X=np.vstack([task.X, task.X]), y=labels, weights=weights)
+    X = (sparse if task.is_sparse else np).vstack([task.X, task.X])
+    return replace(task, X=X, y=labels, weights=weights)
 
 
 def _format_fit_arguments(task: Task) -> str:
@@ -167,7 +192,8 @@ def _format_fit_arguments(task: Task) -> str:
     factor = "w * " * (task.weights is not None)
     if settings.has_proportions(task):
         weights = f"np.append({factor}(1 - y), {factor}y)"
-        return f"np.vstack([X, X]), np.repeat([0, 1], len(y)), sample_weight={weights}"
+        module = "sparse" if task.is_sparse else "np"
+        return f"{module}.vstack([X, X]), np.repeat([0, 1], len(y)), sample_weight={weights}"
     if task.offset is not None:
         power = settings.get_variance_power(task.model.family)
         exponent = "offset" if power == 1 else f"(2 - {power!r}) * offset"
@@ -185,7 +211,7 @@ def _choose_stopping_rule(task: Task) -> dict[str, Any]:
     """
     tolerance = settings.get_relative_tolerance(task)
     row_count, term_count = task.X.shape
-    if term_count > 500:
+    if term_count > 500 or task.is_sparse:
         return {"tol": tolerance, "max_iter": _MAX_SWEEPS}
     rows = slice(None, None, 1 + row_count // 10_000)
     sample = settings.center_and_weight_rows(task, task.X[rows], rows)

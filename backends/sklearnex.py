@@ -14,7 +14,7 @@ class Sklearnex(Sklearn):
     libraries = ("scikit-learn-intelex", "scikit-learn")
     models = ("ols", "ridge")
     weighted = False  # weighted fits fall back to scikit-learn
-    supports_offset = supports_glm_l1 = False
+    supports_offset = supports_glm_l1 = supports_sparse = False
     copies = 1.0
     module = linear_model
 
