@@ -85,10 +85,10 @@ class Sklearn(Backend):
         tolerance = settings.compute_gradient_tolerance(task)
         if task.is_sparse and task.X.shape[1] > _MAX_CHOLESKY_TERMS:
             require_version("scikit-learn", sklearn.__version__, "1.10", "a GLM on a wide sparse X")
-            # Only the penalty curves collinear columns, so the same gradient leaves a larger error.
-            tolerance = settings.round_tolerance(tolerance / (100 if task.X.dtype == float else 10))
-            solver = "newton-cd" if penalty.l1 else "newton-cg"
-            return {**keywords, "solver": solver, "tol": tolerance}
+            if penalty.l1:  # the default may be newton-cd-gram
+                return {**keywords, "solver": "newton-cd", "tol": tolerance}
+            # Its steps are inexact, so the last one does not overshoot `tol` by many digits.
+            return {**keywords, "solver": "newton-cg", "tol": settings.round_tolerance(tolerance / 10)}
         if penalty.l1:  # the default solver is then Newton's method with coordinate descent
             return {**keywords, "tol": tolerance}
         return {**keywords, "solver": "newton-cholesky", "tol": tolerance}

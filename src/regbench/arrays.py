@@ -6,7 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from regbench.protocol import Array
+from regbench.protocol import MAX_DENSIFIED_CELLS, MAX_TERMS, Array
+
+
+def is_sparse(values: Any) -> bool:
+    return hasattr(values, "tocsr")
+
+
+def densify_if_small(X: Any) -> Any:
+    """Return a sparse `X` as an array if the exact reference also would, and otherwise `X`."""
+    is_small = is_sparse(X) and X.shape[1] <= min(MAX_TERMS, MAX_DENSIFIED_CELLS / X.shape[0])
+    return X.toarray() if is_small else X
+
+
+def compute_column_maxima(X: Any) -> Array:
+    """Return the largest magnitude in each column of a dense or sparse `X`."""
+    largest, smallest = (convert_to_vector(v) for v in (X.max(axis=0), X.min(axis=0)))
+    return np.maximum(largest, -smallest)  # type: ignore[no-any-return]
+
+
+def convert_to_rows(X: Any) -> Any:
+    """Return an array, a sparse matrix or a list of documents in a form that indexes by row."""
+    if is_sparse(X):
+        return X.tocsr()
+    is_text = isinstance(X, (list, tuple)) and any(isinstance(row, str) for row in X)
+    return np.asarray(X, object if is_text else None)  # a text dtype would pad every document
 
 
 def convert_to_array(values: Any) -> Array:
@@ -26,6 +50,7 @@ def convert_to_array(values: Any) -> Array:
 
 def convert_to_vector(values: Any) -> Array:
     """Return a flat float64 copy of `values`."""
+    values = values.toarray() if is_sparse(values) else values  # `coef_`, after `sparsify`
     return convert_to_array(values).astype(float).ravel()
 
 

@@ -16,6 +16,7 @@ from regbench import families, plugins
 from regbench.execution.backend_spec import parse_backend_spec
 from regbench.execution.environment import get_gpu_name
 from regbench.execution.pool import DeviceUnavailableError, WorkerPool
+from regbench.inputs.design import convert_to_csr
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.links import get_link
@@ -39,6 +40,10 @@ _MODELS = {
     "elastic-net": Model("elastic-net", 0.5, 0.7),
     **_GLMS,
 }
+_SPARSE_CHECKS = (
+    *("ols", "ridge-weighted", "lasso-standardize", "elastic-net-no-intercept"),
+    *("logistic-penalised", "logistic-proportions", "logistic-l1", "poisson-offset", "gamma"),
+)
 # Each draws y from (a random generator, μ). The key is the family's name.
 _TARGET_SAMPLERS: dict[str, Callable[[np.random.Generator, Array], Array]] = {
     "binomial": lambda rng, mean: rng.binomial(1, mean),
@@ -94,6 +99,10 @@ def _build_checks() -> dict[str, Problem]:
     for name, model in {"lasso": _MODELS["lasso"], "logistic": Model("logistic", 20.0)}.items():
         standardized = replace(model, standardize=True)
         checks[f"{name}-standardize"] = _make_problem(standardized, 10, weights=weights)
+    for name in _SPARSE_CHECKS:
+        X = checks[name].X.copy()
+        X[:, 1:] *= generator.random(X[:, 1:].shape) < 0.4  # the first column has no zeros
+        checks[f"sparse-{name}"] = replace(checks[name], X=convert_to_csr(X))
     checks["ols-offset"] = _make_problem(Model(), 11, offset=offset)
     checks["one-term"] = _make_problem(Model(), 4, term_count=1)
     problem = _make_problem(Model(), 5)
@@ -124,12 +133,13 @@ def list_requirements(problem: Problem, dtype: str) -> set[str]:
         "weighted": problem.weights is not None,
         "supports_offset": is_glm and problem.offset is not None,
         "supports_glm_l1": is_glm and problem.model.penalty.l1,
+        "supports_sparse": problem.design.is_sparse,
     }
     return {problem.model.kind, dtype, *(name for name in flags if flags[name])}
 
 
 def list_declarations(capabilities: Capabilities) -> set[str]:
-    names = ("weighted", "supports_offset", "supports_glm_l1")
+    names = ("weighted", "supports_offset", "supports_glm_l1", "supports_sparse")
     flags = (name for name in names if getattr(capabilities, name))
     return {*capabilities.models, *capabilities.dtypes, *flags}
 
@@ -167,6 +177,11 @@ def _check_refusal(pool: WorkerPool, problem: Problem, result: Result) -> None:
 @pytest.mark.parametrize("check", CHECKS)
 def test_conforms(worker_pool: WorkerPool, check: str) -> None:
     """One worker fits every check, which also exposes state kept from an earlier problem."""
+    if CHECKS[check].design.is_sparse:
+        worker_pool.start_workers()
+        capabilities = worker_pool.slots[0].worker.capabilities
+        if not (capabilities and capabilities.supports_sparse):
+            pytest.skip("it does not declare supports_sparse")
     try:
         evaluator, results = fit_problem(worker_pool, CHECKS[check])
     except DeviceUnavailableError as error:

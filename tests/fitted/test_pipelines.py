@@ -39,7 +39,7 @@ NUMBERS = np.random.default_rng(0).normal(size=(len(TABLE), 2))
 def test_last_step_reproduces_the_predictions_on_the_named_columns(wrap):
     model = wrap(build_pipeline(Ridge())).fit(FEATURES, TARGET)
     table = TABLE.sample(frac=1, random_state=0)
-    estimator, columns = split_pipeline(model, table)
+    estimator, columns, names = split_pipeline(model, table)
     assert isinstance(estimator, Ridge)
     assert list(columns)[:3] == ["numeric__area", "numeric__age", "coded__region_east"]
     assert columns.index.equals(table.index)
@@ -50,7 +50,7 @@ def test_last_step_reproduces_the_predictions_on_the_named_columns(wrap):
 def test_names_pass_through_steps_that_take_arrays():
     frame = pd.DataFrame(NUMBERS, columns=["a", "b"])
     model = make_pipeline(StandardScaler(), PolynomialFeatures(), Ridge()).fit(frame, TARGET)
-    assert list(split_pipeline(model, frame)[1]) == ["1", "a", "b", "a^2", "a b", "b^2"]
+    assert split_pipeline(model, frame)[2] == ["1", "a", "b", "a^2", "a b", "b^2"]
 
 
 def test_only_the_step_without_names_gets_generated_names():
@@ -59,7 +59,7 @@ def test_only_the_step_without_names_gets_generated_names():
         (OneHotEncoder(drop="first"), ["region"]),
     )
     model = make_pipeline(columns, Ridge()).fit(FEATURES, TARGET)
-    names = list(split_pipeline(model, FEATURES)[1])
+    names = split_pipeline(model, FEATURES)[2]
     assert names[:2] == ["functiontransformer__x0", "onehotencoder__region_north"]
 
 

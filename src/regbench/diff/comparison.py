@@ -80,7 +80,7 @@ def _compare_predictions(
         return [], [], []
     results, differences = [], []
     pairs, notes = pairing.pair_outputs(first, second)
-    is_tie = np.zeros(len(rows.design), bool)  # rounding alone changes the most probable class
+    is_tie = np.zeros(rows.design.shape[0], bool)  # rounding alone changes the most probable class
     for quantity, (left, right) in pairs.items():
         if left.values.shape != right.values.shape:
             counts = f"{left.values.shape[1]}, and the second has {right.values.shape[1]}"

@@ -22,7 +22,7 @@ _MIN_ONE_HOT_ROWS = 20  # in fewer rows, unrelated binary columns may add up to 
 class Estimates:
     names: Sequence[str]
     values: Array  # (name_count, output_count)
-    matrix: Array | None = None  # `TermMapping.matrix`, if the names are terms of the rows
+    matrix: Array | None = None  # `TermMapping.matrix`, if the names are terms of dense rows
     stderr: Array | None = None  # (name_count, 1)
     rounding: Array | float = 0.0  # half a unit of the last printed digit of `values`
     stderr_rounding: Array | float = 0.0
@@ -47,8 +47,8 @@ class Estimates:
 
     def compute_output(self, rows: Rows) -> Output:
         """Return the linear predictor."""
-        assert self.matrix is not None
-        predict = partial(multiply_design, matrix=multiply_nonzero(self.matrix, self.values))
+        values = self.values if self.matrix is None else multiply_nonzero(self.matrix, self.values)
+        predict = partial(multiply_design, matrix=values)
         return Output(predict, rows.design, predict(rows.design))
 
 
@@ -72,7 +72,11 @@ def align_offsets(first: Estimates, second: Estimates, rows: Rows, is_softmax: b
     values = second.values.copy()
     if is_softmax:
         values += np.median(first.values - values, axis=1, keepdims=True)
-    if first.matrix is not None and len(X := rows.context.X) >= _MIN_ONE_HOT_ROWS:
+    if (
+        first.matrix is not None
+        and not rows.is_sparse
+        and len(X := rows.context.X) >= _MIN_ONE_HOT_ROWS
+    ):
         design, groups = multiply_design(X, first.matrix), []
         is_binary = np.isin(design, (0, 1)).all(axis=0)
         for start in np.flatnonzero(is_binary & design.any(axis=0)):
@@ -111,11 +115,14 @@ def align_estimates(
 
     Raises `InputError` if each has terms of its own, which `rows` cannot convert.
     """
+    if rows and rows.is_sparse and first.names == second.names:
+        return first, second
     reverse = {j: i for i, j in _match_names(second.names, first.names).items()}
     matches = max(_match_names(first.names, second.names), reverse, key=len)
     is_one_to_one = len(matches) == len(first.names) == len(second.names)
     keeps_names = is_one_to_one and first.stderr is not None and second.stderr is not None
-    if rows and first.matrix is not None and second.matrix is not None and not keeps_names:
+    converts_terms = rows and not (rows.is_sparse or keeps_names)
+    if rows and converts_terms and first.matrix is not None and second.matrix is not None:
         names = [INTERCEPT, *rows.structure.terms]
         is_constant = np.append(True, (rows.design == 1).all(axis=0) & (len(rows.design) > 1))
         basis = np.vstack([is_constant, np.eye(len(names))[~is_constant]])

@@ -1,12 +1,11 @@
 """Compare the outputs and the estimates of two models."""
 
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
 from regbench.diff import relations
-from regbench.diff.estimates import Estimates
+from regbench.diff.estimates import INTERCEPT, Estimates, multiply_design
 from regbench.diff.outputs import (
     Output,
     Tolerance,
@@ -17,6 +16,7 @@ from regbench.diff.outputs import (
 from regbench.diff.rows import Rows
 from regbench.errors import format_option
 from regbench.evaluation.reported_statistics import GLM_STDERR_RTOL
+from regbench.inputs.design import Design
 from regbench.protocol import Array
 from regbench.results.difference import QuantityDifference, Relation, TermDifference
 from regbench.results.schema import Verdict
@@ -24,6 +24,7 @@ from regbench.results.schema import Verdict
 # A coefficient near 0 has no relative accuracy. Its error may move the linear predictor by this
 # fraction of rtol × the predictor's standard deviation.
 _NEGLIGIBLE_EFFECT = 0.01
+_MAX_LISTED_TERMS = 10_000  # the largest differences are retained
 _FLOAT32_RTOL = 1e-6  # a smaller difference may come from float32 inside a model
 
 
@@ -109,13 +110,23 @@ def _accepts_constant(values: Array, limit: Array) -> bool:
 
 def _compute_floors(estimates: Estimates, rows: Rows | None) -> Array | float:
     """Return the change of each coefficient that moves η by its standard deviation."""
-    if rows is None or estimates.matrix is None or not len(X := rows.context.X):
+    if rows is None or not (X := rows.context.X).shape[0]:
         return 0.0
-    design = estimates.matrix[0] + X @ estimates.matrix[1:]
-    deviations = np.where(np.ptp(design, axis=0) > 0, design.std(axis=0), 0)
+    if rows.is_sparse and estimates.names == [INTERCEPT, *rows.structure.terms]:
+        moments = Design(X).compute_column_moments(np.ones(X.shape[0]))
+        means, deviations = np.append(1, moments[0]), np.append(0, np.sqrt(moments[1]))
+        eta = multiply_design(X, estimates.values)
+    elif estimates.matrix is not None and not rows.is_sparse:
+        design = estimates.matrix[0] + X @ estimates.matrix[1:]
+        deviations = np.where(np.ptp(design, axis=0) > 0, design.std(axis=0), 0)
+        means, eta = design.mean(axis=0), design @ estimates.values
+    else:
+        return 0.0
     floors = np.where(deviations > 0, 1 / deviations, 0)
-    floors[deviations == 0] = 1 + np.abs(design.mean(axis=0)) @ floors  # the intercept's
-    return np.asarray(np.nan_to_num(np.outer(floors, (design @ estimates.values).std(axis=0))))
+    floors[deviations == 0] = 1 + np.abs(means) @ floors  # the intercept's
+    if rows.is_sparse:  # an empty column moves no prediction, which must not excuse its coefficient
+        floors[(deviations == 0) & (means == 0)] = 1
+    return np.asarray(np.nan_to_num(np.outer(floors, eta.std(axis=0))))
 
 
 def compare_estimates(
@@ -156,21 +167,24 @@ def _compare_terms(
         elif is_different.sum() > 2:
             finding = relations.find_relation((first, second), (limit, limit))
     result = _summarize_differences(quantity, distances, is_different, finding)
-    terms = [
-        TermDifference(
+    scales = np.nan_to_num(np.maximum(np.abs(first), np.abs(second)), nan=1, posinf=1)
+    order = np.argsort(-np.where(is_different, distances / scales, -1), axis=None, kind="stable")
+
+    def describe_term(flat_index: int) -> TermDifference:
+        index, column = divmod(flat_index, first.shape[1])
+        return TermDifference(
             f"{names[index]}{f' (output {column})' * (first.shape[1] > 1)}",
             quantity,
             float(first[index, column]),
             float(second[index, column]),
             not is_different[index, column],
         )
-        for index, column in np.ndindex(first.shape)
-    ]
+
     if is_different.any():
-        scales = np.nan_to_num(np.maximum(np.abs(first), np.abs(second)), nan=1, posinf=1)
-        worst = terms[int(np.where(is_different, distances / scales, 0).argmax())]
+        worst = describe_term(order[0])
         sentence = f"The worst is {worst.term!r}: {worst.first:.10g} against {worst.second:.10g}."
         result = replace(result, worst_term=worst.term, sentences=(*result.sentences, sentence))
     # A term that neither model uses may be named after a private value of a text column.
     is_listed = is_different | ~(np.maximum(np.abs(first), np.abs(second)) <= limit)
-    return result, list(compress(terms, is_listed.flat))
+    listed = np.sort(order[is_listed.flat[order]][:_MAX_LISTED_TERMS])
+    return result, list(map(describe_term, listed))

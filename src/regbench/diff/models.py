@@ -51,7 +51,8 @@ def compare_models(
     """Compare two fitted models' predictions on `X`, and their coefficients and standard errors.
 
     first, second: anything that `verify_model` takes, or any other model that predicts.
-    X: any rows, as an array, a tensor or a data frame. They may have missing values.
+    X: any rows, as an array, a sparse matrix, a tensor, a data frame or a list of documents. They
+        may have missing values.
     y: if `X` holds the training rows, their target. Each model that has a reference is then also
         judged by `verify_model`, which does not affect `exit_status`.
     atol: an absolute difference in predictions that is always accepted.
@@ -72,8 +73,8 @@ def compare_models(
         y = options.pop("target", None) if y is None else y
         if isinstance(y, str) and y not in getattr(X, "columns", ()):
             raise InputError(f"y is {y!r}, but X has no such column.")
-        if not isinstance(y, str | None) and np.shape(y)[:1] != (len(rows.design),):
-            raise InputError(f"X has {len(rows.design):,} rows, but y has shape {np.shape(y)}.")
+        if not isinstance(y, str | None) and np.shape(y)[:1] != (rows.design.shape[0],):
+            raise InputError(f"X has {rows.design.shape[0]:,} rows, but y has shape {np.shape(y)}.")
         link = (request.link or request.preset.family.link) if options.get("model") else None
         sides = [
             _read_side(*pair, X, rows, link) for pair in (("first", first), ("second", second))

@@ -9,10 +9,12 @@ from numbers import Real
 import numpy as np
 from scipy.special import expit, softmax
 
+from regbench.arrays import is_sparse
 from regbench.errors import InputError, format_option
 from regbench.protocol import DEFAULT_TOLERANCES, Array
 
 _PROBE_STEP = 2.0**-21  # relative: float32 resolves it, and a link is nearly linear over it
+_SPARSE_GROUP_COUNT = 16
 _ROUNDINGS_PER_TERM = 4  # of the input, the coefficient, their product and the intercept
 # Predictions are better conditioned than coefficients, so float32 gives them another digit.
 _PREDICTION_TOLERANCES = {**DEFAULT_TOLERANCES, "float32": 1e-4}
@@ -33,9 +35,11 @@ class Output:
         """Σ |x[j] ∂f/∂x[j]| in each row, from finite differences.
 
         The minmod limiter of the forward and backward differences discards jumps, as in a tree.
+        The columns of a sparse design are moved in groups, of which a row has few non-zeros each.
         """
-        total = np.zeros(self.values.shape)
-        for unit_vector in np.eye(self.design.shape[1]):
+        total, indexes = np.zeros(self.values.shape), np.arange(self.design.shape[1])
+        groups = indexes % _SPARSE_GROUP_COUNT if is_sparse(self.design) else indexes
+        for unit_vector in (groups == group for group in np.unique(groups)):
             with suppress(Exception):  # an encoder rejects a value that is not one of its levels
                 forward, backward = (
                     (self.predict(self.design * (1 + step * unit_vector)) - self.values) / step
@@ -97,7 +101,8 @@ class Tolerance:
         magnitude += min(magnitude.max(), 1)  # a probability may be computed as 1 - p
         magnitude += output.sensitivity if with_sensitivity else 0
         precision = np.finfo(self.dtype)
-        factor = (_ROUNDINGS_PER_TERM + output.design.shape[1] ** 0.5) * precision.eps / 2
+        row_length = output.design.size / output.design.shape[0]  # the non-zeros, if it is sparse
+        factor = (_ROUNDINGS_PER_TERM + row_length**0.5) * precision.eps / 2
         limit = self.prediction_rtol * np.where(spread > 0, spread, constant_spread)
         return np.asarray(self.atol + limit + factor * magnitude + precision.tiny)
 

@@ -70,7 +70,7 @@ def _detect_dtype(values: Array, rows: Rows) -> str:
     if values.itemsize < 8:
         return "float32"
     values, X = values[np.isfinite(values)], rows.context.X
-    single = values.astype("float32")
+    single, X = values.astype("float32"), np.asarray(X.data) if rows.is_sparse else X
     has_long_inputs = not np.array_equal(X.astype("float32"), X)
     is_short = _are_whole(values * _SHORT_DENOMINATOR)
     is_rounded = (has_long_inputs and not is_short) or (single.view("uint32") & 1).any()
@@ -130,7 +130,7 @@ def _bind_method(model: Any, method: str, rows: Rows) -> tuple[Function, Array]:
 
     def predict(call: Callable[[Array], Any], design: Array) -> Array:
         with frameworks.preserve_torch_state(model):
-            return _convert_output(call(design), len(design))
+            return _convert_output(call(design), design.shape[0])
 
     errors: list[Exception] = []
     try:
@@ -205,23 +205,25 @@ def _find_inverse_link(model: Any) -> Function | None:
 def _build_estimates(intercept: Any, coef: Any, rows: Rows, names: Sequence[str] = ()) -> Estimates:
     """`coef` has a row for each output, and a column for each of `names` or of the terms."""
     terms = [INTERCEPT, *rows.structure.terms]
-    identity = matrix = np.eye(len(terms))
-    if len(names):
+    matrix = None
+    if len(names) and list(names) != terms[1:]:
         mapping = prediction_methods.map_fitted_names(names, None, rows.naming_context)
-        matrix = np.column_stack([identity[0], mapping.matrix])
-    slopes, column_count = convert_to_array(coef).astype(float), matrix.shape[1] - 1
+        matrix = np.column_stack([np.eye(len(terms), 1), mapping.matrix])
+    slopes, column_count = convert_to_array(coef).astype(float), len(names) or len(terms) - 1
     if slopes.ndim == 2 and slopes.shape[1] != column_count:
         slopes = slopes.T
     if (slopes := np.atleast_2d(slopes)).shape[1] != column_count:
         raise InputError(f"it has {slopes.shape[1]} coefficient(s), but X has {column_count} terms")
     intercepts = np.broadcast_to(convert_to_vector(intercept), len(slopes))
-    return Estimates(terms, multiply_nonzero(matrix, np.vstack([intercepts, slopes.T])), identity)
+    values = np.vstack([intercepts, slopes.T])
+    values = values if matrix is None else multiply_nonzero(matrix, values)
+    return Estimates(terms, values, None if rows.is_sparse else np.eye(len(terms)))
 
 
 def _extract_estimates(model: Any, rows: Rows) -> tuple[Estimates, str]:
     try:
         fit, dtype = extract_fit(
-            model, rows.context if len(rows.context.X) else rows.naming_context
+            model, rows.context if rows.context.X.shape[0] else rows.naming_context
         )
     except UnmatchedTermsError:
         fit, dtype = extract_fit(model, rows.naming_context)
@@ -234,8 +236,10 @@ def _recover_estimates(model: Any, outputs: dict[str, Output], rows: Rows) -> Es
         is_binary = np.nanmax(next(iter(outputs.values())).values) <= 1
         context = replace(rows.context, family=LOGISTIC if is_binary else POISSON)
         row_count, term_count = context.X.shape  # on few rows, any function is linear
-        rank = np.linalg.matrix_rank(np.corrcoef(context.X.T))
-        if rank == term_count and row_count > 2 * (term_count + 1):
+        if rows.is_sparse or (  # it is probed along each axis, so the rank is irrelevant
+            np.linalg.matrix_rank(np.corrcoef(context.X.T)) == term_count
+            and row_count > 2 * (term_count + 1)
+        ):
             fit = extract_fit(model, context)[0]
             return _build_estimates(fit.intercept, fit.coef, rows)
     return None

@@ -163,7 +163,7 @@ def _extract_estimator(
         declared = Fit(intercept, convert_to_vector(estimator.coef_))
         if len(intercept) == 1 and len(declared.coef) == (len(names) or context.X.shape[1]):
             declared = Fit(intercept[0], declared.coef)
-            if names:
+            if names and tuple(names) != context.structure.terms:
                 mapping = map_fitted_names(names, None, context)
                 declared = _build_fit(mapping, declared.coef, intercept[0])
         elif context.checks_predictions and can_predict and len(intercept) == 1:

@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from regbench.arrays import get_precision
+from regbench.arrays import get_precision, is_sparse
 from regbench.errors import InputError
-from regbench.protocol import Array
 
 
 def inherits_from(value: Any, *module_prefixes: str) -> bool:
@@ -134,11 +133,16 @@ def get_torch_dtype(module: Any) -> str:
     return "float64" if _get_float_tensor(module).element_size() == 8 else "float32"
 
 
-def call_with_tensor(module: Any, method: Callable[[Any], Any], rows: Array) -> Any:
+def call_with_tensor(module: Any, method: Callable[[Any], Any], rows: Any) -> Any:
     """Call `method` with `rows` on the device of `module`, and in its precision."""
     torch, tensor = sys.modules["torch"], _get_float_tensor(module)
+    if is_sparse(rows):
+        A = rows.tocsr()
+        inputs = torch.sparse_csr_tensor(A.indptr, A.indices, A.data, A.shape)
+    else:
+        inputs = torch.from_numpy(rows)
     with torch.no_grad():
-        return method(torch.from_numpy(rows).to(tensor.device, tensor.dtype))
+        return method(inputs.to(tensor.device, tensor.dtype))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from regbench.arrays import convert_to_array
+from regbench.arrays import compute_column_maxima, convert_to_array, is_sparse
 from regbench.errors import InputError
 from regbench.families import Family
 from regbench.links import get_link
@@ -19,6 +19,7 @@ from regbench.protocol import Array, Fit
 _ROUNDING_FACTOR = 64  # allowed prediction error, in units of eps × (|intercept| + |x| @ |coef|)
 _MAX_NONLINEAR_FRACTION = 1e-5  # of the predictions' range; single precision inside a model passes
 _PROBE_EXPONENT = 40
+_MIN_PROBE_BATCH = 1000  # rows
 _LOCAL_PROBE_CHANGE = 2.0  # in η: far above its rounding, and far from saturating the mean
 _LOCAL_PROBE_ITERATIONS = 4
 _MAX_STEP_RATIO = 32.0  # between two iterations of the local probe
@@ -52,11 +53,12 @@ class Predictor:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             values = convert_to_array(self.predict(rows.copy()))
-        if self.family.is_binary and values.shape == (len(rows), 2):
+        row_count = rows.shape[0]
+        if self.family.is_binary and values.shape == (row_count, 2):
             return values
-        if values.size != len(rows):
+        if values.size != row_count:
             raise InputError(
-                f"its predictions for {len(rows)} rows have shape {values.shape}; "
+                f"its predictions for {row_count} rows have shape {values.shape}; "
                 "expected one value for each row"
             )
         return values.reshape(-1, 1)
@@ -88,7 +90,7 @@ def recover_coefficients(
     raise `NonlinearModelError`.
     """
     X = predictor.X
-    if predictor.frame is None and len(X) <= X.shape[1] + 1:
+    if predictor.frame is None and not is_sparse(X) and len(X) <= X.shape[1] + 1:
         X = np.vstack([X, (X[:-1] + X[1:]) / 2])  # any function is linear on so few rows
         predictor = replace(predictor, X=X)
     output = predictor.compute_output(predictor.select_rows())
@@ -104,6 +106,8 @@ def recover_coefficients(
         targets = _list_targets(output.astype(float), predictor.family)
         if declared and any(target.is_reproduced_by(declared, X, eps) for target in targets):
             return declared, dtype
+        if is_sparse(X):
+            return _recover_sparse_coefficients(predictor, targets, eps, declared), dtype
         if predictor.frame is None:
             with suppress(Exception):  # a model may reject inputs far outside the data's range
                 fit = _probe_slopes(predictor, targets[0].values)
@@ -141,7 +145,7 @@ class _Target:
     link_error: float = 0.0  # what inverting the link adds to that error, in units of eps
 
     def is_reproduced_by(self, fit: Fit, X: Array, eps: float, range_fraction: float = 0) -> bool:
-        magnitude = abs(fit.intercept) + (np.abs(X) @ np.abs(fit.coef)).max() + self.link_error
+        magnitude = abs(fit.intercept) + (abs(X) @ np.abs(fit.coef)).max() + self.link_error
         tolerance = _ROUNDING_FACTOR * eps * magnitude + range_fraction * np.ptp(self.values)
         errors = self.weights * (X @ fit.coef + fit.intercept - self.values)
         return bool(np.abs(errors).max() <= tolerance < np.inf)
@@ -183,6 +187,33 @@ def _probe_slopes(predictor: Predictor, values: Array) -> Fit:
     coef = (outputs[1:] - outputs[0]) / steps
     # The origin can be far from the data, where a prediction has fewer correct digits.
     return Fit(float(np.median(values - X @ coef)) if outputs[0] else 0.0, coef)
+
+
+def _recover_sparse_coefficients(
+    predictor: Predictor, targets: list[_Target], eps: float, declared: Fit | None
+) -> Fit:
+    """Return the slopes from the origin to each column's largest value, if they reproduce a target.
+
+    The probes are the rows of a sparse diagonal matrix, in batches about the size of X.
+    """
+    from scipy import sparse
+
+    X, (row_count, term_count) = predictor.X, predictor.X.shape
+    steps = np.ldexp(1.0, np.frexp(compute_column_maxima(X))[1])
+    probes = sparse.diags(steps, -1, (term_count + 1, term_count), "csr", X.dtype)
+    size = max(row_count, _MIN_PROBE_BATCH)
+    with suppress(Exception):  # a model may reject rows outside the data, or take only a frame
+        batches = (type(X)(probes[i : i + size]) for i in range(0, term_count + 1, size))
+        outputs = np.concatenate([*map(predictor.compute_output, batches)]).astype(float)
+        for target in targets:
+            eta = get_link(predictor.family).apply(outputs) if target.link_error else outputs
+            fit = Fit(float(eta[0]), (eta[1:] - eta[0]) / steps)
+            # Each slope has the rounding error of eta[0], and a row adds those of its non-zeros.
+            if target.is_reproduced_by(fit, X, eps * np.diff(X.tocsr().indptr).max() ** 0.5):  # type: ignore[attr-defined]
+                return fit
+    if declared and any(target.follows_in_part(declared, X) for target in targets):
+        return declared
+    raise NonlinearModelError
 
 
 def _add_local_probes(

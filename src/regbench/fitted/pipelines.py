@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from regbench.arrays import convert_to_array
+from regbench.arrays import convert_to_array, is_sparse
 from regbench.errors import InputError
-from regbench.protocol import MAX_CELLS, MAX_TERMS, Array
+from regbench.protocol import MAX_CELLS, MAX_TERMS
 
 # Steps after which the final estimator was not fitted to `transform(X)` and y, by class name.
 _REFUSAL_REASONS = {
@@ -39,25 +39,22 @@ def only_standardizes(model: Any, has_intercept: bool) -> bool:
     )
 
 
-def split_pipeline(model: Any, X: Any) -> tuple[Any, Any] | None:
-    """Return a fitted pipeline's final estimator and its input, as a dense pandas DataFrame.
+def split_pipeline(model: Any, X: Any) -> tuple[Any, Any, list[str]] | None:
+    """Return a fitted pipeline's final estimator, its dense or sparse input, and the column names.
 
-    The frame has the index of `X`, if it has one. Return None if `model` has no transformer.
+    Return None if `model` has no transformer.
     Raise `InputError` for a step in `_REFUSAL_REASONS`, or an output that exceeds the size limit.
     """
     if len(steps := list_steps(model)) < 2:
         _check_steps(steps)
         return None
-    import pandas as pd
-
-    columns, names = transform_columns(model, X)
-    return steps[-1][1], pd.DataFrame(columns, X.index if hasattr(X, "iloc") else None, names)
+    return steps[-1][1], *transform_columns(model, X)
 
 
 def transform_columns(
     pipeline: Any, X: Any, names: list[str] | None = None
-) -> tuple[Array, list[str]]:
-    """Return the final estimator's dense input and its column names. `names` are an array X's."""
+) -> tuple[Any, list[str]]:
+    """Return the final estimator's input and its column names. `names` are an array X's."""
     _check_steps(steps := list_steps(pipeline))
     inputs = list(getattr(steps[0][1], "feature_names_in_", ()))
     if inputs and set(inputs) <= set(getattr(X, "columns", ())):  # X may also hold the target
@@ -69,13 +66,16 @@ def transform_columns(
             X = step.transform(X)
         count = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 1
         names = list(getattr(X, "columns", ())) or _name_outputs(label, step, names, count)
+    names = [*map(str, names or ())]
+    if is_sparse(X):  # `Problem` checks its size
+        return X.tocsr().astype(X.dtype if X.dtype.kind == "f" else float, copy=False), names
     row_count, term_count = np.shape(X)
     if term_count > MAX_TERMS or row_count * term_count > MAX_CELLS:
         raise InputError(
             f"its transformed data have {row_count:,} rows and {term_count:,} columns; the limits "
             f"are {MAX_TERMS:,} columns and {MAX_CELLS:,} cells"
         )
-    return convert_to_array(X.toarray() if hasattr(X, "toarray") else X), [*map(str, names or ())]
+    return convert_to_array(X), names
 
 
 def _check_steps(steps: list[tuple[str, Any]]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from regbench.arrays import convert_to_array
+from regbench.arrays import convert_to_array, densify_if_small, is_sparse
 from regbench.errors import InputError
 from regbench.families import Family
 from regbench.fitted import frameworks, onnx_sessions
@@ -89,7 +89,26 @@ def bind_method(model: Any, name: str, context: ExtractionContext) -> Predictor:
 
 def list_predictors(model: Any, name: str, context: ExtractionContext) -> dict[str, Predictor]:
     """Return the method `name` of `model` for each input form that it may take, in order."""
-    model, frame = unwrap_predict_method(model), context.frame
+    model = unwrap_predict_method(model)
+    if not is_sparse(context.X):
+        return _list_dense_predictors(model, name, context)
+    # A function written for arrays can exhaust the memory on a sparse matrix, as np.dot does.
+    forms, X = {}, densify_if_small(context.X)
+    if not is_sparse(X):
+        forms = _list_dense_predictors(model, name, replace(context, X=X))
+    names = tuple(getattr(model, "feature_names_in_", context.structure.terms))
+    if names == context.structure.terms and not frameworks.is_statsmodels_result(model):
+        predict, dtype = _convert_outputs(model, name), frameworks.get_estimator_dtype(model)
+        if frameworks.is_torch_module(model):
+            predict = partial(frameworks.call_with_tensor, model, predict)
+        forms["a sparse matrix"] = replace(context.build_predictor(predict), dtype=dtype)
+    return forms or _list_dense_predictors(model, name, context)
+
+
+def _list_dense_predictors(
+    model: Any, name: str, context: ExtractionContext
+) -> dict[str, Predictor]:
+    frame = context.frame
     if frameworks.is_statsmodels_result(model):
         return {"its design matrix": _bind_statsmodels_predict(model, context)}
     if onnx_sessions.is_session(model):

@@ -9,10 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
+from regbench.arrays import densify_if_small, is_sparse
 from regbench.errors import InputError
 from regbench.fitted.term_names import TermNameParser
 from regbench.formatting import join_quoted_names
-from regbench.protocol import Array
+from regbench.protocol import MAX_TERMS, Array
 from regbench.terms import Factor, TermStructure
 
 _DEPENDENCE_TOLERANCE = 1e-7  # R's `lm` drops a column whose relative residual is below this
@@ -54,9 +55,19 @@ class TermMapping:
         return parameters
 
 
+def _require_dense(X: Array) -> Array:
+    """Return X as an array. A mapping is a dense matrix of terms × names."""
+    if is_sparse(X := densify_if_small(X)) or X.shape[1] > MAX_TERMS:
+        raise InputError(
+            f"X has {X.shape[1]:,} sparse columns, too many to match by name. Pass the pair "
+            "(intercept, coef), in the order of X's columns"
+        )
+    return X
+
+
 def map_by_position(X: Array, name_count: int, intercept_index: int | None) -> TermMapping:
     """Map estimates that follow X's columns, with an optional intercept at `intercept_index`."""
-    term_count = X.shape[1]
+    X, term_count = _require_dense(X), X.shape[1]
     row_indexes = list(range(1, term_count + 1))
     if intercept_index is not None and name_count == term_count + 1:
         row_indexes.insert(intercept_index, 0)
@@ -81,7 +92,7 @@ def map_by_name(
     Any other term that only one side has raises `UnmatchedTermsError`, unless `names` are
     statsmodels' generated ones and can be mapped by position.
     """
-    basis = _TermBasis(X, structure)
+    basis = _TermBasis(X := _require_dense(X), structure)
     columns = [basis.express_term(name) for name in names]
     unknown = [name for name, column in zip(names, columns) if column is None]
     known = [(name, column) for name, column in zip(names, columns) if column is not None]

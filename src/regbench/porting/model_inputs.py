@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from regbench.api import build_problem
+from regbench.arrays import is_sparse
 from regbench.errors import InputError
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted.declarations import ModelDeclaration
@@ -31,15 +32,20 @@ def transform_arguments(model: Any, X: Any, options: Mapping[str, Any]) -> dict[
         return None
     if (split := split_pipeline(model, X)) is None:
         return None
-    estimator, frame = split
+    estimator, values, names = split
     if not hasattr(estimator, "feature_names_in_"):  # otherwise it is read by those names
-        frame.columns = build_term_names(frame.to_numpy(), list(frame), not options.get("points"))
+        names = list(build_term_names(values, names, not options.get("points")))
     columns = {  # the transformed frame lacks the columns that these options name
         name: X[options[name]]
         for name in ("y", "weights", "offset", "cluster")
         if isinstance(options.get(name), str) and options[name] in getattr(X, "columns", ())
     }
-    return {**options, **columns, "X": frame, "features": list(frame)}
+    if is_sparse(values):
+        return {**options, **columns, "X": values, "term_names": names}
+    import pandas as pd
+
+    frame = pd.DataFrame(values, X.index if hasattr(X, "iloc") else None, names)
+    return {**options, **columns, "X": frame, "features": names}
 
 
 def convert_binomial_counts(
@@ -61,7 +67,10 @@ def load_problem(
     """Load the data with the model's formula, if the user names no terms."""
 
     def load_with_options(X: Any, y: Any = None, **options: Any) -> tuple[Request, Problem]:
+        names = options.pop("term_names", None)  # of a sparse X, whose own are x0, x1, ...
         request, problem = build_problem(X, y, options.pop("weights", None), options)
+        if problem and names:
+            problem = replace(problem, terms=tuple(names[int(term[1:])] for term in problem.terms))
         request = adopt_cov_type(declaration, request)
         return request, load_single_problem(request, problem)
 
@@ -96,7 +105,7 @@ def recode_terms(declaration: ModelDeclaration, problem: Problem) -> Problem:
     if names is None or not depends_on_coding or set(names) == set(problem.terms):
         return problem
     try:
-        mapping = map_by_name(problem.design.to_dense(), build_term_structure(problem), list(names))
+        mapping = map_by_name(problem.X, build_term_structure(problem), list(names))
     except InputError:  # reading the model then reports the terms, or maps them by position
         return problem
     X = mapping.convert_rows(mapping.X)

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from regbench.arrays import convert_to_rows
 from regbench.errors import InputError, spell_options_as_keywords
 from regbench.evaluation.predictions import judge_predictions
 from regbench.execution.problem_description import build_term_structure
@@ -62,7 +61,8 @@ def verify_model(
     model: a scikit-learn estimator or pipeline, a statsmodels, pyfixest or `PanelOLS` result, an
         `nn.Module`, a Keras model, a `predict` function, `(intercept, coef)`, or a mapping or
         Series of coefficients by term. It is not modified.
-    X, y, weights: the data that it was fitted to, as for `compare`.
+    X, y, weights: the data that it was fitted to, as for `compare`. X may be sparse or, for a
+        pipeline, a list of documents.
     options: those of `compare` that define the problem and the tolerance, such as `formula`,
         `model`, `alpha`, `offset`, `cov_type`, `rtol` and `stderr_tol`. Without `model` and
         `alpha`, the objective is the one that the model declares. `dtype` defaults to its own.
@@ -183,10 +183,11 @@ def _build_context(model: Any, problem: Problem, cov_type: str, X: Any) -> Extra
     """`X` is the caller's argument, whose type and dtype the model is assumed to take."""
     is_function = callable(model) and not hasattr(model, "predict")
     needs_frame = hasattr(X, "columns") if is_function else problem.source is not None
+    needs_frame = needs_frame and bool(problem.codings or not problem.design.is_sparse)
     selects_by_name = not is_function and not is_read_by_position(model)
     is_single = "float32" in str(getattr(X, "dtype", ""))
     return ExtractionContext(
-        X=problem.design.to_dense().astype("float32" if is_single else "float64", copy=False),
+        X=problem.X.astype("float32" if is_single else "float64", copy=False),
         structure=build_term_structure(problem),
         family=problem.model.family,
         cov_type=cov_type,
@@ -205,8 +206,8 @@ def _bind_raw_rows(context: ExtractionContext, X: Any, problem: Problem) -> Extr
         return replace(
             context, X=frame.to_numpy()[rows], frame=frame.iloc[rows], structure=structure
         )
-    values = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
-    return replace(context, X=values[rows], frame=None, structure=structure)
+    values = X.iloc[rows] if hasattr(X, "iloc") else convert_to_rows(X)[rows]
+    return replace(context, X=values, frame=None, structure=structure)
 
 
 def _read_model(model: Any, context: ExtractionContext) -> tuple[Fit, str]:

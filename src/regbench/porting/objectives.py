@@ -10,6 +10,7 @@ from regbench.errors import InputError, format_option
 from regbench.fitted import frameworks
 from regbench.fitted.declarations import ModelDeclaration
 from regbench.formatting import join_names
+from regbench.inputs.design import convert_to_csr
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.porting.problems import (
@@ -105,8 +106,11 @@ def adopt_intercept_penalty(
     declaration: ModelDeclaration, problem: Problem, fit: Fit
 ) -> tuple[ModelDeclaration, Problem, Fit]:
     """Express a penalised intercept as the coefficient of a constant first term."""
+    from scipy import sparse
+
     factor = declaration.intercept_penalty
-    X = np.insert(problem.design.to_dense(), 0, 1 / factor, axis=1)
+    blocks = [np.full((len(problem.y), 1), 1 / factor), problem.X]
+    X = convert_to_csr(sparse.hstack(blocks)) if problem.design.is_sparse else np.hstack(blocks)
     return (
         replace(declaration, intercept=False, intercept_penalty=0.0),
         replace(problem, X=X, terms=("(constant)", *problem.terms), intercept=False),
@@ -116,8 +120,14 @@ def adopt_intercept_penalty(
 
 def spans_constant(problem: Problem) -> bool:
     """Whether a combination of X's columns is 1 on every row, as a full set of indicators is."""
+    ones = np.ones(len(problem.y))
+    if not problem.design.fits_dense_reference:
+        from scipy.sparse.linalg import lsqr
+
+        return np.allclose(
+            problem.X @ lsqr(problem.X, ones, atol=0, btol=1e-12, iter_lim=1000)[0], ones
+        )
     columns = problem.design.standardize(problem.row_weights, centered=False).columns
-    ones = np.ones(len(columns))
     return np.allclose(columns @ np.linalg.lstsq(columns, ones)[0], ones, rtol=1e-9)
 
 

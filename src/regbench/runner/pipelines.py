@@ -1,5 +1,6 @@
 """Give each pipeline a problem of its own, whose terms are the pipeline's transformed columns."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -7,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from regbench.arrays import is_sparse
 from regbench.errors import InputError
 from regbench.execution.pool import WorkerPool
 from regbench.execution.process import WorkerError
-from regbench.inputs.design import Design
+from regbench.inputs.design import Design, convert_to_csr
 from regbench.inputs.problem import Problem
-from regbench.protocol import Array
 from regbench.results.statistics import MIN_GROUP_SIZE
 from regbench.runner.cases import Case
 
@@ -77,21 +78,34 @@ def transform_problem(pool: WorkerPool, inputs: Problem) -> Problem:
     if is_default and reply.model and reply.model.family.is_least_squares:
         inputs = replace(inputs, model=reply.model)
 
-    def replace_columns(rows: Problem, X: Array | None, test: Problem | None) -> Problem:
+    def replace_columns(rows: Problem, X: Any, test: Problem | None) -> Problem:
         coding: dict[str, Any] = {"term_factors": {}, "codings": {}, "is_unencoded": False}
-        return replace(rows, X=np.asarray(X, float), terms=terms, test=test, inputs=rows, **coding)
+        X = convert_to_csr(X) if is_sparse(X) else np.asarray(X, float)
+        return replace(rows, X=X, terms=terms, test=test, inputs=rows, **coding)
 
     test = inputs.test and replace_columns(inputs.test, reply.test_X, None)
     return replace_columns(inputs, reply.X, test)
 
 
-def build_term_names(X: Array, names: list[str], is_private: bool) -> tuple[str, ...]:
+def _count_atypical_rows(X: Any) -> Any:
+    """Return the number of rows that differ from each column's median."""
+    if not is_sparse(X):
+        return (np.median(X, axis=0) != X).sum(axis=0)
+    X = convert_to_csr(X)
+    counts = np.bincount(X.indices, minlength=X.shape[1])
+    is_frequent = 2 * counts >= X.shape[0]  # the median of the others is 0
+    counts[is_frequent] = _count_atypical_rows(X[:, is_frequent].toarray())
+    return counts
+
+
+def build_term_names(X: Any, names: list[str], is_private: bool) -> tuple[str, ...]:
     """Replace each repeated name by `column N`, and each private one that is in few rows."""
     if is_private:  # the name of a rare level or word is a value of those rows
-        counts = (np.median(X, axis=0) != X).sum(axis=0)
-        names = np.where((counts > 0) & (counts < MIN_GROUP_SIZE), "", names).tolist()
+        is_rare = np.isin(_count_atypical_rows(X), range(1, MIN_GROUP_SIZE))
+        names = ["" if flag else name for name, flag in zip(names, is_rare, strict=True)]
+    name_counts = Counter(names)
     return tuple(
-        name if name and names.count(name) == 1 else f"column {index}"
+        name if name and name_counts[name] == 1 else f"column {index}"
         for index, name in enumerate(names)
     )
 
@@ -104,9 +118,17 @@ def compute_sketch(problem: Problem) -> tuple[float, ...]:
     """
     if not problem.inputs or (problem.private and len(problem.y) < 2 * MIN_GROUP_SIZE):
         return ()
-    X = np.vstack([rows.design.to_dense() for rows in (problem, problem.test) if rows])
-    columns, mean, scale = Design(X).standardize(np.ones(len(X)), centered=True)
+    from scipy import sparse
+
+    module = sparse if problem.design.is_sparse else np
+    design = Design(module.vstack([rows.X for rows in (problem, problem.test) if rows]))
+    ones = np.ones(design.shape[0])
+    mean, scale = design.compute_column_moments(ones)[0], design.compute_column_scales(ones)
     generator = np.random.RandomState(0)  # its stream is the same in every NumPy release
-    u, v = (generator.standard_normal((_SKETCH_LENGTH, count)) for count in X.shape)
-    rows = u @ columns / np.sqrt(len(X)) + np.log(scale) + u[:, :1] * np.arcsinh(mean / scale)
+    u, v = (generator.standard_normal((_SKETCH_LENGTH, count)) for count in design.shape)
+    if design.is_sparse:  # centring u is equivalent to centring X
+        products = design.multiply_transposed((u - u.mean(axis=1, keepdims=True)).T).T / scale
+    else:
+        products = u @ design.standardize(ones, centered=True).columns
+    rows = products / np.sqrt(len(ones)) + np.log(scale) + u[:, :1] * np.arcsinh(mean / scale)
     return tuple(((rows * v).sum(axis=1) / np.sqrt(len(scale))).tolist())

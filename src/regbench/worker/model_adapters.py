@@ -41,6 +41,7 @@ class ModelAdapter(Backend):
     models = MODELS  # the objective may be hard-coded; if it differs, the verdict says so
     adapts_models = True
     supports_glm_l1 = True
+    supports_sparse = True
     uses_preprocessing = False
     needs_source_columns = False
     structure: TermStructure  # this and `source_columns` are set before each `load`

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from regbench.arrays import compute_column_maxima
 from regbench.errors import InputError
 from regbench.fitted import pipelines
 from regbench.fitted.extraction import extract_fit
@@ -30,6 +31,9 @@ class PipelineAdapter(EstimatorAdapter):
         if not isinstance(rows, SourceColumns):
             return rows
         frame = rows.to_frame(task.X.dtype)
+        is_vectorizer = any(name.endswith("__analyzer") for name in self.estimator.get_params())
+        if is_vectorizer and frame.shape[1] == 1 and not self.needs_source_columns:
+            return frame.iloc[:, 0]  # iterating over a frame yields its column names
         was_array = list(frame) == [f"x{index}" for index in range(frame.shape[1])]
         return frame.to_numpy(copy=True) if was_array and not self.needs_source_columns else frame
 
@@ -45,11 +49,11 @@ class PipelineAdapter(EstimatorAdapter):
             )
         except InputError as error:
             raise Unsupported(str(error)) from None
-        tolerance = DEFAULT_TOLERANCES[str(data.task.X.dtype)] * np.abs(X).max(axis=0)
-        if X.shape != other.shape or (np.abs(X - other) > tolerance).any():
+        tolerance = DEFAULT_TOLERANCES[str(data.task.X.dtype)] * compute_column_maxima(X)
+        if X.shape != other.shape or (compute_column_maxima(X - other) > tolerance).any():
             raise Unsupported("its transformed columns differ between fits; set each random_state")
         declaration = read_declaration(models[0].native)
-        model = declaration.convert_penalty(len(X), data.task.total_weight)
+        model = declaration.convert_penalty(X.shape[0], data.task.total_weight)
         if test_rows is None:
             return TransformReply(names, X, None, model)
         rows = self._convert_rows(test_rows, data.task)
@@ -70,5 +74,9 @@ class PipelineAdapter(EstimatorAdapter):
         context, rows = super()._build_context(data), data.features
         if self.inputs is None:
             return context
-        X, frame = (context.X[:, :0], rows) if hasattr(rows, "columns") else (rows, None)
+        X, frame = (
+            (np.empty((len(rows), 0), context.X.dtype), rows)
+            if hasattr(rows, "columns")
+            else (rows, None)
+        )
         return replace(context, X=X, frame=frame, structure=replace(self.structure, terms=()))
