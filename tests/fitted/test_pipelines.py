@@ -41,10 +41,9 @@ def test_last_step_reproduces_the_predictions_on_the_named_columns(wrap):
     table = TABLE.sample(frac=1, random_state=0)
     estimator, columns, names = split_pipeline(model, table)
     assert isinstance(estimator, Ridge)
-    assert list(columns)[:3] == ["numeric__area", "numeric__age", "coded__region_east"]
-    assert columns.index.equals(table.index)
+    assert names[:3] == ["numeric__area", "numeric__age", "coded__region_east"]
     expected = model.predict(table.drop(columns="price"))
-    assert estimator.predict(columns.to_numpy()) == pytest.approx(expected)
+    assert estimator.predict(columns) == pytest.approx(expected)
 
 
 def test_names_pass_through_steps_that_take_arrays():
