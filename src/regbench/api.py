@@ -89,9 +89,12 @@ def _read_arguments(
         options.setdefault("cov_type", "cluster")
     converted = {k: _convert_option(k, v) for k, v in options.items() if v is not None}
     arguments = [X] if isinstance(X, str | os.PathLike) else [] if X is None else X
-    if isinstance(arguments, list | tuple) and all(
+    is_text = isinstance(arguments, list | tuple) and all(
         isinstance(argument, str | os.PathLike) for argument in arguments
-    ):
+    )
+    if is_text and len(arguments) > 1 and np.shape(y) == (len(arguments),):
+        X = np.array(X, object)  # documents, with a target for each
+    elif is_text:
         if y is not None or columns:
             raise InputError("X holds no data. With a file, give y and weights as column names.")
         return Request(tuple(map(os.fspath, arguments))).apply_options(converted), None

@@ -4,7 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import sparse
 
+from regbench.inputs.problem import Problem
+from regbench.protocol import Model, Unsupported
 from tests.support import adapters
 from tests.support.judging import judge_fit
 
@@ -52,6 +55,32 @@ CASES = {
 }
 
 
+SPARSE_CASES = [
+    ("ridge", "sparse-float32-no-intercept"),
+    ("elastic-net", "sparse-weighted"),
+    ("logistic", "sparse"),
+    ("poisson-l2", "sparse-weighted"),
+]
+for name in ("sklearn", "glum", "torch", "tensorflow"):
+    CASES[name] = CASES[name] + SPARSE_CASES
+CASES["sklearn"] += [("ols", "sparse-weighted"), ("logistic", "sparse-proportions")]
+CASES["skglm"] += SPARSE_CASES[1:3]
+
+
+def convert_to_sparse(problem):
+    """Set half of the values to 0, except in the first column."""
+    is_stored = np.random.default_rng(0).random(problem.X.shape) < 0.5
+    is_stored[:, 0] = True
+    return replace(problem, X=sparse.csr_array(problem.X * is_stored))
+
+
+def make_wide_problem(model):
+    generator = np.random.default_rng(0)
+    X = sparse.random_array((200, 6000), density=0.003, format="csr", rng=generator)
+    terms = tuple(f"x{index}" for index in range(6000))
+    return Problem("wide", X, generator.integers(2, size=200) * 1.0, terms, model=model)
+
+
 def make_backend_parameter(name, *values):
     marks = [] if name in ("sklearn", "statsmodels") else [pytest.mark.slow]
     return pytest.param(name, *values, marks=marks)
@@ -91,10 +120,35 @@ def test_script_reproduces_a_correct_fit(fit_and_reproduce, name, model_name, va
     )
     if "proportions" in variant:
         problem = replace(problem, y=(problem.y + np.roll(problem.y, 1) / 2) / 1.5)
+    if "sparse" in variant:
+        problem = convert_to_sparse(problem)
     fit = fit_and_reproduce(name, problem, dtype)
     result = judge_fit(problem, fit, dtype)
     assert result.verdict == "agree", result.cause
     assert fit.converged
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["torch", "tensorflow"])
+def test_script_reproduces_sparse_mini_batches(fit_and_reproduce, name):
+    problem = convert_to_sparse(adapters.make_model_problem("ridge", True, False))
+    assert "batches of 64" in fit_and_reproduce(name, problem, batch_size=64, epochs=2).method
+
+
+@pytest.mark.parametrize("name", ["sklearn", make_backend_parameter("torch")])
+@pytest.mark.parametrize(
+    "model", [Model("ridge", 1.0), Model("logistic", 1.0), Model("logistic", 0.3, 1.0)]
+)
+def test_wide_sparse_design_converges(fit_and_reproduce, name, model):
+    problem = make_wide_problem(model)
+    fit = fit_and_reproduce(name, problem)
+    assert fit.converged
+    assert judge_fit(problem, fit, "float64").verdict == "agree"
+
+
+def test_glum_refuses_a_large_gram_matrix(fit_and_reproduce):
+    with pytest.raises(Unsupported, match="limit is 5,000 terms, and X has 6,000"):
+        fit_and_reproduce("glum", make_wide_problem(Model("ridge", 1.0)))
 
 
 @pytest.mark.parametrize("model_name", adapters.MODELS)

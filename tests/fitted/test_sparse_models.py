@@ -50,13 +50,21 @@ def test_text_pipeline_is_judged_on_its_words(corpus, container):
     ((problem, result),) = results
     assert (result.verdict, result.unjudged) == ("agree", ())
     assert "word1" in problem.terms
-    assert "confidential" not in results.render("json")
+    assert "confidential" not in repr(results.problems)
 
 
 def test_text_pipeline_that_stopped_early_disagrees(corpus):
     model = make_pipeline(TfidfVectorizer(), LogisticRegression(tol=0.02)).fit(*corpus)
     ((_, result),) = regbench.verify_model(model, *corpus)
-    assert result.verdict == "disagree"
+    assert (result.verdict, result.cause_kind) == ("disagree", "not-converged")
+
+
+def test_liblinear_l1_keeps_its_penalized_intercept(wide_data):
+    X, y, _ = wide_data
+    model = LogisticRegression(l1_ratio=1, solver="liblinear", tol=1e-10, random_state=0).fit(X, y)
+    ((problem, result),) = regbench.verify_model(model, X, y)
+    assert problem.terms[0] == "(constant)"
+    assert result.verdict in ("agree", "close")
 
 
 @pytest.mark.parametrize("method", ["decision_function", "predict_proba"])
@@ -77,7 +85,7 @@ def test_function_is_probed_in_sparse_batches(wide_data, method):
 def test_nonlinear_function_is_refused(wide_data):
     X, y, model = wide_data
     with pytest.raises(InputError, match="not linear"):
-        regbench.verify_model(lambda rows: model.decision_function(rows) ** 3, X, y, alpha=1)
+        regbench.verify_model(lambda rows: model.decision_function(rows) ** 3, X, y, model="ridge")
 
 
 def test_array_function_takes_a_small_sparse_matrix():
@@ -126,6 +134,7 @@ def fit_sparse_ridge(X, y, alpha):
     return Ridge(alpha, tol=1e-14).fit(X, y)
 
 
+@pytest.mark.slow
 def test_function_and_estimator_receive_the_sparse_matrix(wide_data):
     X, y, _ = wide_data
     backends = [fit_sparse_ridge, Ridge(tol=1e-14)]
@@ -133,14 +142,16 @@ def test_function_and_estimator_receive_the_sparse_matrix(wide_data):
     assert [result.verdict for _, result in results] == ["agree", "agree"]
 
 
+@pytest.mark.slow
 def test_text_pipeline_is_a_backend():
     documents, y = generate_corpus(20_000)
     pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression(**TIGHT_LOGISTIC))
     results = regbench.assert_agrees(pipeline, documents, y, model="logistic", alpha=1)
     assert len(results.problems[0].terms) > MAX_TERMS
-    assert "confidential" not in results.render("json")
+    assert "confidential" not in repr(results.problems)
 
 
+@pytest.mark.slow
 def test_one_hot_pipeline_is_a_backend():
     generator = np.random.default_rng(0)
     X, y = generator.integers(4000, size=(2000, 3)), generator.normal(size=2000)

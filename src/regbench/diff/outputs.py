@@ -9,7 +9,7 @@ from numbers import Real
 import numpy as np
 from scipy.special import expit, softmax
 
-from regbench.arrays import is_sparse
+from regbench.arrays import convert_to_rows, is_sparse
 from regbench.errors import InputError, format_option
 from regbench.protocol import DEFAULT_TOLERANCES, Array
 
@@ -42,7 +42,11 @@ class Output:
         for unit_vector in (groups == group for group in np.unique(groups)):
             with suppress(Exception):  # an encoder rejects a value that is not one of its levels
                 forward, backward = (
-                    (self.predict(self.design * (1 + step * unit_vector)) - self.values) / step
+                    (
+                        self.predict(convert_to_rows(self.design * (1 + step * unit_vector)))
+                        - self.values
+                    )
+                    / step
                     for step in (_PROBE_STEP, -_PROBE_STEP)
                 )
                 slope = np.minimum(np.abs(forward), np.abs(backward))

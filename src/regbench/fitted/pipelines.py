@@ -39,6 +39,12 @@ def only_standardizes(model: Any, has_intercept: bool) -> bool:
     )
 
 
+def has_vectorizer(model: Any) -> bool:
+    """Whether a step of `model`, or a part of one, converts documents to word counts."""
+    parameters = model.get_params() if hasattr(type(model), "get_params") else {}
+    return any(name.endswith("__analyzer") for name in parameters)
+
+
 def split_pipeline(model: Any, X: Any) -> tuple[Any, Any, list[str]] | None:
     """Return a fitted pipeline's final estimator, its dense or sparse input, and the column names.
 

@@ -13,11 +13,12 @@ from regbench.arrays import is_sparse
 from regbench.errors import InputError
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted.declarations import ModelDeclaration
-from regbench.fitted.pipelines import split_pipeline
+from regbench.fitted.pipelines import has_vectorizer, split_pipeline
 from regbench.fitted.term_mapping import map_by_name
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.porting.problems import adopt_cov_type, load_single_problem
+from regbench.protocol import MAX_TERMS
 from regbench.runner.pipelines import build_term_names
 
 TERM_OPTIONS = {"formula", "features", "categorical"}
@@ -46,6 +47,11 @@ def transform_arguments(model: Any, X: Any, options: Mapping[str, Any]) -> dict[
 
     frame = pd.DataFrame(values, X.index if hasattr(X, "iloc") else None, names)
     return {**options, **columns, "X": frame, "features": names}
+
+
+def requires_penalty(model: Any, X: Any) -> bool:
+    """Whether the estimator's input `X` is text or wide, where a default penalty is intended."""
+    return is_sparse(X) and (has_vectorizer(model) or X.shape[1] > min(X.shape[0], MAX_TERMS))
 
 
 def convert_binomial_counts(

@@ -28,6 +28,7 @@ from regbench.porting.model_inputs import (
     convert_binomial_counts,
     load_problem,
     recode_terms,
+    requires_penalty,
     transform_arguments,
 )
 from regbench.porting.model_statistics import read_statistics
@@ -89,7 +90,6 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
         if fixed_effects.is_effects_result(model):
             return judge_effects_result(model, X, options)
         declaration = read_declaration(model)
-        defaults = select_default_options(declaration, options)
         options = convert_binomial_counts(declaration, options)
         is_weighted = "weights" in options or declaration.class_weights  # a scaler may ignore them
         compares_scaler = "standardize" in options and not is_weighted
@@ -99,7 +99,9 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
         transformed = transform_arguments(owner, X, options) if is_split else None
         if declaration.has_transforms and declaration.penalty and not transformed:
             declaration = replace(declaration, penalty=None)  # it applies to other columns
-            defaults = select_default_options(declaration, options)
+        if requires_penalty(owner, transformed["X"] if transformed else X):
+            declaration = replace(declaration, has_default_penalty=False)
+        defaults = select_default_options(declaration, options)
     request, problem = load_problem(declaration, defaults | (transformed or {"X": X, **options}))
     request = replace(request, explicit_model="model" in options)
     with _explain_errors(name):

@@ -31,7 +31,7 @@ class PipelineAdapter(EstimatorAdapter):
         if not isinstance(rows, SourceColumns):
             return rows
         frame = rows.to_frame(task.X.dtype)
-        is_vectorizer = any(name.endswith("__analyzer") for name in self.estimator.get_params())
+        is_vectorizer = pipelines.has_vectorizer(self.estimator)
         if is_vectorizer and frame.shape[1] == 1 and not self.needs_source_columns:
             return frame.iloc[:, 0]  # iterating over a frame yields its column names
         was_array = list(frame) == [f"x{index}" for index in range(frame.shape[1])]
