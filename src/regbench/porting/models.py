@@ -237,7 +237,7 @@ def _explain_errors(name: str, problem: Problem | None = None) -> Iterator[None]
             advice += f" {_COMPARE_ADVICE}"
         raise InputError(f"Cannot judge {name}: {error}. {advice}") from None
     except InputError as error:
-        raise InputError(f"Cannot judge {name}: {error}.") from None
+        raise InputError(f"Cannot judge {name}: {str(error).rstrip('.')}.") from None
     except Exception as error:  # from the model's own code, or from the shapes of its parameters
         terms = (
             problem and f" on the {len(problem.terms)} term(s) {join_quoted_names(problem.terms)}"
