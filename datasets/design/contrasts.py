@@ -18,6 +18,12 @@ def _build_sum_contrasts(names: Sequence[object]) -> Contrasts:
     return [f"[{name}]" for name in names[:-1]], np.vstack([np.eye(count), -np.ones(count)])
 
 
+def _build_helmert_contrasts(levels: Sequence[str]) -> Contrasts:
+    numbers = np.arange(1, len(levels))
+    matrix = np.triu(-np.ones((len(levels), len(numbers)))) + numbers * np.eye(len(levels))[:, 1:]
+    return [f"[{number}]" for number in numbers], matrix
+
+
 def _build_polynomial_contrasts(level_count: int, *suffixes: str) -> Contrasts:
     from formulaic.transforms import poly
 
@@ -32,6 +38,7 @@ def _build_polynomial_contrasts(level_count: int, *suffixes: str) -> Contrasts:
 
 CONTRASTS: dict[str, Callable[[Sequence[str]], Contrasts]] = {
     "contr.sum": lambda levels: _build_sum_contrasts(range(1, len(levels) + 1)),
+    "contr.helmert": _build_helmert_contrasts,
     "Sum": lambda levels: _build_sum_contrasts([f"S.{level}" for level in levels]),
     "effect": _build_sum_contrasts,  # SAS
     "contr.poly": lambda levels: _build_polynomial_contrasts(len(levels), ".L", ".Q", ".C"),
