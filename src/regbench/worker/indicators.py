@@ -78,7 +78,7 @@ class IndicatorCoder:
             return sparse.hstack([sparse.csr_array(X), *blocks], format="csr")
         if term_count > MAX_TERMS or row_count * term_count > MAX_DENSIFIED_CELLS:
             raise Unsupported(
-                "it takes neither fixed effects nor sparse data, and a dense X with their "
+                "it declares support for neither fixed effects nor sparse data, and X with dense "
                 f"indicators would be {row_count:,} × {term_count:,}"
             )
         blocks = [codes[:, None] == kept for codes, kept in zip(factors, levels)]

@@ -50,7 +50,12 @@ class FitSession:
         self._indicators = None
         if "absorbed" in request.arrays and not backend.supports_absorbed:
             is_count = not request.model.family.is_least_squares
-            self._indicators = IndicatorCoder(request.structure, is_count, backend.supports_sparse)
+            # A user's function or estimator does not declare sparse support, so X keeps its type.
+            expects_dense = self._returns_models and not isinstance(
+                request.arrays["X"], SparseLayout
+            )
+            is_sparse = backend.supports_sparse and not expects_dense
+            self._indicators = IndicatorCoder(request.structure, is_count, is_sparse)
         self.warnings: list[str] = []
         self._data: Any = None
         self._seen_answers: set[bytes] = set()
