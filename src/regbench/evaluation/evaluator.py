@@ -143,7 +143,7 @@ class ProblemEvaluator:
         loose_rtol = max(rtol, CLOSE_LIMIT_RTOL) if allow_close or self.request.stderr_tol else rtol
         is_near = all(error.is_within(loose_rtol) for error in errors)
         # An experiment would refit without the separated rows, and so test another fit.
-        result = judge([first, *fits[1:]], None, rounding, diagnose and is_near)
+        result = judge([first, *fits[1:]], None, rounding, diagnose and is_near, error.bias)
         if not is_near:
             cause = declared_cause or separated.describe_error(error)
             if diagnose and not declared_cause:
@@ -164,11 +164,12 @@ class ProblemEvaluator:
         experiment: Experiment | None,
         rounding: PrintedRounding | None,
         diagnose: bool,
+        min_rtol: float = 0.0,
     ) -> Result:
         objective, dtype, first = self.objective, key[2], fits[0]
         fits = [replace(fit, standardized=first.standardized) for fit in fits]
         tolerance = Tolerance(
-            self.request.get_tolerance(dtype),
+            max(self.request.get_tolerance(dtype), min_rtol),
             self.request.stderr_tol,
             stderr_limit=None if self.request.rtol else DEFAULT_STDERR_LIMIT,
         )

@@ -24,6 +24,7 @@ from regbench.results.schema import ReferenceSolution, Result, Verdict
 MIN_LIMIT_RTOL = 1e-6
 CLOSE_LIMIT_RTOL = 1e-3
 _MAX_ROW_ERROR = 0.1  # in a large table, a useless prediction for one row has a small total
+_BIAS_PER_TOTAL = 10  # the relative error that the separated rows' scores cause in finite terms
 _TEST_KINDS = (StatisticKind.T, StatisticKind.P)
 
 
@@ -34,6 +35,11 @@ class LimitError:
     total: float = 0.0  # Σ w |μ - y|, over Σ w |y - ȳ| of all rows
     relative: float = 0.0  # max |μ - y| / |ȳ - y|
     absolute: float = 0.0  # max |μ - y|
+
+    @property
+    def bias(self) -> float:
+        """The relative error of the finite terms that this distance from the limit explains."""
+        return min(MIN_LIMIT_RTOL, _BIAS_PER_TOTAL * self.total)
 
     def is_within(self, rtol: float) -> bool:
         return self.total <= rtol and self.relative <= _MAX_ROW_ERROR

@@ -157,3 +157,27 @@ def test_invalid_option_is_refused(options):
     ((name, value),) = options.items()
     with pytest.raises(ValueError, match=f"{name} is {value!r}; expected"):
         SGDOptions(**options)
+
+
+def make_rare_level_problem(kind, is_baseline=False):
+    problem = adapters.make_model_problem(kind)
+    level = np.zeros(len(problem.y))
+    level[np.flatnonzero(problem.y == 0)[:3]] = 1
+    X = np.column_stack([problem.X, 1 - level if is_baseline else level])
+    return replace(problem, X=X, terms=(*problem.terms, "level"))
+
+
+@pytest.mark.parametrize("is_baseline", [False, True])
+@pytest.mark.parametrize("kind", ["logistic", "probit", "poisson"])
+def test_training_reaches_the_limit_of_a_separated_level(kind, is_baseline):
+    training, result = train_and_judge(make_rare_level_problem(kind, is_baseline))
+    assert (training.failure, result.verdict) == (None, "agree")
+    assert training.epoch_count < 3000
+
+
+def test_training_finds_the_optimum_when_one_outlier_resembles_a_separated_row():
+    problem = adapters.make_model_problem("logistic")
+    X = problem.X.copy()
+    X[np.argmax(problem.y), 0] = 1e3 * X[:, 0].std() * np.sign(np.cov(X[:, 0], problem.y)[0, 1])
+    training, result = train_and_judge(replace(problem, X=X))
+    assert (training.failure, result.verdict) == (None, "agree")

@@ -17,6 +17,7 @@ from regbench.solvers.families import get_loss
 
 _MEAN_MARGIN = 1e-12  # from the bounds of y, where the initial bias would be infinite
 CONSTANT_COLUMN_SCALE = 1e-13  # times the mean: the rounding error that centring leaves
+_MAX_UNSEPARATED_CHANGE = 0.01  # of the largest change in η, along a separating step
 
 
 class TensorLibrary(Protocol):
@@ -204,6 +205,15 @@ class StandardizedObjective:
         at_zero = soft_threshold(gradient, self.l1)
         elsewhere = gradient + self.l1 * np.sign(parameters)
         return float(np.abs(np.where(parameters == 0, at_zero, elsewhere)).max())
+
+    def is_separating(self, step: Array) -> bool:
+        """Return whether `step` only moves μ towards a y at a bound, so that no optimum exists."""
+        if self.family.is_least_squares or self.task.model.alpha:
+            return False
+        changes = self.library.to_numpy(self.multiply_design(step)).ravel()
+        bounds, sizes = self.family.target_range, np.abs(changes)
+        is_separated = self.task.y == np.where(changes > 0, bounds.upper, bounds.lower)
+        return bool(sizes[~is_separated].max(initial=0) < _MAX_UNSEPARATED_CHANGE * sizes.max())
 
     def make_hessian_operator(self, parameters: Array) -> Callable[[Array], Array]:
         """Return v -> H v, with H = [X, 1]ᵀ diag(weights loss'') [X, 1] / n + 2 diag(l2)."""

@@ -28,6 +28,8 @@ from regbench.solvers.gradient.trace import TraceRecorder
 _EARLY_STOP_EPOCHS = 500  # for a fit that is predicted to exceed the default epoch limit
 _SPARSE_ENTRY_COST = 4  # of a non-zero, a row or a parameter in a step, relative to a dense cell
 _STALL_WINDOW = 4  # convergence checks
+# Along a separating direction the gradient vanishes exponentially, so the velocity must persist.
+_SEPARATION_MOMENTUM = 0.99999
 
 
 class Status(Enum):
@@ -35,6 +37,7 @@ class Status(Enum):
     CONVERGED = auto()
     ROUNDING_LIMITED = auto()
     STALLED = auto()
+    SEPARATED = auto()
     DIVERGED = auto()
 
 
@@ -89,7 +92,8 @@ class ConvergenceMonitor:
             len(self._changes) > _STALL_WINDOW
             and change >= contraction * self._changes[-1 - _STALL_WINDOW]
         )
-        if not (is_accurate or is_stalled):
+        is_undamped = self.stage.momentum == _SEPARATION_MOMENTUM
+        if not (is_accurate or is_stalled or is_undamped):
             return Status.RUNNING
         # A small change is not sufficient: the L1 threshold can hold a coefficient at zero.
         gradient = objective.compute_gradient(parameters)
@@ -97,6 +101,10 @@ class ConvergenceMonitor:
         rounding_error = 16 * objective.eps * (1 + magnitudes.sum())
         if is_accurate and residual <= max(0.1 * tolerance, rounding_error):
             return Status.CONVERGED
+        if objective.is_separating(parameters - self.parameters):
+            if residual <= max(1e-3 * tolerance, rounding_error):
+                return Status.CONVERGED
+            return Status.SEPARATED if self._stops_on_stall and not is_undamped else Status.RUNNING
         if is_stalled and residual <= rounding_error:
             return Status.CONVERGED if error <= tolerance else Status.ROUNDING_LIMITED
         return Status.STALLED if is_stalled and self._stops_on_stall else Status.RUNNING
@@ -126,8 +134,13 @@ def train_with_momentum(
     epoch_limit, epoch_count = options.get_epoch_limit(row_count, row_cost), 0
     stages: list[Stage] = []
     recorder.record_parameters(0, parameters)
+    is_separated = False
     while True:
         stage, failure = _plan_stage(objective, options, curvature, epoch_limit - epoch_count)
+        if is_separated:  # the smallest eigenvalue tends to 0; this one sets the check interval
+            nominal = Curvature(curvature.largest / 400, curvature.largest)
+            stage = tune_stage(nominal, True, epoch_limit - epoch_count)
+            stage, failure = replace(stage, momentum=_SEPARATION_MOMENTUM), None
         monitor = ConvergenceMonitor(
             objective,
             stage,
@@ -139,8 +152,9 @@ def train_with_momentum(
         )
         run_stage(monitor)
         epoch_count += monitor.epoch
+        is_separated = monitor.status is Status.SEPARATED
         is_final = (
-            monitor.status not in (Status.STALLED, Status.DIVERGED)
+            monitor.status not in (Status.STALLED, Status.SEPARATED, Status.DIVERGED)
             or not options.is_automatic
             or failure is not None
             or epoch_count >= epoch_limit
@@ -161,6 +175,7 @@ def train_with_momentum(
         Status.ROUNDING_LIMITED: f"rounding errors in {objective.task.X.dtype} exceed rtol",
         Status.DIVERGED: f"it diverged at a learning rate of {stage.learning_rate:g}",
         Status.STALLED: failure or "the error stopped decreasing",
+        Status.SEPARATED: "the data are separated, so some coefficients grow without bound",
         Status.RUNNING: failure or "it reached the epoch limit",
     }[monitor.status]
     return TrainingResult(parameters, tuple(stages), initial_parameters, epoch_count, failure)
