@@ -54,13 +54,16 @@ class RGlmnet(R):
         arguments += ", offset = offset" * (task.offset is not None)
         arguments += f", alpha = {l1_ratio}, lambda = {strength}, standardize = FALSE"
         arguments += ", intercept = FALSE" * (not task.intercept)
+        call = f"model <- glmnet::glmnet({arguments})"
         if not self.uses_defaults:  # `thresh` bounds a step's square, relative to the null deviance
             threshold = settings.round_tolerance(settings.get_relative_tolerance(task) ** 2)
-            arguments += f", thresh = {threshold!r}, maxit = 1e6"
+            call = f"{call[:-1]}, thresh = thresh, maxit = 1e6)"
+            # At `maxit`, glmnet discards its iterate and returns an empty model.
+            call = f"for (thresh in c({threshold!r}, 1e-12)) {{ {call}; if (!model$jerr) break }}"
         coef = "unname(model$beta[, last])"
         return [
             *statements,
-            f"model <- glmnet::glmnet({arguments})",
+            call,
             "last <- ncol(model$beta)",
             f"estimates <- c(model$a0[[last]], {coef})"
             if task.intercept

@@ -170,14 +170,21 @@ class Statsmodels(Backend):
         call = _build_discrete_call(task, "NegativeBinomial", "BFGS")
         if self.uses_defaults:
             return call
-        # Newton's method alone can make 1 / θ negative, and BFGS stops at a gradient of 1e-5.
+        # The default start overflows on large columns, Newton's method alone can make 1 / θ
+        # negative, and BFGS stops at a gradient of 1e-5.
+        offset = ", offset=offset" * (task.offset is not None)
         statements = [
-            call.statements[0].replace("disp=False", "maxiter=1000, disp=False"),
-            "result = result.model.fit(result.params, method='newton', disp=False)",
+            f"poisson = GLM(y, A, Poisson(){offset}).fit()",
+            "dispersion = np.sum((y - poisson.mu) ** 2 - y) / np.sum(poisson.mu**2)",
+            "start = np.append(poisson.params, max(dispersion, 1e-3))",
+            f"model = NegativeBinomial(y, A{offset})",
+            "start = model.fit(start, maxiter=1000, disp=False, warn_convergence=False).params",
+            "result = model.fit(start, method='newton', disp=False)",
         ]
+        imports = [*_format_glm_imports("Poisson()"), *call.imports]
         method = f"{call.method}, then Newton's method"
         inference = _format_refit(task, method="newton")
-        return replace(call, statements=statements, method=method, inference=inference)
+        return _Call(call.estimator, method, imports, statements, inference)
 
     def _build_glm_call(self, task: Task) -> _Call:
         family, name = task.model.family.select(_GLM_CLASSES, "statsmodels")
@@ -188,11 +195,7 @@ class Statsmodels(Backend):
             return _build_discrete_call(task, name, "Newton's method")
         if "Probit" in family:
             require_version("statsmodels", statsmodels.__version__, "0.14", "links.Probit")
-        names = family.partition("(")[0] + ", links" * ("links" in family)
-        imports = [
-            f"from statsmodels.genmod.families import {names}",
-            "from statsmodels.genmod.generalized_linear_model import GLM",
-        ]
+        imports = _format_glm_imports(family)
         arguments = f"y, A, {family.format(task.model.family.parameter)}"
         arguments += ", offset=offset" * (task.offset is not None)
         arguments += ", var_weights=w" * (task.weights is not None)
@@ -236,6 +239,14 @@ def _build_ols_call(task: Task) -> _Call:
     imports = [f"from statsmodels.regression.linear_model import {name}"]
     statement = f"result = {name}({arguments}).fit()"
     return _Call(name, f"{name}, pseudoinverse", imports, [statement], inference)
+
+
+def _format_glm_imports(family: str) -> list[str]:
+    names = family.partition("(")[0] + ", links" * ("links" in family)
+    return [
+        f"from statsmodels.genmod.families import {names}",
+        "from statsmodels.genmod.generalized_linear_model import GLM",
+    ]
 
 
 def _build_discrete_call(task: Task, name: str, algorithm: str) -> _Call:

@@ -39,6 +39,10 @@ _ZERO_CURVATURE = KnownFault(
 _STEP_LIMIT = KnownFault(
     "at a condition number of 5e6, SGD with momentum exceeds the step limit", ("not-converged",)
 )
+_CLIPPED_PROBABILITY = KnownFault("statsmodels' GLM clips probabilities at eps", ("other-loss",))
+_NEGATIVE_MEAN = KnownFault(
+    "statsmodels' IRLS does not keep the mean positive with the inverse link", ("other-loss",)
+)
 
 KNOWN_FAULTS = {
     ("mixed-units", "sklearn", "float64"): _SKLEARN_CUTOFF,
@@ -52,5 +56,7 @@ KNOWN_FAULTS = {
     ("dummy-trap", "statsmodels", "float64"): _MISSED_SINGULARITY,
     ("dummy-trap-missed", "statsmodels", "float64"): _MISSED_SINGULARITY,
     ("rounded-total", "statsmodels", "float64"): _MISSED_SINGULARITY,
+    ("probit-outlier", "statsmodels", "float64"): _CLIPPED_PROBABILITY,
+    ("gamma-inverse-boundary", "statsmodels", "float64"): _NEGATIVE_MEAN,
     ("longley", "statsmodels", "float32"): _STATSMODELS_FLOAT32,
 }

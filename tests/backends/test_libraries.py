@@ -45,7 +45,8 @@ def test_glm_suite_exposes_only_the_known_faults_of_sklearn_and_statsmodels():
         ("probit-outlier", "statsmodels"),
         ("gamma-inverse-boundary", "statsmodels"),
     }, [result.cause for result in failures.values()]
-    assert {result.verdict for result in failures.values()} == {"disagree"}
+    for key, result in failures.items():
+        assert result.cause_kind in KNOWN_FAULTS[key].cause_kinds, result.cause
 
 
 def test_default_backends_agree_on_the_tutorials(data_dir):

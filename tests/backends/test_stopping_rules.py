@@ -108,6 +108,13 @@ def test_glm_converges_at_any_target_scale(name, model_name, scale):
     assert result.verdict == "agree", result.cause
 
 
+def test_statsmodels_estimates_theta_on_unscaled_columns():
+    problem = adapters.make_model_problem("negative-binomial-estimated")
+    problem = replace(problem, X=problem.X * [1.5e4, 1, 0.1] + [6e4, 40, 0])
+    fit, result = fit_and_judge("statsmodels", problem)
+    assert (fit.converged, result.verdict) == (True, "agree"), result.cause
+
+
 def test_sklearn_defaults_are_wrong_on_unscaled_columns():
     problem = adapters.make_model_problem("logistic")
     problem = replace(problem, X=problem.X * [1.5e4, 1, 0.1] + [6e4, 40, 0])

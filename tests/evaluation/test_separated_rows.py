@@ -69,6 +69,17 @@ def test_irls_at_its_default_tolerance_agrees(kind, is_baseline, signs):
     assert (result.stderr_digits is None) == (kind == "tweedie")
 
 
+@pytest.mark.parametrize(("error", "expected"), [(0.0, "agree"), (1e-5, "disagree")])
+def test_the_bias_from_the_separated_rows_is_allowed(error, expected):
+    problem = make_rare_level_problem()
+    offset, other_columns = -13.5 * problem.X[:, 1], problem.X[:, [0, 2]]
+    held = get_reference(replace(problem, X=other_columns, terms=("x", "c"), offset=offset))
+    fit = Fit(held.intercept, np.array([held.coef[0] + error, -13.5, held.coef[1]]))
+    result = judge_fit(problem, fit)
+    assert result.digits < 8
+    assert result.verdict == expected
+
+
 def test_the_finite_coefficients_are_those_of_the_remaining_rows():
     problem = make_rare_level_problem(value=1.0)
     remaining = replace(problem, X=problem.X[4:, [0, 2]], y=problem.y[4:], terms=("x", "c"))

@@ -35,6 +35,7 @@ from regbench.reference.absorbed import check_effects_model
 from regbench.reference.limit import find_limit
 from regbench.reference.separation import SeparationError
 from regbench.reference.solution import finite_or_none
+from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import ReferenceSolution, Result, Trace, Verdict
 from regbench.results.statistics import MIN_GROUP_SIZE, Profile, Summary
 
@@ -181,7 +182,9 @@ class ProblemEvaluator:
         if cause:
             excess = describe_stderr_excess(objective, judgement.judged_errors, tolerance)
             cause = replace(cause, text=f"{excess} {cause.text}".lstrip())
-        accepting_option = judgement.find_accepting_option()
+        # Another family or θ can give nearly the same coefficients, but other standard errors.
+        is_other_model = cause and CauseKind.OTHER_MODEL in cause.kinds
+        accepting_option = None if is_other_model else judgement.find_accepting_option()
         is_finite = math.isfinite(errors.error)
         with np.errstate(all="ignore"):
             deviance = objective.compute_deviance(fit.intercept, fit.coef) if is_finite else None

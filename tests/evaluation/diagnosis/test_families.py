@@ -4,14 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from sklearn.linear_model import TweedieRegressor
 
 from regbench import families
+from regbench.datasets.suites.glm import SUITE
 from regbench.evaluation.diagnosis import diagnose_glm_fit, losses
 from regbench.evaluation.diagnosis.probe import build_probe_problem, run_probe
 from regbench.evaluation.diagnosis.remedies import get_convergence_remedy
 from regbench.evaluation.rounding import PrintedRounding
 from regbench.families import LOGISTIC, Interval, UnknownFamilyError
+from regbench.inputs.request import Request
 from regbench.protocol import MODEL_PRESETS, Fit, Model, ModelPreset
 from regbench.reference.glm import solve_glm_reference
 from tests.support import judging
@@ -183,10 +186,30 @@ def test_print_rounding_does_not_favour_a_fitted_parameter():
     assert "SAS models the lower level" in result.cause
 
 
-def test_mean_outside_the_range_is_reported():
-    problem = make_family_problem(Model("gamma", link="inverse"))
-    result = judge_fit(problem, Fit(0.3, np.array([0.9, 0.1, 0.2, -0.3])))
-    assert "outside the family's range" in result.cause
+@pytest.mark.filterwarnings("ignore:The InversePower link")
+@pytest.mark.parametrize(
+    ("name", "family", "expected"),
+    [
+        ("probit-outlier", sm.families.Binomial(sm.families.links.Probit()), "clipped at 2e-16"),
+        ("gamma-inverse-boundary", None, "a negative mean on 1 row"),
+    ],
+)
+def test_statsmodels_at_the_bounds_of_the_mean(name, family, expected):
+    problem = replace(SUITE[name].load(Request().selection), model=SUITE[name].model)
+    model = sm.GLM(problem.y, sm.add_constant(problem.X), family or sm.families.Gamma())
+    parameters = model.fit(tol_criterion="params", tol=1e-12).params
+    result = judge_fit(problem, Fit(parameters[0], parameters[1:]))
+    assert result.cause_kinds == ("other-loss",)
+    assert expected in result.cause
+
+
+def test_a_wrong_theta_is_not_negligible():
+    problem = make_family_problem(Model("negative-binomial"))
+    theta = 1.1 * solve_glm_reference(problem).problem.model.estimated_theta
+    fit = get_exact_fit(replace(problem, model=Model("negative-binomial", theta=theta)))
+    result = judge_fit(problem, fit)
+    assert result.max_stderr_distance < 0.1
+    assert (result.cause_kind, result.negligible) == ("other-model", False)
 
 
 @pytest.mark.parametrize(

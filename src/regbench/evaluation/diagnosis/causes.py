@@ -35,7 +35,6 @@ from regbench.evaluation.diagnosis.truncation import describe_truncation, detect
 from regbench.evaluation.stability import StabilityBound
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
-from regbench.links import get_link
 from regbench.protocol import Array, Fit
 from regbench.reference.least_squares import LeastSquaresReference
 from regbench.results.cause_kinds import CauseKind
@@ -142,14 +141,8 @@ def diagnose_glm_fit(
             analysis.describe_matches()
             or diagnose_stopping_rule(context)
             or analysis.diagnose_without_match(bool(is_close))
-            or analysis.describe_unexplained(_describe_invalid_means(context))
+            or analysis.describe_unexplained()
         )
-
-
-def _describe_invalid_means(context: SearchContext) -> list[str]:
-    eta, family = context.data.design @ context.answer + context.data.offset, context.family
-    count = (~family.target_range.contains(get_link(family).apply_inverse(eta))).sum()
-    return [f"Its mean is outside the family's range on {count:,} row(s)."] if count else []
 
 
 def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBound) -> Cause:

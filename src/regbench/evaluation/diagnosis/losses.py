@@ -70,6 +70,19 @@ def make_double_link_loss(family: Family) -> Loss:
     return differentiate_loss
 
 
+@cache
+def make_clipped_loss(family: Family) -> Loss:
+    """The derivatives of a binomial `family` at μ clipped to [ε, 1 - ε], as in statsmodels."""
+    loss, eps = get_family_loss(family), np.finfo(float).eps
+    low, high = get_link(family).apply(np.array([eps, 1 - eps]))
+    return lambda eta, y: loss(np.clip(eta, low, high), y)
+
+
+def differentiate_unbounded_gamma(eta: Array, y: Array) -> tuple[Array, Array]:
+    """y η - log |η|: the gamma loss with the inverse link, extended to a negative mean."""
+    return y - 1 / eta, 1 / (eta * eta)
+
+
 def differentiate_log_cosh(eta: Array, y: Array) -> tuple[Array, Array]:
     """log cosh(η - y)."""
     derivative = np.tanh(eta - y)

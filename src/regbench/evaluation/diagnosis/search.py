@@ -64,6 +64,7 @@ PREPROCESSING_GENERATORS: tuple[FaultGenerator, ...] = (
 STANDALONE_GENERATORS: tuple[FaultGenerator, ...] = (
     edits.edit_exact_solution,
     equations.vary_normal_equations,
+    family.mishandle_mean_bounds,
     data.broadcast_target,
     data.transpose_regression,
     penalty.restrict_to_row_space,

@@ -12,6 +12,7 @@ from regbench.evaluation.diagnosis.context import SearchContext, compute_norm
 from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
 from regbench.evaluation.diagnosis.prediction import build_scan_equations, compute_penalty_gradient
 from regbench.families import FAMILIES, GAUSSIAN, Family
+from regbench.links import get_link
 from regbench.results.cause_kinds import CauseKind
 
 PARAMETER_RTOL = 1e-8
@@ -49,6 +50,22 @@ def vary_family(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypo
         remedy = "Pass the logits to a cross-entropy loss that takes logits."
         fault = Fault(CauseKind.OTHER_LOSS, name, f"The loss is {name}.", remedy)
         yield hypothesis.add_fault(fault, loss=loss)
+
+
+def mishandle_mean_bounds(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
+    """Clip or exceed the bounds of μ, if the answer's μ reaches them."""
+    family, data = context.family, hypothesis.data
+    mean = get_link(family).apply_inverse(data.design @ hypothesis.observed + data.offset)
+    if family.is_binary and (count := (abs(mean - data.y) > 1 - 1e-15).sum()):
+        finding = f"Probabilities are clipped at 2e-16, which changes the loss of {count:,} row(s)."
+        remedy = "Check those rows' labels, or use a solver that works with log-probabilities."
+        fault = Fault(CauseKind.OTHER_LOSS, "clipped probabilities", finding, remedy)
+        yield hypothesis.add_fault(fault, loss=losses.make_clipped_loss(family))
+    elif family.link == "inverse" and (count := (mean < 0).sum()):
+        finding = f"The solver converged to a root with a negative mean on {count:,} row(s)."
+        remedy = "Start nearer the optimum, halve any step that makes η ≤ 0, or use the log link."
+        fault = Fault(CauseKind.OTHER_LOSS, "a negative mean", finding, remedy)
+        yield hypothesis.add_fault(fault, loss=losses.differentiate_unbounded_gamma)
 
 
 def fit_family_parameter(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
