@@ -27,6 +27,7 @@ class IterativeSolver(NamedTuple):
     default_tolerance: float = 0.0  # of its `tol` parameter; 0 if the rule is not known
     bounds_gradient: bool = False  # if False, `tol` is taken to bound the relative excess loss
     is_stochastic: bool = False  # if True, it can diverge, and its `tol` bounds no error
+    tolerance_exponent: float = 1.0  # above 1 if `tol` bounds a residual, whose square is the loss
 
 
 _TIGHT_STOPPING = IterativeSolver("Pass tol=1e-12 and max_iter=100000.", 1e-4)
@@ -69,8 +70,9 @@ def find_iterative_solver(fit: Fit, is_large: bool = False) -> IterativeSolver |
     """
     name, algorithm = fit.estimator.removesuffix("CV"), fit.parameters.get("solver")
     if is_large and name in ("sklearn.Ridge", "sklearn.LinearRegression"):
-        is_ridge = name == "sklearn.Ridge"
-        return _TIGHT_STOPPING if is_ridge else IterativeSolver("Pass tol=1e-14.", 1e-6)
+        tolerance = 1e-4 if name == "sklearn.Ridge" else 1e-6
+        krylov = IterativeSolver("Pass tol=1e-14.", tolerance, tolerance_exponent=1.5)
+        return None if algorithm in ("cholesky", "svd") else krylov
     if name == "sklearn.Ridge" and algorithm in _ITERATIVE_RIDGE_SOLVERS:
         return IterativeSolver('Pass solver="cholesky".', 1e-4)
     if name.endswith(".fit_regularized"):

@@ -38,7 +38,7 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
             value /= np.average(deviations**2, weights=weights)
     if solver.is_stochastic and value <= MAX_STOCHASTIC_EXCESS_LOSS:
         text = f"Stochastic gradient descent stopped before the optimum: its {name} is {value:.2g}."
-    elif value <= tolerance:
+    elif value <= tolerance**solver.tolerance_exponent:
         owner = "its" if "tol" in fit.parameters else "the default"
         text = (
             f"The solver stopped before the optimum: its {name}, {value:.2g}, is within {owner} "
