@@ -59,6 +59,15 @@ def test_text_pipeline_that_stopped_early_disagrees(corpus):
     assert (result.verdict, result.cause_kind) == ("disagree", "not-converged")
 
 
+@pytest.mark.parametrize("labels", [("ham", "spam"), ("yes", "no"), ("sick", "healthy"), (1, 0)])
+def test_class_labels_need_no_dense_copy(wide_data, labels, monkeypatch):
+    monkeypatch.setattr("regbench.inputs.design.MAX_DENSIFIED_CELLS", 0)
+    X, y = wide_data[0], np.array(labels)[wide_data[1]]
+    assert not regbench.verify_model(
+        LogisticRegression(**TIGHT_LOGISTIC).fit(X, y), X, y
+    ).exit_status
+
+
 def test_liblinear_l1_keeps_its_penalized_intercept(wide_data):
     X, y, _ = wide_data
     model = LogisticRegression(l1_ratio=1, solver="liblinear", tol=1e-10, random_state=0).fit(X, y)

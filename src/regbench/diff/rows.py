@@ -16,7 +16,7 @@ from regbench.families import GAUSSIAN
 from regbench.fitted.prediction_methods import ExtractionContext
 from regbench.inputs.design import convert_to_csr
 from regbench.protocol import Array
-from regbench.terms import Factor, TermStructure
+from regbench.terms import TermStructure
 
 TERM_OPTIONS = ("formula", "features", "categorical")
 
@@ -69,8 +69,8 @@ def convert_rows(X: Any, options: Mapping[str, Any]) -> Rows:
     if is_sparse(X):
         if any(options.get(name) for name in TERM_OPTIONS):
             raise InputError(f"X is sparse, so it takes none of {', '.join(TERM_OPTIONS)}.")
-        terms = [f"x{index}" for index in range(X.shape[1])]
-        return Rows(X.tocsr(), convert_to_csr(X), _build_numeric_structure(terms))
+        terms = tuple(f"x{index}" for index in range(X.shape[1]))
+        return Rows(X.tocsr(), convert_to_csr(X), TermStructure(terms, (), {}, True))
     X = X.to_pandas() if hasattr(X, "to_pandas") else X
     X = pd.DataFrame(X) if isinstance(X, Mapping) else X
     data: Any
@@ -92,12 +92,8 @@ def convert_rows(X: Any, options: Mapping[str, Any]) -> Rows:
         except InputError:  # a pipeline can take columns that have no coding, such as free text
             if selection:
                 raise
-    structure = _build_numeric_structure([*map(str, numeric.columns)])
+    structure = TermStructure(tuple(map(str, numeric.columns)), (), {}, True)
     return Rows(data, numeric.to_numpy(float, na_value=np.nan), structure)
-
-
-def _build_numeric_structure(terms: list[str]) -> TermStructure:
-    return TermStructure(tuple(terms), tuple((Factor(term),) for term in terms), {}, True)
 
 
 def _encode_terms(frame: pd.DataFrame, selection: dict[str, Any]) -> tuple[Array, TermStructure]:

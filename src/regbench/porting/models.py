@@ -40,7 +40,7 @@ from regbench.porting.objectives import (
     names_objective,
     select_default_options,
 )
-from regbench.porting.problems import NoReferenceError, align_positive_class
+from regbench.porting.problems import NoReferenceError, align_positive_class, encode_positive_class
 from regbench.protocol import MODEL_PRESETS, Array, Fit
 from regbench.results.schema import FAILING_VERDICTS, RunResults, Verdict
 from regbench.runner.verification import judge_answer
@@ -103,6 +103,7 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
             declaration = replace(declaration, has_default_penalty=False)
         defaults = select_default_options(declaration, options)
     request, problem = load_problem(declaration, defaults | (transformed or {"X": X, **options}))
+    declaration = encode_positive_class(declaration, problem, (transformed or options).get("y"))
     request = replace(request, explicit_model="model" in options)
     with _explain_errors(name):
         problem = adopt_row_values(declaration, problem)

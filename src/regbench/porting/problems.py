@@ -82,13 +82,28 @@ def is_class_negated(declaration: ModelDeclaration, problem: Problem) -> bool:
     """Whether the model declares the log-odds of the problem's class 0."""
     if declaration.positive_class is None or not problem.model.family.is_binary:
         return False
+    if problem.source is None:
+        return _is_same_label(declaration.positive_class, 0)
     labels = problem.to_source_frame(all_columns=True).get(problem.target)
     negative_class = False if labels is None else labels.iloc[int(problem.y.argmin())]
-    # A column of floats holds the label 0 as 0.0.
-    declared, negative = (
-        str(label).strip() for label in (declaration.positive_class, negative_class)
+    return _is_same_label(declaration.positive_class, negative_class)
+
+
+def _is_same_label(*labels: Any) -> bool:
+    """A column of floats holds the label 0 as 0.0."""
+    return len({str(label).strip().removesuffix(".0") for label in labels}) == 1
+
+
+def encode_positive_class(
+    declaration: ModelDeclaration, problem: Problem, y: Any
+) -> ModelDeclaration:
+    """Express the positive class as 0 or 1 if `problem`, being sparse, lacks the labels in `y`."""
+    if problem.source is not None or declaration.positive_class is None or not np.ndim(y):
+        return declaration
+    label = np.ravel(y)[problem.source_row_numbers[problem.y.argmin()] - 1]
+    return replace(
+        declaration, positive_class=int(not _is_same_label(declaration.positive_class, label))
     )
-    return declared.removesuffix(".0") == negative.removesuffix(".0")
 
 
 def align_positive_class(
