@@ -97,7 +97,7 @@ def _read_arguments(
     elif is_text:
         if y is not None or columns:
             raise InputError("X holds no data. With a file, give y and weights as column names.")
-        return Request(tuple(map(os.fspath, arguments))).apply_options(converted), None
+        return Request(tuple(os.fspath(path) for path in arguments)).apply_options(converted), None
     request = Request().apply_options(converted)
     return request, read_dataset(request, X, defers_errors, y=y, **columns)
 

@@ -22,7 +22,7 @@ def densify_if_small(X: Any) -> Any:
 def compute_column_maxima(X: Any) -> Array:
     """Return the largest magnitude in each column of a dense or sparse `X`."""
     largest, smallest = (convert_to_vector(v) for v in (X.max(axis=0), X.min(axis=0)))
-    return np.maximum(largest, -smallest)  # type: ignore[no-any-return]
+    return np.maximum(largest, -smallest)
 
 
 def convert_to_rows(X: Any) -> Any:

@@ -62,7 +62,7 @@ def _require_dense(X: Array) -> Array:
             f"X has {X.shape[1]:,} sparse columns, too many to match by name. Pass the pair "
             "(intercept, coef), in the order of X's columns"
         )
-    return X
+    return np.asarray(X)
 
 
 def map_by_position(X: Array, name_count: int, intercept_index: int | None) -> TermMapping:

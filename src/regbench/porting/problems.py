@@ -101,9 +101,8 @@ def encode_positive_class(
     if problem.source is not None or declaration.positive_class is None or not np.ndim(y):
         return declaration
     label = np.ravel(y)[problem.source_row_numbers[problem.y.argmin()] - 1]
-    return replace(
-        declaration, positive_class=int(not _is_same_label(declaration.positive_class, label))
-    )
+    is_negated = _is_same_label(declaration.positive_class, label)
+    return replace(declaration, positive_class="0" if is_negated else "1")
 
 
 def align_positive_class(

@@ -63,7 +63,8 @@ def _standardize_sparse_columns(task: Task, l2: float) -> tuple[Array, Array, An
 
     `mean` is 0 for each column that has a zero, so that the sparsity pattern does not change.
     """
-    X, (row_count, term_count) = task.X.astype(float), task.X.shape
+    X: Any = task.X.astype(float)
+    row_count, term_count = X.shape
     weights = np.ones(row_count) if task.weights is None else task.weights.astype(float)
     is_centered = (np.bincount(X.indices, minlength=term_count) == row_count) & task.intercept
     mean = is_centered * (weights @ X) / weights.sum()
