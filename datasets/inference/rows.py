@@ -23,9 +23,10 @@ _TOTAL = (
 )
 _MEAN = r"(?i)(^|[ (_-])(mean|average|avg|mittelwert|moyenne)($|[ :.,(_-])"
 _STATISTIC = (
-    r"(?i)^\s*(median|s\.?d|st(an)?d(ard)?\.? ?(dev[a-z]*)?|min(imum)?|max(imum)?|variance|count"
-    r"|overall|25%|50%|75%|(valid |total )?n|(n(o|umber)?\.? ?(of )?)?obs(ervations)?|range|iqr"
-    r"|s\.?e\.?m?|st(an)?d(ard)?\.? ?err(or)?|c\.?v|var|skew(ness)?|kurt(osis)?)[ :.]*$"
+    r"(?i)^\s*(m[eé]dian[ae]?|mode|s\.?d|st(an)?d(ard)?\.? ?(d?ev[a-z.]*|err(or)?)?"
+    r"|(min|max)(imum)?( value)?|range|iqr|25%|50%|75%|9\d% ci|overall|count|var(iance|ianz)?"
+    r"|(valid |total )?n|(n(o|umber)?\.? ?(of )?)?obs(ervations)?|s\.?e\.?m?|c\.?v ?%?"
+    r"|skew(ness)?|kurt(osis)?|correlation)[ :.]*$"
 )
 _MAX_FOOTER_ROWS = 8
 _MAX_GROUP_ROWS = 1_000
@@ -167,15 +168,16 @@ def _classify_edge_row(numbers: list[Array], row: int, is_data: Array) -> int:
     # The other cells of a total are weighted means, or sums that include missing values.
     # Small integers equal a range or a count by chance, so one value must be new to its column.
     is_new = not sum_count and any(values[row] not in values[others] for values in rest)
-    matches = np.array([True, *[is_new] * 4])  # the mean, then each of `statistics`
+    matches = np.array([True, *[is_new] * 7])  # the mean, then each of `statistics`
     for values in rest:
         data = values[others][~np.isnan(values[others])]
         mean = data.sum() / len(data)
         std = np.sqrt(((data - mean) ** 2).sum() / len(data))
         tolerance = (std or np.inf) if sum_count else 0.02 * min(abs(mean), std)
         is_partial_sum = sum_count and len(data) < len(others) and values[row] > data.sum()
-        count, spread = np.float64(len(data)), np.ptp(data) if len(data) else np.nan
-        statistics = np.r_[count, spread, std * np.sqrt(np.r_[count, 1] / (count - 1))]  # SD, SE
+        low, median, high = np.percentile(data if len(data) else np.nan, [0, 50, 100])
+        variance = std**2 * (count := np.float64(len(data))) / (count - 1)
+        statistics = np.r_[count, high - low, median, std, variance, np.sqrt(variance / [1, count])]
         is_rounded = [np.isclose(statistics.round(d), values[row], 1e-6, 0) for d in range(1, 10)]
         matches[0] &= bool(abs(values[row] - mean) < tolerance or is_partial_sum)
         matches[1:] &= np.any(is_rounded, axis=0) & (values[row] > 0)

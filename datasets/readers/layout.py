@@ -66,8 +66,10 @@ def drop_layout_rows(
     table = table.drop_rows(numbers[is_text_line & is_droppable], "a title or footnote")
     table = table.drop_rows(numbers[filled_counts == 0])
     # In a text column, a title looks like a row with missing values, except by its neighbours.
-    is_set_apart = np.roll(filled_counts == 0, 1) | np.roll(is_repeat, -1)
-    is_title = is_droppable & (is_text_line | (is_set_apart & (filled_counts == 1)))
+    # A blank row above a repeated header counts as a title.
+    is_set_apart = np.roll(filled_counts == 0, 1) & (filled_counts == 1)
+    is_above_header = np.roll(is_repeat, -1) & (filled_counts <= 1)
+    is_title = is_droppable & (is_text_line | is_set_apart | is_above_header)
     if (is_title | is_repeat)[: max(last_data_row, 0)].any():
         titles, headers = numbers[is_title], numbers[is_repeat]
         _check_sections(source, table.drop_rows(titles), titles, headers, selection)

@@ -30,6 +30,7 @@ WRITERS = {
     "sas-transport": pyreadstat.write_xport,
 }
 STATISTICS = {"N": len, "Obs": len, "Range": np.ptp, "SE": pd.Series.sem, "SD": pd.Series.std}
+STATISTICS |= {"Mediana": np.median, "Varianz": pd.Series.var, "Stdev.p": np.std}
 
 
 def format_section(labels, scale=1, seed=0):
@@ -63,8 +64,9 @@ def test_labels_of_another_form_stop_and_each_range_resolves_it(load_content, te
 
 @pytest.mark.parametrize("scale", [0.01, 0.2, 5, 1000])
 @pytest.mark.parametrize("labels", [YEARS, "abcdefghijklmnopqrst"])
-def test_columns_of_another_scale_stop(load_content, scale, labels):
-    content = f"{format_section(labels)}Second\n{format_section(labels, scale, seed=1)}"
+@pytest.mark.parametrize("title", ["Second", ""])
+def test_columns_of_another_scale_stop(load_content, scale, labels, title):
+    content = f"{format_section(labels)}{title}\n{format_section(labels, scale, seed=1)}"
     with pytest.raises(InputError, match="from row 24, "):
         load_content(content)
 
@@ -78,9 +80,10 @@ def test_second_table_in_a_workbook_stops(tmp_path):
 
 
 @pytest.mark.parametrize("page_size", [10, 33, 100])
-def test_pages_of_one_table_are_pooled(load_content, page_size):
+@pytest.mark.parametrize("title", ["Page", ""])
+def test_pages_of_one_table_are_pooled(load_content, page_size, title):
     labels = [range(start, min(start + page_size, 199)) for start in range(0, 199, page_size)]
-    pages = (f"Page\n{format_section(each, seed=seed)}" for seed, each in enumerate(labels))
+    pages = (f"{title}\n{format_section(each, seed=seed)}" for seed, each in enumerate(labels))
     assert len(load_content("".join(pages)).y) == 199
 
 
