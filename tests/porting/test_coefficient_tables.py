@@ -2,6 +2,8 @@
 
 import contextlib
 
+import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -126,6 +128,52 @@ def test_statsmodels_glm_summary(assert_agrees, verify_text, survey, target, fam
 def test_statsmodels_discrete_summary(assert_agrees, survey, build_model, target):
     fit = build_model(f"{target} ~ x", survey).fit(method="newton", disp=False)
     assert_agrees(str(fit.summary()), formula=f"{target} ~ x")
+
+
+def test_statsmodels_nb1_is_refused_and_wrong_nb2_fails(verify_text, survey):
+    nb1, nb2 = (
+        smf.negativebinomial("visits ~ x", survey, loglike_method=method).fit(disp=False)
+        for method in ("nb1", "nb2")
+    )
+    with pytest.raises(InputError, match="NB1, which has no reference"):
+        verify_text(str(nb1.summary()), survey, formula="visits ~ x")
+    for value in nb2.params:
+        text = str(nb2.summary()).replace(f"{value:.4f}", f"{value + 0.2:.4f}")
+        assert verify_text(text, survey, formula="visits ~ x").exit_status == 1
+
+
+def test_statsmodels_geometric_model_has_a_fixed_theta(assert_agrees, survey):
+    fit = smf.negativebinomial("visits ~ x", survey, loglike_method="geometric").fit(disp=False)
+    assert_agrees(str(fit.summary()), formula="visits ~ x")
+
+
+def test_statsmodels_scale_and_wrapped_hac_note_are_not_judged(assert_agrees, survey):
+    scaled = smf.glm("visits ~ x", survey, family=sm.families.Poisson()).fit(scale="X2")
+    assert_agrees(str(scaled.summary()), has_stderr=False, formula="visits ~ x")
+    hac = smf.ols("y ~ x", survey).fit(cov_type="HAC", cov_kwds={"maxlags": 2})
+    assert_agrees(str(hac.summary2()), has_stderr=False, formula="y ~ x")
+
+
+@pytest.mark.parametrize("header", ["estimate", "OR"])
+def test_ratios_with_log_scale_standard_errors(assert_agrees, verify_text, survey, header):
+    fit = smf.logit("sold ~ x + dose", survey).fit(disp=False)
+    columns = {header: np.exp(fit.params), "std.error": fit.bse, "statistic": fit.tvalues}
+    table, options = pd.DataFrame(columns), {"formula": "sold ~ x + dose", "model": "logistic"}
+    assert_agrees(f"```csv\n{table.to_csv()}```\n", **options)
+    table.loc["x", header] *= 1.5
+    assert verify_text(table.to_csv(), survey, **options).exit_status == 1
+
+
+@pytest.mark.parametrize(
+    ("title", "name"),
+    [
+        ("Call:\ncoxph(formula = Surv(time) ~ x, data = d)", "coxph"),
+        ("    RandomEffects Estimation Summary", "RandomEffects"),
+    ],
+)
+def test_survival_and_panel_models_are_refused_by_name(read_text, title, name):
+    with pytest.raises(InputError, match=f"{name} has no reference"):
+        read_text(f"{title}\n\n  coef se(coef)\nx 0.5 0.1\n")
 
 
 def test_statsmodels_mixed_model_is_refused(verify_text, survey):

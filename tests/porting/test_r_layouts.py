@@ -1,5 +1,6 @@
 """Each text is printed by the installed R."""
 
+import re
 import shutil
 import subprocess
 
@@ -25,6 +26,7 @@ AGREEING = {
     "lm(y ~ x * ordered(tier), d)": {"formula": "y ~ x * C(tier)"},
     "lm(y ~ x + dose * tier, ordered_doses)": {"formula": "y ~ x + dose * C(tier)"},
     "lm(y ~ dose * tier, factors, contrasts = sums)": {"formula": "y ~ dose * C(tier)"},
+    "lm(y ~ x + offset(cost), d)": {"formula": "y ~ x + offset(cost)"},
     'lm(y ~ tier, factors, contrasts = list(tier = "contr.SAS"))': {"formula": "y ~ C(tier)"},
 }
 SCALED = [
@@ -43,7 +45,7 @@ REFUSED = {
     "nls(y ~ a + b * x, d, list(a = 0, b = 1))": "nls",
     "lm(y ~ x + dose, reversed_doses)": r"levels=c\('medium', 'low', 'high'\)",
 }
-GLMNET = "coef(glmnet::glmnet(cbind(x = d$x, tier = d$tier), d$y, lambda = {}, thresh = 1e-20))"
+GLMNET = "coef(glmnet::glmnet(model.matrix(~ x + tier, d), d$y, lambda = {}, thresh = 1e-20))"
 PRELUDE = """d <- read.csv("d.csv"); factors <- transform(d, tier = factor(tier))
     ordered_doses <- transform(factors, dose = ordered(dose, c("low", "medium", "high")))
     reversed_doses <- transform(d, dose = ordered(dose, c("medium", "low", "high")))
@@ -85,6 +87,11 @@ def test_other_model_is_refused_by_name(verify_text, survey, outputs, call):
 def test_reverse_order_agrees_once_the_formula_gives_it(assert_agrees, outputs):
     formula = "y ~ x + factor(dose, levels=c('medium', 'low', 'high'))"
     assert_agrees(outputs("lm(y ~ x + dose, reversed_doses)"), formula=formula)
+
+
+def test_decimal_commas_are_refused_by_name(verify_text, survey, outputs):
+    with pytest.raises(InputError, match="decimal commas"):
+        verify_text(re.sub(r"\.(?=\d)", ",", outputs("treatment")), survey)
 
 
 def test_request_that_contradicts_the_summary_is_refused(verify_text, survey, outputs):

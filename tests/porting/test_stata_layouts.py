@@ -60,6 +60,13 @@ def test_log_selects_its_model(
     assert verify_text(wrong, survey, formula=formula).exit_status == 1
 
 
+def test_title_may_have_an_en_dash(assert_agrees, survey):
+    family = sm.families.Binomial(sm.families.links.CLogLog())
+    fit = smf.glm("sold ~ x", survey, family=family).fit(method="newton")
+    title = format_title("Complementary log\N{EN DASH}log regression")
+    assert_agrees(format_log(title, fit, PLAIN_ROWS), formula="sold ~ x")
+
+
 def test_regress_with_base_omitted_and_interaction_rows(assert_agrees, verify_text, survey):
     frame = survey.assign(twice=2 * survey.x, long_factor_name=survey.dose)
     fit = smf.ols("y ~ C(tier, Treatment(2)) * x + dose", frame).fit()
@@ -142,6 +149,7 @@ def test_glm_header_names_the_family_and_link(
         (format_title("Fixed-effects (within) regression"), "", "fixed effects. Give --absorb"),
         ("", f"{INNER_RULE}     sigma_u |  .5\n", "the row 'sigma_u'"),
         ("Penalized log likelihood = -229.3", "", "Penalized log likelihood has no"),
+        ("Prais\N{EN DASH}Winsten AR(1) regression\n", "", "Winsten has no"),
         ("", "", "names no family. Give --model"),
     ],
 )

@@ -35,8 +35,6 @@ from regbench.results.schema import RunResults, Verdict
 
 _TERMS_ADVICE = "Select its terms with --target, --features, --categorical or --formula."
 _ZERO_WEIGHT_RTOL = 1e-9  # a smaller weight in a change of coding is a rounding error
-# Every program has the same name for these, so different names are different functions.
-_COMPARABLE_LINKS = {*LINKS, "probit", "cloglog"}
 
 
 @np.errstate(all="ignore")
@@ -64,7 +62,7 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
     ]
     notes.append("Printed digits widen it. Other printed statistics are not compared.")
     links = [_get_link_name(table.declaration) for table in tables]
-    if links[0] != links[1] and set(links) <= _COMPARABLE_LINKS:
+    if links[0] != links[1] and set(links) <= set(LINKS):  # other links have several names
         sentence = f"The first has the {links[0]} link, and the second has the {links[1]} link."
         difference = QuantityDifference("links", Verdict.DISAGREE, sentences=(sentence,))
         result = replace(result, quantities=(*result.quantities, difference))
@@ -79,11 +77,8 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
 
 
 def _get_link_name(declaration: ModelDeclaration) -> str | None:
-    return (
-        declaration.family.link
-        if declaration.family and declaration.link != ""
-        else declaration.link
-    )
+    family, link = declaration.family, declaration.link
+    return family.link if family and link != "" else link
 
 
 def _convert_table(

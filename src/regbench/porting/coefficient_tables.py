@@ -26,7 +26,7 @@ _OTHER_MODEL_PATTERNS = (
     r"^(Varying slopes|TSLS)(?::| estimation)",
     r"^ *+([\w-]++) Estimation Summary",
     r"^ *+Model:[ ,]++(MixedLM|PH Reg|GEE|MNLogit|OrderedModel|ZeroInflated\w++)",
-    r"^ *+(Penalized log likelihood|Multiple-imputation)",
+    r"^ *+(Penalized log likelihood|Multiple-imputation|Prais.Winsten|Cochrane.Orcutt)",
     r"^ *+(Survey: .*regression|Instrumental.variables)",
     r"\b(GEE) Parameter Estimates",
     r"Analysis of (Penalized|Conditional) Maximum Likelihood",

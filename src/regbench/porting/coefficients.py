@@ -16,12 +16,9 @@ from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.porting.coefficient_tables import REFUSAL_ADVICE, read_coefficient_table
 from regbench.porting.layouts.r import GLMNET
-from regbench.porting.layouts.table import CoefficientTable
+from regbench.porting.layouts.table import QUASI_LIKELIHOOD, CoefficientTable
 from regbench.porting.printed_codings import select_reading
-from regbench.porting.printed_numbers import (
-    detect_decimal_separator,
-    parse_printed_interval,
-)
+from regbench.porting.printed_numbers import detect_decimal_separator, parse_printed_interval
 from regbench.porting.problems import (
     NoReferenceError,
     adopt_cov_type,
@@ -52,8 +49,8 @@ def verify_coefficients(request: Request) -> RunResults:
         request = adopt_model(table, request)
         _check_parameters(table, request)
     request = adopt_cov_type(table.declaration, request)
-    table = _exclude_unjudged(table, request)
     problem = load_single_problem(request)
+    table = _exclude_unjudged(table, problem, request)
     with _explain_errors(path):
         problem, fit, rounding = _convert_table(table, problem, request)
     results = judge_answer(
@@ -65,15 +62,36 @@ def verify_coefficients(request: Request) -> RunResults:
         declared_cov_type=table.declaration.cov_type,
         rounding=rounding,
     )
-    # statsmodels prints z for least squares too, so only a failure leaves the family in doubt.
-    is_assumed = not (table.declaration.family_name or _names_model(request))
-    may_be_glm = is_assumed and (table.suggests_glm or table.distribution == "z")
-    if may_be_glm and problem.model.family.is_least_squares and results.exit_status:
-        raise InputError(
-            f"--coefficients {path}: it has the layout of a GLM and names no "
-            "family. Give --model, or --model ols if it is least squares."
-        )
+    if results.exit_status:
+        with _explain_errors(path):
+            _check_assumed_model(table, problem, fit, request)
     return results
+
+
+def _check_assumed_model(
+    table: CoefficientTable, problem: Problem, fit: Fit, request: Request
+) -> None:
+    """Raise `InputError` if `table`, which failed, may be right for a model that it omits."""
+    is_assumed = not (table.declaration.family_name or _names_model(request))
+    # statsmodels prints z for least squares too.
+    may_be_glm = table.suggests_glm or table.is_exponentiated or table.distribution == "z"
+    if is_assumed and may_be_glm and problem.model.family.is_least_squares:
+        raise InputError(
+            "it has the layout of a GLM and names no family. "
+            "Give --model, or --model ols if it is least squares"
+        )
+    if table.estimator == "statsmodels.NegativeBinomial" and _has_nb1_dispersion(fit, problem):
+        raise InputError(f"its alpha is that of NB1, which has no reference. {REFUSAL_ADVICE}")
+
+
+@np.errstate(all="ignore")
+def _has_nb1_dispersion(fit: Fit, problem: Problem) -> bool:
+    """Whether α = 1 / θ maximizes, within 1%, the likelihood with the variance μ (1 + α)."""
+    from scipy.stats import nbinom
+
+    mu = np.exp(fit.intercept + problem.design.multiply(np.asarray(fit.coef)) + problem.row_offsets)
+    alphas = np.array([[0.98], [1], [1.02]]) / (fit.theta or np.nan)
+    return bool(nbinom.logpmf(problem.y, mu / alphas, 1 / (1 + alphas)).sum(axis=1).argmax() == 1)
 
 
 @contextmanager
@@ -122,18 +140,24 @@ def _check_parameters(table: CoefficientTable, request: Request) -> None:
         )
 
 
-def _exclude_unjudged(table: CoefficientTable, request: Request) -> CoefficientTable:
+def _exclude_unjudged(
+    table: CoefficientTable, problem: Problem, request: Request
+) -> CoefficientTable:
     if table.has_optional_inference and not request.names_cov_type:
         unjudged = ["values in parentheses"] * bool(table.standard_errors or table.tests)
         table = replace(
             table, standard_errors=None, tests={}, unjudged=[*table.unjudged, *unjudged]
         )
-    if request.preset.family.parameter_name == "theta" and not request.theta:
-        # The null model of its pseudo-R² has another θ.
-        statistics = dict(table.statistics)
-        unjudged = ["pseudo-R²"] if statistics.pop(StatisticKind.R2, None) else []
-        table = replace(table, statistics=statistics, unjudged=[*table.unjudged, *unjudged])
-    return table
+    # A pseudo-R² depends on an estimated scale, and its null model has another θ.
+    estimates_theta = problem.model.family.parameter_name == "theta" and not request.theta
+    is_scaled = estimates_theta or table.declaration.cov_type == QUASI_LIKELIHOOD
+    labels = {StatisticKind.R2: "pseudo-R²"} if is_scaled else {}
+    if table.is_r_summary and problem.offset is not None:
+        # Some versions of summary.lm count the offset as explained variance.
+        labels = {kind: kind.label for kind in table.statistics if kind != StatisticKind.DEVIANCE}
+    statistics = {kind: cell for kind, cell in table.statistics.items() if kind not in labels}
+    unjudged = [label for kind, label in labels.items() if kind in table.statistics]
+    return replace(table, statistics=statistics, unjudged=[*table.unjudged, *unjudged])
 
 
 def _convert_table(

@@ -40,6 +40,7 @@ def parse_rows(rows: list[list[str]]) -> CoefficientTable:
     """Locate the columns by their headers, or else take the first two."""
     # esttab writes each cell as the spreadsheet formula ="text".
     rows = [[re.sub(r'^="(.*)"$', r"\1", cell) for cell in row] for row in rows]
+    rows = [row for row in rows if not row[0].startswith("```")]  # a Markdown code fence
     # A spreadsheet's regression output has other tables above and below the estimates.
     rows = list(
         takewhile(lambda row: row[0] not in ("RESIDUAL OUTPUT", "PROBABILITY OUTPUT"), rows)
@@ -92,7 +93,6 @@ def parse_rows(rows: list[list[str]]) -> CoefficientTable:
     notes: tuple[str, ...] = ()
     if stderr_index is None and any(index > estimate_index for index in unread_indexes):
         notes = ("No standard errors were read. They need the header std.error.",)
-    is_exponentiated = _find_column(header, _RATIO_HEADERS) == estimate_index
     estimator = _detect_estimator(header)
     table = CoefficientTable(
         names=[" ".join(filter(None, (row[index] for index in name_indexes))) for row in body],
@@ -100,8 +100,7 @@ def parse_rows(rows: list[list[str]]) -> CoefficientTable:
         standard_errors=None if stderr_index is None else [row[stderr_index] for row in body],
         declaration=ModelDeclaration("binomial" if estimator == sas.LOGISTIC else None, ""),
         estimator=estimator,
-        is_exponentiated=is_exponentiated,
-        suggests_glm=is_exponentiated,
+        is_exponentiated=_find_column(header, _RATIO_HEADERS) == estimate_index,
         notes=notes,
         tests={kind: [row[index] for row in body] for kind, index in test_indexes.items()},
         distribution=_detect_distribution([header[index] for index in test_indexes.values()]),

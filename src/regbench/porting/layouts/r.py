@@ -36,6 +36,8 @@ _FAMILY_PARAMETERS = {
 def parse_summary(text: str) -> CoefficientTable | None:
     if not (header := find_table_header(r"^ *+Estimate(?: ++Std\. Error\b.*)?\n", text)):
         return None
+    if re.search(r"(?:error:|taken to be) \d++,\d", text):
+        raise InputError('it has decimal commas; print it with options(OutDec = ".")')
     columns = _parse_block(text[header.end() :], header[0])
     blocks = _BLOCK_HEADER.split(text[header.end() :], maxsplit=len(_COLUMNS))[1:]
     for wrapped_header, body in zip(
@@ -69,8 +71,11 @@ def parse_glmnet(text: str) -> CoefficientTable | None:
     if header[1] != "1":
         raise InputError(f"it has {header[1]} values of lambda; print coef(fit, s = LAMBDA)")
     columns = _parse_block(text[header.end() :], "Estimate")
-    estimates = ["0" if cell == "." else cell for cell in columns["Estimate"]]
-    return CoefficientTable(columns["term"], estimates, estimator=GLMNET)
+    printed = zip(columns["term"], columns["Estimate"], strict=True)
+    # The constant column of `model.matrix` is a second "(Intercept)", which is always zero.
+    rows = [row for index, row in enumerate(printed) if not (index and row == ("(Intercept)", "."))]
+    estimates = ["0" if cell == "." else cell for _, cell in rows]
+    return CoefficientTable([name for name, _ in rows], estimates, estimator=GLMNET)
 
 
 def _parse_block(body: str, header: str) -> dict[str, Sequence[str]]:

@@ -19,7 +19,6 @@ from regbench.porting.layouts.table import (
 
 LOGISTIC = "sas.LOGISTIC"
 PROCEDURES = ("REG", "GLM", "LOGISTIC", "GENMOD")
-ANCILLARY_NAMES = ("Scale", "Dispersion", "Power")  # GENMOD's rows after the terms
 _HEADER = r"^ *+(?:Parameter|Variable) ++(?:Label ++)?(?:DF ++)?Estimate ++Error\b.*\n"
 _STATISTIC_PATTERNS = {
     StatisticKind.R2: r"(?:Root MSE ++\S++ ++R-Square ++|^ *+R-Square ++Coeff Var.*+\s++)(\S++)",
@@ -105,7 +104,7 @@ def _parse_declaration(preamble: str, procedure: str) -> ModelDeclaration:
 def remove_ancillary_rows(table: CoefficientTable, dfs: Sequence[str]) -> CoefficientTable:
     """Move GENMOD's last rows into the declaration. A row's DF is 0 if its value was fixed."""
     declaration, end, theta = table.declaration, len(table.names), None
-    while end > 1 and (name := table.names[end - 1]) in ANCILLARY_NAMES:
+    while end > 1 and (name := table.names[end - 1]) in ("Scale", "Dispersion", "Power"):
         end -= 1
         is_fixed, value = dfs[end] == "0", parse_positive(table.estimates[end])
         if name == "Scale":

@@ -76,7 +76,6 @@ def parse_log(text: str) -> CoefficientTable | None:
         estimator="stata",
         absorbed=absorbed,
         is_exponentiated=column in _EXPONENTIATED_HEADERS,
-        suggests_glm=column in _EXPONENTIATED_HEADERS,
         tests={StatisticKind.T: t, StatisticKind.P: p},
         distribution=header[2],
         statistics=statistics,
@@ -124,7 +123,7 @@ def _iter_term_rows(lines: Sequence[str]) -> Iterator[list[str]]:
 def _parse_declaration(
     text: str, preamble: str, column: str, distribution: str, extra_names: Sequence[str]
 ) -> ModelDeclaration:
-    title = (search_group(_TITLE, preamble) or "").strip()
+    title = (search_group(_TITLE, preamble) or "").strip().replace("\N{EN DASH}", "-")
     if title and title not in _TITLES:
         return ModelDeclaration(unsupported=title)
     if others := [name for name in extra_names if name not in ("/lnalpha", "alpha")]:

@@ -1,6 +1,7 @@
 """statsmodels' `summary()`, its `as_csv()`, and `summary2()`."""
 
 import re
+from dataclasses import replace
 
 from regbench.evaluation.rounding import StatisticKind
 from regbench.families import Family, find_family
@@ -42,6 +43,8 @@ def parse_summary(text: str) -> CoefficientTable | None:
     statistics, unjudged = read_summary_statistics(text, declaration.family)
     has_alpha = model_name == "NegativeBinomial" and rows and rows[-1][0] == "alpha"
     theta = convert_to_theta(rows.pop()[1]) if has_alpha else None
+    if model_name == "NegativeBinomial" and not has_alpha:  # loglike_method="geometric"
+        declaration = replace(declaration, family_parameter=1.0)
     names, estimates, errors, t, p = ([row[index] for row in rows] for index in range(5))
     return CoefficientTable(
         names,
@@ -62,7 +65,7 @@ def _parse_cov_type(text: str, model_name: str, family: Family | None) -> str | 
     """Return the type that the standard errors have, which can differ from the printed label."""
     label = search_group(r"Covariance Type:[ ,]+([\w-]+)", text)
     # summary2 names a robust type only in its notes.
-    label = label or search_group(r"Standard Errors are [^(\[\n]*\((\w+)\)", text)
+    label = label or search_group(r"Standard Errors are [^(\[]{0,99}\((\w+)\)", text)
     if label == "CRV1":
         return "cluster"
     if label and label.upper().startswith("HC"):  # only linear models implement HC1 to HC3

@@ -9,7 +9,7 @@ import numpy as np
 from regbench.errors import InputError
 from regbench.evaluation.rounding import StatisticKind
 from regbench.fitted.declarations import ModelDeclaration
-from regbench.porting.printed_numbers import parse_printed_column
+from regbench.porting.printed_numbers import is_numeric_cell, parse_printed_column
 from regbench.protocol import Array
 
 MAX_LINE_LENGTH = 1_000
@@ -60,18 +60,19 @@ class CoefficientTable:
         values, units = parse_printed_column(
             self.estimates, decimal_separator, self.exponent_digits[0]
         )
-        if not self.is_exponentiated:
+        # broom's `exponentiate = TRUE` transforms only the estimates, under the same header.
+        cells = [c if is_numeric_cell(c) else "" for c in self.tests.get(StatisticKind.T, [""])]
+        t, _ = parse_printed_column(cells, decimal_separator)
+        has_log_errors = np.isclose(np.log(values) / errors, t, rtol=0.05, atol=0).mean() > 0.5
+        if not (self.is_exponentiated or has_log_errors):
             return values, units, errors, error_units
         if (values <= units).any():
             cell = self.estimates[int(np.argmax(values <= units))]
             raise InputError(f"the ratio {cell!r} has no logarithm; export the coefficients")
-        error_units = np.nan_to_num((errors + error_units) / (values - units) - errors / values)
-        return (
-            np.log(values),
-            np.nan_to_num(-np.log1p(-units / values)),
-            errors / values,
-            error_units,
-        )
+        if not has_log_errors:
+            error_units = np.nan_to_num((errors + error_units) / (values - units) - errors / values)
+            errors = errors / values
+        return np.log(values), np.nan_to_num(-np.log1p(-units / values)), errors, error_units
 
 
 def search_group(pattern: str, text: str) -> str | None:
