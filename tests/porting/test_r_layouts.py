@@ -26,6 +26,7 @@ AGREEING = {
     "lm(y ~ x * ordered(tier), d)": {"formula": "y ~ x * C(tier)"},
     "lm(y ~ x + dose * tier, ordered_doses)": {"formula": "y ~ x + dose * C(tier)"},
     "lm(y ~ dose * tier, factors, contrasts = sums)": {"formula": "y ~ dose * C(tier)"},
+    "lm(y ~ dose * tier, factors, contrasts = helmerts)": {"formula": "y ~ dose * C(tier)"},
     "lm(y ~ x + offset(cost), d)": {"formula": "y ~ x + offset(cost)"},
     'lm(y ~ tier, factors, contrasts = list(tier = "contr.SAS"))': {"formula": "y ~ C(tier)"},
 }
@@ -50,6 +51,7 @@ PRELUDE = """d <- read.csv("d.csv"); factors <- transform(d, tier = factor(tier)
     ordered_doses <- transform(factors, dose = ordered(dose, c("low", "medium", "high")))
     reversed_doses <- transform(d, dose = ordered(dose, c("medium", "low", "high")))
     sums <- list(dose = "contr.sum", tier = "contr.sum"); family_variable <- binomial("probit")
+    helmerts <- list(dose = "contr.helmert", tier = "contr.helmert")
 """
 
 
@@ -87,6 +89,12 @@ def test_other_model_is_refused_by_name(verify_text, survey, outputs, call):
 def test_reverse_order_agrees_once_the_formula_gives_it(assert_agrees, outputs):
     formula = "y ~ x + factor(dose, levels=c('medium', 'low', 'high'))"
     assert_agrees(outputs("lm(y ~ x + dose, reversed_doses)"), formula=formula)
+
+
+def test_wrong_helmert_estimate_fails(verify_text, survey, outputs):
+    text = outputs("lm(y ~ dose * tier, factors, contrasts = helmerts)")
+    text = re.sub(r"(?m)^(dose2 +-?)0", r"\g<1>1", text)
+    assert verify_text(text, survey, formula="y ~ dose * C(tier)").exit_status == 1
 
 
 def test_decimal_commas_are_refused_by_name(verify_text, survey, outputs):

@@ -28,7 +28,8 @@ type Coding = tuple[str, str, tuple[str, ...]]  # an item of `Selection.codings`
 # Another reading replaces the usual one only if it is this much nearer to the exact fit, so that
 # wrong estimates are diagnosed in the usual one.
 _MIN_DISTANCE_RATIO = 10
-_POSITIONAL_CONTRASTS = ("contr.sum", "contr.poly", "Poly")  # their names hold no level
+# The names of their columns hold no level.
+_POSITIONAL_CONTRASTS = ("contr.sum", "contr.helmert", "contr.poly", "Poly")
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,9 @@ def select_reading(
     slopes = objective.parameters[problem.intercept :]
     exact = problem.design.multiply(slopes) + problem.intercept * objective.parameters[0]
     readings = [usual]
-    with suppress(InputError):  # the other coding need not have the table's terms
-        readings += [read(other_codings)] if other_codings != usual_codings else []
+    for codings in dict.fromkeys([other_codings, _replace_sum_with_helmert(other_codings)]):
+        with suppress(InputError):  # another coding need not have the table's terms
+            readings += [read(codings)] if codings != usual_codings else []
     reordered = [_infer_level_orders(reading, exact) for reading in readings]
     readings += [read(c) for c, old in zip(reordered, readings, strict=True) if c != old.codings]
     best = min(readings, key=lambda reading: reading.measure_distance(exact))
@@ -90,6 +92,16 @@ def select_reading(
                 f"order. For that order, write {factor} in {format_option('formula')}"
             )
     return best
+
+
+def _replace_sum_with_helmert(codings: tuple[Coding, ...]) -> tuple[Coding, ...]:
+    """R gives both the same names. With two levels, Helmert would accept a wrong sign."""
+    if not any(name == "contr.sum" and len(levels) > 2 for _, name, levels in codings):
+        return codings
+    return tuple(
+        (expression, "contr.helmert" if name == "contr.sum" else name, levels)
+        for expression, name, levels in codings
+    )
 
 
 def _iter_coding_pairs(
