@@ -1,7 +1,7 @@
 """Plots that compare the backends on one problem."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 from regbench.inputs.request import Request
 from regbench.reports.charts import data_plots
@@ -10,7 +10,8 @@ from regbench.reports.charts.chart import Chart, Point
 from regbench.reports.charts.palette import Palette, Series
 from regbench.reports.content import text
 from regbench.reports.content.ranking import get_warm_timings
-from regbench.results.schema import ProblemResult, Trace, Verdict
+from regbench.reports.content.timing_tables import list_error_bounds
+from regbench.results.schema import ProblemResult, Result, Verdict
 
 _MIN_PLOTTED_ERROR = 1e-16  # an error of zero has no position on a logarithmic axis
 _ANIMATION_SECONDS = 5
@@ -23,7 +24,7 @@ def plot_backend_comparisons(
     tolerances = _get_labeled_tolerances(problem, request)
     charts = (
         _plot_accuracy(problem, palette, tolerances),
-        _plot_error_against_time(problem, palette, tolerances),
+        None if problem.solvers else _plot_error_against_time(problem, palette, tolerances),
         _plot_error_against_steps(problem, palette, tolerances),
         _plot_line_animation(problem, palette),
     )
@@ -64,18 +65,21 @@ def _plot_accuracy(
 
 
 def _collect_error_curves(
-    problem: ProblemResult, palette: Palette, get_x_values: Callable[[Trace], Sequence[float]]
+    problem: ProblemResult, palette: Palette, list_points: Callable[[Result], Iterable[Point]]
 ) -> dict[Series, list[Point]]:
     curves: dict[Series, list[Point]] = {
         palette.get_series(result): [
             (x, max(error, _MIN_PLOTTED_ERROR))
-            for x, error in zip(get_x_values(result.trace), result.trace.distance, strict=False)
+            for x, error in list_points(result)
             if error is not None
         ]
         for result in problem.results
-        if result.trace
     }
     return {series: points for series, points in curves.items() if points}
+
+
+def _list_step_errors(result: Result) -> Iterable[Point]:
+    return zip(result.trace.steps, result.trace.distance, strict=True) if result.trace else ()
 
 
 def _plot_error_curves(
@@ -86,20 +90,24 @@ def _plot_error_curves(
     for label, tolerance in tolerances.items():
         chart.add_horizontal_rule(label, tolerance)
     for series, points in curves.items():
-        chart.add_curve(series, points)
+        chart.add_steps(points, series.css_class)
+        chart.add_markers(series, points[-1:])
     return chart
 
 
 def _plot_error_against_time(
     problem: ProblemResult, palette: Palette, tolerances: dict[str, float]
 ) -> Chart | None:
-    curves = _collect_error_curves(problem, palette, lambda trace: trace.seconds)
+    curves = _collect_error_curves(problem, palette, list_error_bounds)
     if not curves:
         return None
     times = (seconds for points in curves.values() for seconds, _ in points)
     x_axis = Axis("elapsed time", times, log=True, format_label=text.format_duration)
     chart = _plot_error_curves("Error against elapsed time", x_axis, curves, tolerances)
-    chart.caption = "From one recorded fit for each solver, including its set-up."
+    chart.caption = (
+        "The largest error from that time on, in one recorded fit for each solver, "
+        "including its set-up."
+    )
     for result in problem.results:
         timings = get_warm_timings(result)
         if timings and result.trace and result.trace.seconds:
@@ -115,7 +123,7 @@ def _plot_error_against_time(
 def _plot_error_against_steps(
     problem: ProblemResult, palette: Palette, tolerances: dict[str, float]
 ) -> Chart | None:
-    curves = _collect_error_curves(problem, palette, lambda trace: trace.steps)
+    curves = _collect_error_curves(problem, palette, _list_step_errors)
     if not curves:
         return None
     steps = (step for points in curves.values() for step, _ in points)

@@ -1,6 +1,7 @@
 """A chart as inline SVG. Its colours and fonts come from the page's style sheet."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from markupsafe import Markup
 
@@ -77,6 +78,11 @@ class Chart:
         """Add a line with a marker on its last point, or on every point."""
         self.add_line(points, series.css_class)
         self.add_markers(series, points if mark_all else points[-1:])
+
+    def add_steps(self, points: Sequence[Point], css_class: str) -> None:
+        """Add a line that holds each y until the next x, so that it interpolates nothing."""
+        corners = (point for (_, y), end in pairwise(points) for point in ((end[0], y), end))
+        self.add_line([*points[:1], *corners], css_class)
 
     def add_animation(
         self, series: Series, frames: Sequence[Sequence[Point]], duration_seconds: float

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from regbench.formatting import join_names
-from regbench.reports.content import text
+from regbench.reports.content import solvers, text
 from regbench.reports.content.ranking import Ranking, rank_results
 from regbench.results.bisection import ReleaseMeasurement
 from regbench.results.schema import Result, RunResults, Verdict
@@ -19,8 +19,10 @@ def describe_fastest_backends(results: RunResults, limit: int | None = None) -> 
     """For each dtype, say which backend is fastest, on which problems, and by what ratio.
 
     The dtypes share `limit` sentences. Where regbench's own solver wins, one more sentence names
-    the fastest outside library.
+    the fastest outside library. A comparison of solvers has its own sentences instead.
     """
+    if any(problem.solvers for problem in results.problems):
+        return list(solvers.iter_summary_sentences(results))
     dtypes = dict.fromkeys(result.dtype for _, result in results)
     sentences = []
     for dtype in dtypes:

@@ -1,6 +1,8 @@
 """The tables of time and memory."""
 
-from regbench.reports.content import text
+from dataclasses import replace
+
+from regbench.reports.content import solvers, text
 from regbench.reports.content.ranking import (
     add_transfer_time,
     build_rank_cell,
@@ -8,11 +10,10 @@ from regbench.reports.content.ranking import (
     rank_results,
 )
 from regbench.reports.content.table import Cell, Table, build_table
-from regbench.results.schema import ProblemResult, Result, Timings
+from regbench.results.schema import DIGIT_TARGETS, ProblemResult, Result, Timings
 
 # With n samples, the range covers the median with probability 1 - 2^(1-n): 96.9% at n = 6.
 MIN_SAMPLES_FOR_INTERVAL = 6
-DIGIT_TARGETS = (3, 6, 8)
 
 
 def list_timed_results(problem: ProblemResult) -> list[tuple[Result, Timings]]:
@@ -58,6 +59,19 @@ def build_cost_table(problem: ProblemResult, get_label: text.ResultLabeler) -> T
     return build_table(headings, rows)
 
 
+def list_error_bounds(result: Result) -> list[tuple[float, float]]:
+    """Return (seconds, the largest error from then on) for each recorded step that has one."""
+    if not (result.trace and result.digits is not None):
+        return []
+    bounds, bound = [], 10.0**-result.digits
+    steps = zip(result.trace.seconds, result.trace.distance, strict=False)
+    for seconds, error in reversed(list(steps)):
+        if error is None:
+            break
+        bounds.append((seconds, bound := max(bound, error)))
+    return bounds[::-1]
+
+
 def compute_time_to_digits(result: Result, digit_count: int) -> float | None:
     """Return the time from which the error stays at most 10^-digit_count, or None if it never does.
 
@@ -65,30 +79,33 @@ def compute_time_to_digits(result: Result, digit_count: int) -> float | None:
     """
     if result.digits is None or result.digits < digit_count:
         return None
-    times = [result.seconds.median] if result.seconds else []
-    if result.trace and result.trace.seconds:
-        recorded_steps = zip(result.trace.seconds, result.trace.distance, strict=True)
-        for seconds, error in reversed(list(recorded_steps)):
-            if error is None or error > 10.0**-digit_count:
-                break
-            times.append(seconds)
-    return min(times, default=None)
+    times = [seconds for seconds, error in list_error_bounds(result) if error <= 10.0**-digit_count]
+    return min([*times, *([result.seconds.median] if result.seconds else [])], default=None)
 
 
 def build_time_to_digits_table(problem: ProblemResult, get_label: text.ResultLabeler) -> Table:
-    """Return an empty table unless some solver recorded the elapsed time of its steps."""
-    if not any(result.trace and result.trace.seconds for result in problem.results):
+    """Return an empty table unless there are solver series, or steps with elapsed times."""
+    has_traces = any(result.trace and result.trace.seconds for result in problem.results)
+    if not (has_traces or problem.solvers):
         return Table()
-    rows = []
-    for result, _ in list_timed_results(problem):
-        times = (compute_time_to_digits(result, count) for count in DIGIT_TARGETS)
-        cells = ("not reached" if time is None else text.format_duration(time) for time in times)
-        rows.append([get_label(result), *cells])
+    rows: list[list[str | Cell]] = []
+    for result in problem.results:
+        if result.seconds:
+            times = (compute_time_to_digits(result, count) for count in DIGIT_TARGETS)
+            cells = ("not reached" if t is None else text.format_duration(t) for t in times)
+            rows.append([get_label(result), *cells, ""])
+        for series in solvers.list_series(problem, result):
+            label = get_label(replace(result, backend=solvers.format_series_name(series)))
+            rows.append([label, *solvers.build_series_cells(series)])
     note = (
         "The time from which the error stays within that many digits, as an upper bound: "
         "the first such recorded step, or the whole fit if that is less or no step was recorded."
     )
-    headings = ["backend", *(f"time to {count} digits" for count in DIGIT_TARGETS)]
+    if problem.solvers:
+        budget = text.format_duration(problem.solvers[0].budget)
+        note += f" A solver’s row has its fastest such call, within a budget of {budget}."
+    prefix = "" if problem.solvers else "time to "
+    headings = ["backend", *(f"{prefix}{count} digits" for count in DIGIT_TARGETS), "default"]
     return build_table(headings, rows, note=note)
 
 

@@ -13,9 +13,9 @@ from regbench.links import get_link
 from regbench.protocol import Array
 from regbench.reports.content import text
 from regbench.reports.content.ranking import rank_results
-from regbench.reports.content.timing_tables import DIGIT_TARGETS, compute_time_to_digits
+from regbench.reports.content.timing_tables import compute_time_to_digits
 from regbench.results.abridgement import abridge_results
-from regbench.results.schema import ProblemResult, Result, RunResults
+from regbench.results.schema import DIGIT_TARGETS, ProblemResult, Result, RunResults
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from regbench.formatting import escape_control_characters, join_names
-from regbench.reports.charts import backend_plots, data_plots, scaling_plots, search_plots
+from regbench.reports.charts import backend_plots, data_plots, scaling_plots, search_plots, solver_plots
 from regbench.reports.charts.axis import Axis
 from regbench.reports.charts.palette import Palette
 from regbench.reports.content import (
@@ -17,6 +17,7 @@ from regbench.reports.content import (
     ranking,
     regression_summary,
     scores,
+    solvers,
     speed,
     sweeps,
     tables,
@@ -44,9 +45,9 @@ def get_template_environment() -> jinja2.Environment:
         trim_blocks=True,
     )
     modules = (
-        *(backend_plots, data_plots, scaling_plots, search_plots),
+        *(backend_plots, data_plots, scaling_plots, search_plots, solver_plots),
         *(coefficients, findings, ranking, regression_summary, scores, speed, sweeps),
-        *(column_statistics, tables, text, timing_tables),
+        *(column_statistics, solvers, tables, text, timing_tables),
     )
     environment.globals.update({module.__name__.rpartition(".")[2]: module for module in modules})
     environment.globals.update(

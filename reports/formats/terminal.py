@@ -4,7 +4,7 @@ import io
 
 from rich.console import Console
 
-from regbench.reports.content import findings, scores, speed, tables, text
+from regbench.reports.content import findings, scores, speed, tables, text, timing_tables
 from regbench.reports.content.style import Style
 from regbench.reports.formats.console import (
     COLORS,
@@ -54,6 +54,9 @@ def _print_problem(problem: ProblemResult, results: RunResults, console: Console
         print_finding(console, finding, INDENT)
     for note in findings.collect_result_notes(problem, get_label):
         print_paragraph(console, note, indent=INDENT)
+    if problem.solvers:
+        console.print()
+        print_table(console, timing_tables.build_time_to_digits_table(problem, get_label), INDENT)
     for table in scores.build_score_tables(problem, results):
         console.print()
         print_table(console, table, INDENT)

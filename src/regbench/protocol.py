@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from regbench import families
 from regbench.families import GAUSSIAN, Family
@@ -104,6 +105,24 @@ class Model:
         return Penalty(self.alpha, self.l1_ratio, is_summed)
 
 
+# What determines a solver's accuracy: a tolerance, only an iteration limit, or nothing.
+SolverControl = Literal["tol", "max_iter", "none"]
+
+
+@dataclass(frozen=True)
+class SolverSettings:
+    """One of `Backend.solvers`, with its stopping rule. None stands for the library's default."""
+
+    name: str
+    tol: float | None = None
+    max_iter: int | None = None
+
+    def to_keywords(self, tol: str = "tol", max_iter: str = "max_iter") -> dict[str, Any]:
+        """Return the settings that are given, under the library's names for them."""
+        values = {tol: self.tol, max_iter: self.max_iter}
+        return {name: value for name, value in values.items() if name and value is not None}
+
+
 @dataclass(frozen=True)
 class Task:
     """The input of a fit. `X`, `y`, `weights` and `offset` have the run's dtype."""
@@ -119,6 +138,7 @@ class Task:
     clusters: Array | None = None  # (row_count, 1 or 2) int64 codes from 0, for "cluster"
     terms: tuple[str, ...] = ()  # the names of X's columns
     absorbed: Array | None = None  # (row_count, 1 to 3) int64 codes of fixed effects, from 0
+    solver: SolverSettings | None = None  # None lets the backend choose
 
     @property
     def is_sparse(self) -> bool:
@@ -186,6 +206,11 @@ class Backend(Protocol):
     dtypes: tuple[str, ...] = ("float64", "float32")
     copies: float = 0.0  # peak host memory of a fit, in multiples of X
     own_solver: bool = False  # True for regbench's own solver, which reports label as such
+    solvers: Mapping[str, SolverControl] = {}  # the values of the option `solver`
+
+    def list_solvers(self, task: Task) -> Collection[str]:
+        """Return the names in `solvers` that can fit `task`."""
+        return self.solvers
 
     def start(self, device: str, threads: int) -> None:
         """Configure the library, once. Raise `Unsupported` if `device` is unavailable."""

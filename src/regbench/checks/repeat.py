@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ def rebuild_request(baseline: RunResults, options: Mapping[str, Any]) -> Request
         )
     if not (saved.backend or options.get("backend")):
         backends = ()
+    saved = replace(saved, solvers="auto", solver_budget=None)  # checks do not compare the series
     return saved.apply_options({**options, "data": data, "backend": backends, "points": False})
 
 

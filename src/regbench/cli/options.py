@@ -59,6 +59,8 @@ _HELP = {
             "SPEC",
             r"NAME, NAME\[option=value], file.py:object or module:object. Repeatable.",
         ),
+        "solvers": ("auto|all", "all: also time every solver, at a series of tolerances."),
+        "solver_budget": ("SECONDS", "For each solver's series. Default: 2, or more if slow."),
         "coefficients": ("FILE", "Judge this table of estimates; nothing is fitted."),
         "device": ("NAME", _list_choices("device")),
         "dtype": ("NAME", _list_choices("dtype")),

@@ -231,6 +231,19 @@ class WorkerPool:
                 slot.timed_out_shapes.append((dtype, len(problem.y), len(problem.terms)))
         self._shared_file.clear()
 
+    @contextmanager
+    def share_problem(self, problem: Problem, dtype: str) -> Iterator[LoadRequest]:
+        """Yield a request that loads `problem` in any worker, and unload every worker after it."""
+        yield self._write_problem(problem, dtype)
+        for slot in self.slots:
+            Trial(slot.worker, self.request.timeout).unload_task()
+        self._shared_file.clear()
+
+    def restart_worker(self, key: tuple[str, str]) -> Worker:
+        """Return the worker of the (backend, device) in `key`, after replacing it if it died."""
+        self.start_workers()
+        return next(slot.worker for slot in self.slots if (slot.spec.name, slot.device) == key)
+
     def _write_problem(self, problem: Problem, dtype: str) -> LoadRequest:
         return LoadRequest(
             arrays=self._shared_file.write_problem(problem, dtype),

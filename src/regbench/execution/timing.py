@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from regbench.errors import format_option
 from regbench.execution.process import Worker, WorkerError
-from regbench.protocol import Fit
+from regbench.protocol import Fit, SolverControl
 from regbench.results.schema import MemoryUsage, Timings
 from regbench.worker import messages
 from regbench.worker.messages import Failure, FailureKind
@@ -40,7 +40,9 @@ class Trial:
     loaded_bytes: int = 0
     first_seconds: float = 0.0
     first_includes_setup: bool = False
+    modifies_data: bool = False
     memory: MemoryUsage | None = None
+    solvers: dict[str, SolverControl] = field(default_factory=dict)  # those that fit the problem
 
     @property
     def key(self) -> tuple[str, str]:
@@ -79,12 +81,14 @@ class Trial:
         with self._store_failure():
             reply = self.worker.call(request, self.timeout + 1)
             self.transfer_seconds, self.loaded_bytes = reply.transfer_seconds, reply.loaded_bytes
+            self.solvers = reply.solvers
 
     def run_first_fit(self, describe: bool = True) -> None:
         with self._store_failure():
             reply = self.worker.call(messages.FirstFitRequest(), self.timeout + 1)
             self._check_fit_time(reply.seconds)
             self.first_seconds, self.first_includes_setup = reply.seconds, reply.includes_setup
+            self.modifies_data = reply.modifies_data
             if reply.host_bytes is not None:
                 self.memory = MemoryUsage(reply.host_bytes, reply.device_bytes)
             fit = reply.fit

@@ -24,6 +24,7 @@ OPTION_CHOICES = {
     "model": MODELS,
     "cov_type": COVARIANCE_TYPES,
     "device": ("cpu", "cuda", "all"),
+    "solvers": ("auto", "all"),
     "dtype": (*DEFAULT_TOLERANCES, "all"),
 }
 
@@ -57,6 +58,8 @@ class Request:
     power: float | None = None
     theta: float | None = None
     standardize: bool = False
+    solvers: str = "auto"
+    solver_budget: float | None = None
 
     def __post_init__(self) -> None:
         for name, choices in OPTION_CHOICES.items():
@@ -70,6 +73,7 @@ class Request:
         is_penalized = default.alpha or any(self.alpha)
         takes_l1_ratio = 0 < default.l1_ratio < 1 or not family.is_least_squares
         alphas = [alpha for alpha in self.alpha if alpha or default.alpha]  # 0 can be the default
+        budget = self.solver_budget
         constraints = (
             ("test_size", self.test_size is None or 0 < self.test_size < 1, "must be in (0, 1)"),
             ("seed", 0 <= self.seed < 2**32, "must be from 0 to 4294967295"),
@@ -118,6 +122,12 @@ class Request:
                 "must be positive",
             ),
             ("timeout", 0 < self.timeout < 1e6, "must be from 0 to a million seconds"),
+            ("solver_budget", budget is None or 0 < budget < 1e6, "must be from 0 to a million"),
+            (
+                "solver_budget",
+                budget is None or self.solvers == "all",
+                f"needs {format_option('solvers', 'all')}",
+            ),
             ("rounds", self.rounds >= 0, "cannot be negative"),
         )
         for name, is_satisfied, requirement in constraints:

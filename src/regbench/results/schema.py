@@ -12,11 +12,13 @@ from itertools import zip_longest
 from typing import Literal
 
 from regbench.inputs.request import Request
-from regbench.protocol import Model
+from regbench.protocol import Model, SolverControl
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.statistics import Profile, Summary
 
 FORMAT_VERSION = 2  # adds the verdict `close`, and the problems that `_needs_format_2` tests for
+
+DIGIT_TARGETS = (3, 6, 8)
 
 # What `error_bound` covers: every parameter, the coefficients in the maximum norm, or only η.
 type Guarantee = Literal["exact", "coefficients", "fitted-values"]
@@ -139,6 +141,40 @@ class Result:
         return self.backend, self.device, self.dtype
 
 
+class SolverStatus(StrEnum):
+    """Why a series of calls ended."""
+
+    FINISHED = "finished"  # it is accurate enough, or the solver has no setting to vary
+    STALLED = "stalled"  # the tolerance reached the machine epsilon
+    OUT_OF_BUDGET = "out of budget"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class SolverSeries:
+    """One solver's calls, for `--solvers all`. They do not affect the exit status or checks."""
+
+    backend: str
+    device: str
+    dtype: str
+    solver: str
+    control: SolverControl
+    budget: float  # seconds
+    # The default call first. Each `backend` is the spec that repeats it, and `coef` is omitted.
+    calls: tuple[Result, ...] = ()
+    status: SolverStatus = SolverStatus.FINISHED
+    message: str = ""  # for an error
+
+    @property
+    def has_default(self) -> bool:
+        """False for an optimiser such as Adam, which has no stopping rule."""
+        return self.control != "max_iter"
+
+    @property
+    def default_call(self) -> Result | None:
+        return self.calls[0] if self.calls and self.has_default else None
+
+
 @dataclass(frozen=True)
 class FixedEffects:
     """The absorbed factors. With them, `r2` is the within R², and `rank` counts only the slopes."""
@@ -209,6 +245,7 @@ class ProblemResult:
     has_offset: bool = False
     sketch: tuple[float, ...] = ()  # random projections of a pipeline's transformed columns
     objective: str = ""  # a phrase for the objective that a fitted model declares
+    solvers: tuple[SolverSeries, ...] = ()
     omitted_terms: int = 0  # left out of `terms` and each `coef` by `abridge_problem`
     nonzeros: int | None = None  # of a sparse X
 

@@ -88,7 +88,7 @@ def _iter_ranges(problem: ProblemResult) -> Iterator[tuple[str, float | None, fl
     yield "omitted_terms", problem.omitted_terms, 0, _MAX_COUNT
     for sign in problem.reference.infinite_signs:
         yield "infinite_signs", sign, -1, 1
-    for result in problem.results:
+    for result in chain(problem.results, *(series.calls for series in problem.solvers)):
         yield "digits", result.digits, 0, 16
         yield "stderr_digits", result.stderr_digits, 0, 16
         if timings := result.seconds:

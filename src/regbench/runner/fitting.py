@@ -19,10 +19,11 @@ from regbench.execution.process import WorkerError
 from regbench.execution.timing import Trial
 from regbench.inputs.problem import Problem
 from regbench.reference.separation import SeparationError
-from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, Scores, Verdict
+from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, Scores, SolverSeries, Verdict
 from regbench.results.statistics import MIN_GROUP_SIZE
 from regbench.runner.cases import Case
 from regbench.runner.pipelines import compute_sketch, transform_problem
+from regbench.runner.solvers import compare_solvers
 
 _MAX_COMPARED_FITS = 4  # measuring each one's error costs a pass over the data
 _MAX_REFIT_SECONDS = 2.0  # a slower fit is not repeated only to test its determinism
@@ -116,8 +117,16 @@ def run_case(pool: WorkerPool, case: Case, problem: Problem) -> ProblemResult:
     with pool.measure_other_load() as load:
         trials = _run_trials(pool, problem, timed=True, scaling=case.scaling)
     evaluator, results = _judge_trials(pool, problem, trials)
+    solvers: list[SolverSeries] = []
+    if request.solvers == "all":
+        with pool.measure_other_load() as solver_load:
+            for dtype, own_trials in trials.items():
+                rivals = [result for result in results if result.dtype == dtype]
+                solvers += compare_solvers(pool, problem, evaluator, dtype, own_trials, rivals)
+        load = solver_load if solver_load.is_busy else load
     problem_result = replace(
         build_problem_result(case, evaluator, results),
+        solvers=tuple(solvers),
         pace=calibration_time,
         other_load=load.cores,
         busy=load.is_busy,

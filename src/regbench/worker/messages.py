@@ -6,6 +6,7 @@ Each request type is parameterised by its reply type. Any request may get a `Fai
 from __future__ import annotations
 
 import io
+import math
 import pickle
 from dataclasses import dataclass, field
 from enum import Enum
@@ -13,7 +14,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from regbench.protocol import Array, Fit, Model
+from regbench.protocol import Array, Fit, Model, SolverControl, SolverSettings
 from regbench.terms import TermStructure
 
 Reply = TypeVar("Reply")
@@ -135,6 +136,7 @@ class SourceColumns:
 class LoadReply:
     transfer_seconds: float
     loaded_bytes: int
+    solvers: dict[str, SolverControl]  # those that can fit the task
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,7 @@ class FirstFitReply:
     host_bytes: int | None  # None if the fit ran in another process
     device_bytes: int | None
     includes_setup: bool  # True if this was the worker's first fit, or it imported a module
+    modifies_data: bool
 
 
 @dataclass(frozen=True)
@@ -190,6 +193,10 @@ class LoadRequest(WorkerRequest[LoadReply]):
     structure: TermStructure
     source_columns: SourceColumns | None = None  # only for a backend that needs them
     is_private: bool = False  # True to redact this worker's messages from now on
+    solver: SolverSettings | None = None  # overrides the backend's options
+    # From earlier fits with these settings, if a `SampleRequest` follows without a first fit.
+    modifies_data: bool = False
+    fastest_seconds: float = math.inf
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from time import thread_time
 from typing import Any
 
 from regbench.errors import InputError
-from regbench.protocol import Backend, Unsupported
+from regbench.protocol import DEFAULT_TOLERANCES, Backend, Unsupported
 from regbench.worker import loading, messages, versions
 from regbench.worker.adapters import build_backend, find_explicit_penalty
 from regbench.worker.answers import MAX_MESSAGE_LENGTH, AnswerShapeError, limit_warnings
@@ -25,6 +25,7 @@ from regbench.worker.redaction import (
     redact_message,
 )
 from regbench.worker.session import FitSession
+from regbench.worker.solver_options import pop_solver_settings
 
 
 class Server:
@@ -58,7 +59,11 @@ class Server:
             return self._start_backend(request)
         if isinstance(request, messages.LoadRequest):
             self.is_private |= request.is_private
-            request = replace(request, is_private=self.is_private)
+            solver = request.solver or pop_solver_settings(
+                dict(self.options), self.backend.solvers, request.rtol
+            )
+            request = replace(request, is_private=self.is_private, solver=solver)
+            self.session = None  # frees the previous task's data first
             self.session = FitSession(self.backend, self.device, self.shared_fd, request)
             return self.session.load_task()
         if isinstance(request, messages.UnloadRequest):
@@ -88,7 +93,10 @@ class Server:
         try:
             is_pickled = isinstance(request.source, PickleSource)
             penalty = {} if is_pickled else find_explicit_penalty(target)
-            backend = build_backend(target, {**penalty, **request.options})
+            self.options, options = request.options, {**penalty, **request.options}
+            solvers = getattr(target, "solvers", ()) if hasattr(target, "list_solvers") else ()
+            pop_solver_settings(options, solvers, DEFAULT_TOLERANCES["float64"])
+            backend = build_backend(target, options)
         except (TypeError, ValueError) as error:
             return Failure(FailureKind.INVALID_BACKEND, str(error))
         self.backend, self.device = backend, request.device

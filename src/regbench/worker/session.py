@@ -60,8 +60,7 @@ class FitSession:
         self._data: Any = None
         self._seen_answers: set[bytes] = set()
         self._new_fits: list[Fit] = []
-        self._modifies_data = False
-        self._fastest_seconds = math.inf
+        self._modifies_data, self._fastest_seconds = request.modifies_data, request.fastest_seconds
 
     def _map_arrays(self, access: int) -> dict[str, Array]:
         buffer = mmap.mmap(self.shared_fd, 0, access=access)
@@ -92,8 +91,15 @@ class FitSession:
             rtol=request.rtol,
             cov_type=request.cov_type,
             terms=self._structure.terms,
+            solver=request.solver,
             **{name: values for name, values in self._arrays.items() if name != "inputs"},
         )
+        solvers = {name: self.backend.solvers[name] for name in self.backend.list_solvers(task)}
+        if task.solver and task.solver.name not in solvers:
+            raise Unsupported(
+                f"the solver {task.solver.name} does not apply to this problem; "
+                f"valid solvers: {', '.join(solvers) or 'none'}"
+            )
         if self._returns_models:
             self._adapter.structure = self._structure
             self._adapter.inputs = self._arrays.get("inputs")
@@ -101,7 +107,7 @@ class FitSession:
         start_time = perf_counter()
         self._data = self.backend.load(task)
         self.backend.synchronize()
-        return LoadReply(perf_counter() - start_time, self._get_added_bytes())
+        return LoadReply(perf_counter() - start_time, self._get_added_bytes(), solvers)
 
     def transform_inputs(self, request: TransformRequest) -> TransformReply:
         reply: TransformReply = self._adapter.transform_inputs(self._data, request.test_rows)
@@ -187,6 +193,7 @@ class FitSession:
             self._first_peak_bytes if fit.seconds is None else None,
             None if device_bytes is None else int(device_bytes),
             is_first_in_process or self._imported_modules,
+            self._modifies_data,
         )
 
     def describe_first_fit(self) -> Fit:
