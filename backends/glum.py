@@ -9,7 +9,7 @@ from glum import GeneralizedLinearRegressor
 
 from regbench import families
 from regbench.backends import scripts, settings
-from regbench.protocol import Backend, Fit, Task
+from regbench.protocol import Backend, Fit, SolverControl, Task
 
 # glum's `family` and `link`. Its negative binomial parameter is 1 / θ.
 _FAMILIES = {
@@ -22,6 +22,10 @@ _FAMILIES = {
     families.TWEEDIE: ("tweedie ({parameter!r})", "auto"),
     families.NEGATIVE_BINOMIAL: ("negative.binomial ({reciprocal!r})", "auto"),
 }
+_SOLVERS: dict[str, SolverControl] = {
+    "closed-form": "none",
+    **dict.fromkeys(("irls-ls", "irls-cd", "lbfgs", "trust-constr"), "tol"),
+}
 
 
 class Glum(Backend):
@@ -33,10 +37,16 @@ class Glum(Backend):
     supports_offset = True
     supports_glm_l1 = True
     supports_sparse = True
+    solvers = _SOLVERS
     copies = 2.2
 
     def __init__(self, defaults: bool = False) -> None:
         self.uses_defaults = settings.parse_boolean_option("defaults", defaults)
+
+    def list_solvers(self, task: Task) -> list[str]:
+        if task.model.penalty.l1:
+            return ["irls-cd"]
+        return [n for n in _SOLVERS if n != "closed-form" or task.model.family.is_least_squares]
 
     def load(self, task: Task) -> tuple[Task, dict[str, Any]]:
         settings.require_given_theta(task, "glum")
@@ -53,7 +63,9 @@ class Glum(Backend):
             keywords["l1_ratio"] = penalty.l1_ratio
         if not task.intercept:
             keywords["fit_intercept"] = False
-        if not self.uses_defaults:
+        if task.solver:
+            keywords.update(solver=task.solver.name, **task.solver.to_keywords("gradient_tol"))
+        elif not self.uses_defaults:
             keywords["gradient_tol"] = settings.compute_gradient_tolerance(task)
             if not task.model.family.is_canonical:
                 keywords["max_iter"] = settings.MAX_SCORING_ITERATIONS
@@ -79,6 +91,7 @@ class Glum(Backend):
             ],
         )
         algorithm = "IRLS with coordinate descent" if keywords.get("l1_ratio") else "IRLS"
+        algorithm = keywords.get("solver", algorithm)
         method = f"GeneralizedLinearRegressor, {algorithm}, {fit.native.n_iter_} iterations"
         parameters = settings.omit_default_arguments(GeneralizedLinearRegressor, keywords)
         fit = replace(fit, estimator="glum.GeneralizedLinearRegressor", parameters=parameters)

@@ -66,6 +66,8 @@ class KerasSGD(sgd.SGDBackend):
         interval = stage.check_interval
         loss = eval(_format_loss(objective.task), {"keras": keras})
         optimizer = keras.optimizers.SGD(stage.learning_rate, momentum, stage.nesterov)
+        if objective.task.solver:
+            optimizer = keras.optimizers.Adam(stage.learning_rate)
         jit_compile = False if objective.task.is_sparse else "auto"  # XLA has no SparseTensor
         model.compile(optimizer, loss, steps_per_execution=interval, jit_compile=jit_compile)
 
@@ -120,6 +122,7 @@ class KerasSGD(sgd.SGDBackend):
         is_weighted = task.weights is not None
         optimizer = "keras.optimizers.SGD({rate}, momentum={momentum}"
         optimizer += ", nesterov=True)" if stage.nesterov else ")"
+        optimizer = "keras.optimizers.Adam({rate})" if task.solver else optimizer
         compile_arguments = f"{optimizer}, {_format_loss(task)}"
         compile_arguments += ", jit_compile=False" * task.is_sparse
         if stage.batch_size:

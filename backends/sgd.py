@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from regbench import families
-from regbench.protocol import Backend, Fit, Task, Unsupported
+from regbench.protocol import Array, Backend, Fit, SolverControl, SolverSettings, Task, Unsupported
 from regbench.solvers.families import get_loss
 from regbench.solvers.gradient.objective import (
     CONSTANT_COLUMN_SCALE,
@@ -18,10 +19,11 @@ from regbench.solvers.gradient.objective import (
     TensorLibrary,
     convert_task,
 )
-from regbench.solvers.gradient.schedule import SGDOptions
+from regbench.solvers.gradient.schedule import SGDOptions, Stage
 from regbench.solvers.gradient.trace import TraceRecorder
 from regbench.solvers.gradient.training import (
     ConvergenceMonitor,
+    Status,
     TrainingResult,
     train_with_momentum,
 )
@@ -41,6 +43,23 @@ LOSS_EXPRESSIONS = {
     " - y * {ops}.exp((1 - {power}) * eta) / (1 - {power})",
     families.NEGATIVE_BINOMIAL: "(y + {theta}) * {ops}.log1p({ops}.exp(eta) / {theta}) - y * eta",
 }
+_ADAM_LEARNING_RATE = 0.001  # the default of PyTorch and Keras
+_ADAM_DEFAULT_EPOCHS = 1000  # neither library has a stopping rule for it
+
+
+class _FixedStage(ConvergenceMonitor):
+    """Runs a named solver to the end of its stage, with no stopping rule of regbench's."""
+
+    def __init__(self, objective: StandardizedObjective, stage: Stage) -> None:
+        self.objective, self.stage, self.status = objective, stage, Status.RUNNING
+        self.parameters = objective.compute_initial_parameters()
+
+    def needs_parameters(self, epoch: int) -> bool:
+        return epoch == self.stage.epochs
+
+    def should_stop(self, epoch: int, parameters: Array) -> bool:
+        self.parameters = parameters
+        return False
 
 
 class SGDBackend(Backend, TensorLibrary):
@@ -51,6 +70,7 @@ class SGDBackend(Backend, TensorLibrary):
     supports_offset = True
     supports_glm_l1 = True
     copies = 2.2
+    solvers: Mapping[str, SolverControl] = {"adam": "max_iter"}
     training_api: str  # the start of `Fit.method`
 
     def __init__(
@@ -73,6 +93,27 @@ class SGDBackend(Backend, TensorLibrary):
     def format_script(self, objective: StandardizedObjective, result: TrainingResult) -> str:
         raise NotImplementedError
 
+    def list_solvers(self, task: Task) -> list[str]:
+        """Only SGD takes an L1 penalty, `momentum` and `epochs`, and L-BFGS no other option."""
+        options = self.options
+        if task.model.penalty.l1 or options.momentum is not None or options.epochs:
+            return []
+        return ["adam"] if options.batch_size or options.learning_rate else list(self.solvers)
+
+    def _fit_solver(
+        self, objective: StandardizedObjective, solver: SolverSettings
+    ) -> TrainingResult:
+        """L-BFGS iterates within one step of the optimiser, so it has one epoch."""
+        is_adam, batch_size = solver.name == "adam", self.options.batch_size
+        epochs = (solver.max_iter or _ADAM_DEFAULT_EPOCHS) if is_adam else 1
+        rate = self.options.learning_rate or _ADAM_LEARNING_RATE
+        stage = Stage(rate, 0.0, False, epochs, 1 if batch_size else epochs, 1.0, batch_size)
+        monitor = _FixedStage(objective, stage)
+        initial_parameters = monitor.parameters.copy()
+        self.run_stage(monitor)
+        failure = None if monitor.status is Status.CONVERGED else "it reached max_iter"
+        return TrainingResult(monitor.parameters, (stage,), initial_parameters, epochs, failure)
+
     def load(self, task: Task) -> TaskTensors:
         if task.model.estimates_theta:
             raise Unsupported("SGD does not estimate θ. Set the option theta")
@@ -83,8 +124,11 @@ class SGDBackend(Backend, TensorLibrary):
     def fit(self, data: TaskTensors) -> Fit:
         recorder = TraceRecorder()
         objective = StandardizedObjective(data, self)
-        result = train_with_momentum(objective, self.options, self.run_stage, recorder)
-        if result.failure and not result.stages[-1].batch_size:
+        if solver := data.task.solver:
+            result = self._fit_solver(objective, solver)
+        else:
+            result = train_with_momentum(objective, self.options, self.run_stage, recorder)
+        if result.failure and not (solver or result.stages[-1].batch_size):
             message = f"SGD stopped after {result.epoch_count:,} steps: {result.failure}."
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         intercept, coef = objective.unstandardize_parameters(result.parameters)
@@ -95,7 +139,8 @@ class SGDBackend(Backend, TensorLibrary):
         result, recorder = fit.native
         # A quick fit is repeated for a detailed trace, and a process' first fit to exclude the
         # library's lazy initialisation from its times.
-        should_refit = recorder.elapsed_seconds < (0.15 if self._is_initialized else 5.0)
+        solver, max_seconds = data.task.solver, 0.15 if self._is_initialized else 5.0
+        should_refit = not solver and recorder.elapsed_seconds < max_seconds
         self._is_initialized = True
         if should_refit:
             recorder = TraceRecorder(is_detailed=True)
@@ -109,6 +154,9 @@ class SGDBackend(Backend, TensorLibrary):
             batches = f"batches of {stage.batch_size}, {result.epoch_count} epochs"
         if not (stage.momentum or self.options.is_automatic):
             optimizer = "SGD"
+        if solver:
+            optimizer = "Adam" if solver.name == "adam" else "L-BFGS"
+            batches = batches if solver.name == "adam" else "full batch"
         return replace(
             fit,
             steps=recorder.build_steps(objective),

@@ -7,10 +7,11 @@ from types import CodeType
 
 from regbench.backends import scripts, settings
 from regbench.families import GAMMA, GAUSSIAN, LOGISTIC, POISSON
-from regbench.protocol import Backend, Fit, Task, Unsupported
+from regbench.protocol import Backend, Fit, SolverControl, Task, Unsupported
 
 _DATAFITS = {GAUSSIAN: "Quadratic", LOGISTIC: "Logistic", POISSON: "Poisson", GAMMA: "Gamma"}
 _IMPORT = "from skglm import GeneralizedLinearEstimator, datafits, penalties, solvers"
+_SOLVERS: dict[str, SolverControl] = dict.fromkeys(("AndersonCD", "ProxNewton", "FISTA"), "tol")
 
 
 class Skglm(Backend):
@@ -22,6 +23,7 @@ class Skglm(Backend):
     weighted = True
     supports_glm_l1 = True
     supports_sparse = True
+    solvers = _SOLVERS
     copies = 2.2
 
     def __init__(self, defaults: bool = False) -> None:
@@ -30,6 +32,12 @@ class Skglm(Backend):
     def start(self, device: str, threads: int) -> None:
         self.namespace: dict[str, object] = {}
         exec(_IMPORT, self.namespace)
+
+    def list_solvers(self, task: Task) -> list[str]:
+        """AndersonCD and FISTA need a Lipschitz gradient, and FISTA has no intercept."""
+        is_lipschitz = task.model.family in (GAUSSIAN, LOGISTIC)
+        has_fista = is_lipschitz and not task.intercept and task.weights is None
+        return [*["AndersonCD"] * is_lipschitz, "ProxNewton", *["FISTA"] * has_fista]
 
     def load(self, task: Task) -> tuple[Task, str, CodeType]:
         family = task.model.family
@@ -43,17 +51,18 @@ class Skglm(Backend):
         if settings.has_proportions(task):
             raise Unsupported("skglm's Logistic takes class labels, and no proportions")
         keywords: dict[str, object] = {} if task.intercept else {"fit_intercept": False}
-        if not self.uses_defaults:
+        solver = "AndersonCD" if family.is_least_squares else "ProxNewton"
+        if task.solver:
+            solver = task.solver.name
+            keywords = {**(keywords if solver != "FISTA" else {}), **task.solver.to_keywords()}
+        elif not self.uses_defaults:
             keywords.update(tol=settings.compute_gradient_tolerance(task), max_iter=100)
         penalty = task.model.penalty.to_mean(task.total_weight)
         call = scripts.format_call(
             "GeneralizedLinearEstimator",
             f"datafits.{datafit}",
             f"penalties.L1_plus_L2({float(penalty.alpha)!r}, {float(penalty.l1_ratio)!r})",
-            scripts.format_call(
-                "solvers.AndersonCD" if family.is_least_squares else "solvers.ProxNewton",
-                **keywords,
-            ),
+            scripts.format_call(f"solvers.{solver}", **keywords),
         )
         task = settings.convert_to_csc(task)
         return task, f"{call}.fit(X, y)", compile(f"{call}.fit(X, y)", "skglm call", "eval")

@@ -14,7 +14,7 @@ from regbench.backends import scripts, settings
 from regbench.backends.versions import require_version
 from regbench.families import GAMMA, GAUSSIAN, LOGISTIC, POISSON, TWEEDIE
 from regbench.penalties import convert_to_parameters
-from regbench.protocol import Backend, Fit, Task, Unsupported
+from regbench.protocol import Backend, Fit, SolverControl, Task, Unsupported
 
 _MIN_SWEEPS, _MAX_SWEEPS = 1000, 100_000  # the minimum is scikit-learn's default
 _MAX_CHOLESKY_TERMS = 1000  # for a sparse X: beyond it, solvers without a Hessian matrix are faster
@@ -34,6 +34,11 @@ _DIRECT_METHODS = {
     "LinearRegression": "SVD of the centred columns",
     "Ridge": "Cholesky factorisation",
 }
+_SOLVERS: dict[str, SolverControl] = {
+    **dict.fromkeys(("cholesky", "svd"), "none"),
+    **dict.fromkeys(("lsqr", "sparse_cg", "cyclic", "random", "lbfgs", "newton-cg"), "tol"),
+    **dict.fromkeys(("newton-cholesky", "newton-cd", "newton-cd-gram", "sag", "saga"), "tol"),
+}
 
 
 class Sklearn(Backend):
@@ -49,6 +54,7 @@ class Sklearn(Backend):
     supports_glm_l1 = True
     supports_sparse = True
     copies = 2.2
+    solvers = _SOLVERS
     module: Any = linear_model
 
     def __init__(self, defaults: bool | str = False) -> None:
@@ -56,6 +62,24 @@ class Sklearn(Backend):
             "defaults", defaults
         )
         self.uses_default_solver = self.uses_default_penalty or defaults == "solver"
+
+    def list_solvers(self, task: Task) -> list[str]:
+        """`liblinear` penalises the intercept, and Ridge's `lbfgs` needs `positive=True`."""
+        name, has_l1 = _get_estimator_name(task), bool(task.model.penalty.l1)
+        if name == "Ridge" and task.is_sparse:  # the others cannot fit an intercept
+            return ["lsqr", "sparse_cg", *["sag", "saga"] * (not task.intercept)]
+        if name == "Ridge":
+            return ["cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga"]
+        if task.model.family.is_least_squares:
+            return ["cyclic", "random"] * (name != "LinearRegression")
+        # The Hessian is a matrix of terms × terms in newton-cholesky and newton-cd-gram.
+        has_hessian = task.X.shape[1] <= settings.MAX_GRAM_TERMS
+        names = ["lbfgs", "newton-cg", *["newton-cholesky"] * has_hessian] * (not has_l1)
+        if "l1_ratio" in linear_model.PoissonRegressor().get_params():  # from version 1.10
+            names += ["newton-cd", *["newton-cd-gram"] * has_hessian]
+        elif not task.model.family.is_binary:
+            names = [name for name in names if name != "newton-cg"]
+        return names + [*["sag"] * (not has_l1), "saga"] * task.model.family.is_binary
 
     def _choose_arguments(self, task: Task, name: str) -> dict[str, Any]:
         """Return the keywords for the constructor of the estimator class `name`."""
@@ -72,12 +96,20 @@ class Sklearn(Backend):
             keywords["power"] = task.model.family.parameter
         if not task.intercept:
             keywords["fit_intercept"] = False
+        if solver := task.solver:
+            keywords["selection" if solver.name in ("cyclic", "random") else "solver"] = solver.name
+            keywords.update({"random_state": 0} if solver.name in ("sag", "saga", "random") else {})
+            return {**keywords, **(solver.to_keywords() if _SOLVERS[solver.name] == "tol" else {})}
         if self.uses_default_solver or _get_direct_method(task):
             return keywords
         if name in _DIRECT_METHODS:  # a sparse X is solved by LSQR
             require_version("scikit-learn", sklearn.__version__, "1.7", "a sparse X")
             solver = {"solver": "lsqr", "max_iter": _MAX_SWEEPS} if name == "Ridge" else {}
-            return {**keywords, **solver, "tol": settings.round_tolerance(np.finfo(task.X.dtype).eps)}
+            return {
+                **keywords,
+                **solver,
+                "tol": settings.round_tolerance(np.finfo(task.X.dtype).eps),
+            }
         if is_least_squares:  # the default tol, 1e-4, leaves errors near 2e-3
             return {**keywords, **_choose_stopping_rule(task)}
         # L-BFGS, the default, also stops on the loss's change, which limits its accuracy.
@@ -88,7 +120,11 @@ class Sklearn(Backend):
             if penalty.l1:  # the default may be newton-cd-gram
                 return {**keywords, "solver": "newton-cd", "tol": tolerance}
             # Its steps are inexact, so the last one does not overshoot `tol` by many digits.
-            return {**keywords, "solver": "newton-cg", "tol": settings.round_tolerance(tolerance / 10)}
+            return {
+                **keywords,
+                "solver": "newton-cg",
+                "tol": settings.round_tolerance(tolerance / 10),
+            }
         if penalty.l1:  # the default solver is then Newton's method with coordinate descent
             return {**keywords, "tol": tolerance}
         return {**keywords, "solver": "newton-cholesky", "tol": tolerance}
@@ -110,7 +146,9 @@ class Sklearn(Backend):
         task, estimator = _convert_proportions(_convert_offset_to_weights(data[0])), data[1]
         estimator.fit(task.X, task.y, sample_weight=task.weights)
         iteration_count = getattr(estimator, "n_iter_", None)  # None if it is not reported
-        converged = iteration_count is None or np.max(iteration_count) < (estimator.max_iter or np.inf)
+        converged = iteration_count is None or np.max(iteration_count) < (
+            estimator.max_iter or np.inf
+        )
         if task.model.family.is_binary:  # a classifier has a row of coefficients for each class
             return Fit(estimator.intercept_[0], estimator.coef_[0], converged)
         return Fit(estimator.intercept_, estimator.coef_, converged)
@@ -140,12 +178,18 @@ class Sklearn(Backend):
         return replace(fit, r2=r2, translation=call, method=method, code=code)
 
     def describe_algorithm(self, task: Task, estimator: Any) -> str:
+        if task.solver:  # Ridge falls back to the SVD for a singular matrix
+            count = getattr(estimator, "n_iter_", None)
+            name = getattr(estimator, "solver_", task.solver.name)
+            return str(name) if count is None else f"{name}, {np.max(count)} iterations"
         if direct_method := _get_direct_method(task):
             # Ridge falls back to the SVD for a singular matrix.
             return "SVD" if getattr(estimator, "solver_", "") == "svd" else direct_method
         if _get_estimator_name(task) in _DIRECT_METHODS:
             return str(getattr(estimator, "solver_", "lsqr"))
-        glm_solver = "the default solver" if self.uses_default_solver else getattr(estimator, "solver", "")
+        glm_solver = (
+            "the default solver" if self.uses_default_solver else getattr(estimator, "solver", "")
+        )
         if task.model.penalty.l1:
             glm_solver = "Newton's method with coordinate descent"
         algorithm = "coordinate descent" if task.model.family.is_least_squares else glm_solver

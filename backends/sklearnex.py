@@ -15,8 +15,12 @@ class Sklearnex(Sklearn):
     models = ("ols", "ridge")
     weighted = False  # weighted fits fall back to scikit-learn
     supports_offset = supports_glm_l1 = supports_sparse = False
+    solvers = {}  # noqa: RUF012
     copies = 1.0
     module = linear_model
+
+    def list_solvers(self, task: Task) -> list[str]:
+        return []
 
     def describe_algorithm(self, task: Task, estimator: Any) -> str:
         return "oneDAL"

@@ -17,7 +17,7 @@ from regbench import families
 from regbench.backends import scripts, settings
 from regbench.backends.versions import require_version
 from regbench.families import GAUSSIAN
-from regbench.protocol import MODEL_PRESETS, Backend, Fit, Task
+from regbench.protocol import MODEL_PRESETS, Backend, Fit, SolverControl, SolverSettings, Task
 
 _EPS = float(np.finfo(float).eps)  # statsmodels iterates in float64, whatever the input's dtype
 _MAX_COORDINATE_UPDATES = 200_000  # each constructs a model object, in about 0.15 ms
@@ -32,6 +32,22 @@ _GLM_CLASSES = {
     families.GAMMA_INVERSE: ("Gamma()", ""),
     families.TWEEDIE: ("Tweedie(var_power={!r})", ""),
     families.NEGATIVE_BINOMIAL: ("NegativeBinomial(alpha=1 / {!r})", ""),
+}
+# The `method` arguments of a likelihood's `fit`, with the name of each one's tolerance.
+_OPTIMIZERS = {
+    "newton": "",  # `GLM.fit` does not pass `tol` on to it
+    "bfgs": "gtol",
+    "lbfgs": "pgtol",
+    "cg": "gtol",
+    "ncg": "avextol",
+    "nm": "xtol",
+    "powell": "ftol",
+}
+_MAX_DERIVATIVE_FREE_TERMS = 20  # for nm and powell
+_SOLVERS: dict[str, SolverControl] = {
+    **dict.fromkeys(("pinv", "qr"), "none"),
+    **dict.fromkeys(("elastic_net", "IRLS"), "tol"),
+    **{name: "tol" if tolerance else "none" for name, tolerance in _OPTIMIZERS.items()},
 }
 
 
@@ -58,6 +74,7 @@ class Statsmodels(Backend):
     weighted = True
     supports_offset = True
     supports_glm_l1 = True
+    solvers = _SOLVERS
     copies = 4.2
 
     def __init__(
@@ -73,6 +90,16 @@ class Statsmodels(Backend):
 
     def start(self, device: str, threads: int) -> None:
         import statsmodels.regression.linear_model  # noqa: F401
+
+    def list_solvers(self, task: Task) -> list[str]:
+        model = task.model
+        if model.penalty.l1:
+            return ["elastic_net"]
+        if model.family.is_least_squares:
+            return [] if MODEL_PRESETS[model.kind].default_penalty else ["pinv", "qr"]
+        excluded = ("nm", "powell") if task.X.shape[1] > _MAX_DERIVATIVE_FREE_TERMS else ()
+        irls = ["IRLS"] * (not (model.alpha or model.estimates_theta))
+        return irls + [name for name in _OPTIMIZERS if name not in excluded]
 
     def load(self, task: Task) -> tuple[Task, _Call, CodeType, dict[str, Any]]:
         if task.model.estimates_theta:
@@ -136,7 +163,9 @@ class Statsmodels(Backend):
         keywords: dict[str, Any] = {"L1_wt": task.model.l1_ratio}
         if not task.model.l1_ratio:
             return keywords
-        if not self.uses_defaults:
+        if task.solver:
+            keywords.update(task.solver.to_keywords("cnvrg_tol", "maxiter"))
+        elif not self.uses_defaults:
             is_glm = not task.model.family.is_least_squares
             sweep_cost = (task.X.shape[1] + 1) * (_GLM_UPDATE_COST if is_glm else 1)
             keywords["maxiter"] = max(1000, _MAX_COORDINATE_UPDATES // sweep_cost)
@@ -168,7 +197,7 @@ class Statsmodels(Backend):
         if task.model.penalty or task.weights is not None:
             settings.require_given_theta(task, "with weights or a penalty, statsmodels")
         call = _build_discrete_call(task, "NegativeBinomial", "BFGS")
-        if self.uses_defaults:
+        if self.uses_defaults or task.solver:
             return call
         # The default start overflows on large columns, Newton's method alone can make 1 / θ
         # negative, and BFGS stops at a gradient of 1e-5.
@@ -200,17 +229,21 @@ class Statsmodels(Backend):
         arguments += ", offset=offset" * (task.offset is not None)
         arguments += ", var_weights=w" * (task.weights is not None)
         if not alpha:
-            keywords = {} if self.uses_defaults else _choose_irls_stopping_rule(task)
+            keywords = _convert_solver(task.solver)
+            if not (self.uses_defaults or task.solver):
+                keywords = _choose_irls_stopping_rule(task)
+            method = f"GLM, {keywords.get('method', 'IRLS')}"
             statement = scripts.format_call(f"result = GLM({arguments}).fit", **keywords)
-            return _Call("GLM", "GLM, IRLS", imports, [statement], _format_refit(task), keywords)
+            return _Call("GLM", method, imports, [statement], _format_refit(task), keywords)
         start = f"start = GLM({arguments}).fit(maxiter=3).params"
         if self.uses_defaults or task.model.l1_ratio:
             name, keywords = "GLM.fit_regularized", self._choose_descent_arguments(task)
             keywords["L1_wt"] = keywords["L1_wt"] or 0
             values = [f"alpha={_format_penalty_weights(task, alpha / len(task.y))}"]
-            values += ["start_params=start"] * (not self.uses_defaults)
+            has_start = not (self.uses_defaults or task.solver)
+            values += ["start_params=start"] * has_start
             call = scripts.format_call(f"GLM({arguments}).fit_regularized", *values, **keywords)
-            statements = [start] * (not self.uses_defaults) + [f"result = {call}"]
+            statements = [start] * has_start + [f"result = {call}"]
             method = f"{name}, {'coordinate descent' if task.model.l1_ratio else 'BFGS'}"
             parameters = {"alpha": alpha / len(task.y), **keywords}
             return _Call(name, method, imports, statements, parameters=parameters)
@@ -220,14 +253,28 @@ class Statsmodels(Backend):
             "from statsmodels.base._penalties import L2",
             "class PenalizedGLM(PenalizedMixin, GLM): pass",
         ]
+        keywords = _convert_solver(task.solver) or {"method": "newton"}
+        call = "model.fit(method='newton', start_params=start)"
         statements = [
-            start,
+            *[start] * (not task.solver),
             f"penalty = L2(weights={_format_penalty_weights(task, alpha / 2)})",
             f"model = PenalizedGLM({arguments}, penal=penalty, pen_weight=1)",
-            "result = model.fit(method='newton', start_params=start)",
+            f"result = {scripts.format_call('model.fit', **keywords) if task.solver else call}",
         ]
-        method = "GLM with PenalizedMixin, Newton's method"
-        return _Call("GLM", method, imports, statements, parameters={"method": "newton"})
+        method = "GLM with PenalizedMixin, " + (
+            keywords["method"] if task.solver else "Newton's method"
+        )
+        return _Call("GLM", method, imports, statements, parameters=keywords)
+
+
+def _convert_solver(solver: SolverSettings | None) -> dict[str, Any]:
+    """Return the keywords of a likelihood's `fit`."""
+    if not solver:
+        return {}
+    keywords = solver.to_keywords(_OPTIMIZERS.get(solver.name, "tol"), "maxiter")
+    if solver.name == "lbfgs" and solver.tol:
+        keywords["factr"] = 10.0  # otherwise a small change in the loss stops it before `pgtol`
+    return {"method": solver.name, **keywords}
 
 
 def _build_ols_call(task: Task) -> _Call:
@@ -237,8 +284,10 @@ def _build_ols_call(task: Task) -> _Call:
         groups = f", groups={_format_groups(task)}" if task.cov_type == "cluster" else ""
         inference += f".get_robustcov_results({task.cov_type!r}, use_t=True{groups})"
     imports = [f"from statsmodels.regression.linear_model import {name}"]
-    statement = f"result = {name}({arguments}).fit()"
-    return _Call(name, f"{name}, pseudoinverse", imports, [statement], inference)
+    keywords = {"method": task.solver.name} if task.solver else {}
+    statement = scripts.format_call(f"result = {name}({arguments}).fit", **keywords)
+    algorithm = "QR factorisation" if keywords.get("method") == "qr" else "pseudoinverse"
+    return _Call(name, f"{name}, {algorithm}", imports, [statement], inference)
 
 
 def _format_glm_imports(family: str) -> list[str]:
@@ -252,7 +301,9 @@ def _format_glm_imports(family: str) -> list[str]:
 def _build_discrete_call(task: Task, name: str, algorithm: str) -> _Call:
     imports = [f"from statsmodels.discrete.discrete_model import {name}"]
     offset = ", offset=offset" * (task.offset is not None)
-    statement = f"result = {name}(y, A{offset}).fit(disp=False)"
+    keywords = _convert_solver(task.solver)
+    statement = scripts.format_call(f"result = {name}(y, A{offset}).fit", **keywords, disp=False)
+    algorithm = keywords.get("method", algorithm)
     return _Call(name, f"{name}, {algorithm}", imports, [statement], _format_refit(task))
 
 

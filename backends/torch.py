@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,9 @@ from torch.nn import functional
 from regbench.backends import scripts, settings, sgd
 from regbench.backends.torch_device import TorchBackend
 from regbench.families import GAUSSIAN, LOGISTIC, POISSON
-from regbench.protocol import Array, Fit, Task
+from regbench.protocol import Array, Fit, SolverControl, SolverSettings, Task
 from regbench.solvers.gradient.objective import StandardizedObjective
-from regbench.solvers.gradient.training import ConvergenceMonitor, TrainingResult
+from regbench.solvers.gradient.training import ConvergenceMonitor, Status, TrainingResult
 
 _BUILT_IN_LOSSES = {
     GAUSSIAN: "mse_loss",
@@ -44,6 +46,7 @@ exec(_SPARSE_LINEAR, _NAMESPACE)
 class TorchSGD(TorchBackend, sgd.SGDBackend):
     models = settings.list_models(_BUILT_IN_LOSSES | sgd.LOSS_EXPRESSIONS, l1_families=[GAUSSIAN])
     supports_sparse = True
+    solvers: Mapping[str, SolverControl] = {"adam": "max_iter", "lbfgs": "tol"}
     training_api = "nn.Linear and torch.optim"
 
     def start(self, device: str, threads: int) -> None:
@@ -53,9 +56,14 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
     def run_stage(self, monitor: ConvergenceMonitor) -> None:
         objective, stage = monitor.objective, monitor.stage
         layer = build_layer(objective, monitor.parameters)
-        optimizer = torch.optim.SGD(
-            layer.parameters(), stage.learning_rate, stage.momentum, nesterov=stage.nesterov
-        )
+        solver = objective.task.solver
+        if solver:
+            name, keywords = _get_optimizer_call(solver, stage.learning_rate)
+            optimizer = getattr(torch.optim, name)(layer.parameters(), **keywords)
+        else:
+            optimizer = torch.optim.SGD(
+                layer.parameters(), stage.learning_rate, stage.momentum, nesterov=stage.nesterov
+            )
         l2 = convert_penalty(objective, objective.l2)
         # At terminal velocity, a step is the gradient times learning_rate / (1 - momentum).
         effective_rate = stage.learning_rate / (1 - stage.momentum)
@@ -70,6 +78,16 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
         tensors = X, objective.y, objective.weights, objective.offset
         batches: Any = [tensors]
         generator = torch.Generator().manual_seed(0)
+
+        def compute_gradient(inputs: Any, targets: Any, weights: Any, offsets: Any) -> Any:
+            optimizer.zero_grad()
+            outputs = forward(inputs) if offsets is None else forward(inputs) + offsets
+            loss = compute_loss(outputs, targets, weights)
+            if l2 is not None:
+                loss = loss + (l2 * layer.weight**2).sum()
+            loss.backward()
+            return loss
+
         for epoch in range(1, stage.epochs + 1):
             if stage.batch_size:
                 order = torch.randperm(objective.row_count, generator=generator).to(self.device)
@@ -77,14 +95,8 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
                     [None if tensor is None else tensor.index_select(0, rows) for tensor in tensors]
                     for rows in torch.split(order, stage.batch_size)
                 )
-            for inputs, targets, weights, offsets in batches:
-                optimizer.zero_grad()
-                outputs = forward(inputs) if offsets is None else forward(inputs) + offsets
-                loss = compute_loss(outputs, targets, weights)
-                if l2 is not None:
-                    loss = loss + (l2 * layer.weight**2).sum()
-                loss.backward()
-                optimizer.step()
+            for batch in batches:
+                optimizer.step(partial(compute_gradient, *batch))
                 if threshold is not None:
                     with torch.no_grad():
                         layer.weight -= layer.weight.clamp(-threshold, threshold)
@@ -92,6 +104,10 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
                 epoch, flatten_tensors(layer.parameters())
             ):
                 return
+        if isinstance(optimizer, torch.optim.LBFGS):
+            state, limits = optimizer.state[layer.weight], optimizer.defaults
+            if state["n_iter"] < limits["max_iter"] and state["func_evals"] < limits["max_eval"]:
+                monitor.status = Status.CONVERGED
 
     def format_script(self, objective: StandardizedObjective, result: TrainingResult) -> str:
         task, stage = objective.task, result.stages[0]
@@ -112,6 +128,9 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
             "loss.backward()",
             "optimizer.step()",
         ]
+        if task.solver and task.solver.name == "lbfgs":
+            body = (f"    {line}" for line in (*step[:-1], "return loss"))
+            step = ["def closure():", *body, "optimizer.step(closure)"]
         if objective.l1.any():
             step.append("with torch.no_grad():")
             step.append("    layer.weight -= layer.weight.clamp(-threshold, threshold)")
@@ -119,13 +138,17 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
             order = "torch.randperm(len(y), generator=generator).to(device)"
             step = [f"for rows in {order}.split({stage.batch_size}):", *(f"    {s}" for s in step)]
         optimizer = "torch.optim.SGD(layer.parameters(), lr={rate}, momentum={momentum}"
+        optimizer += ", nesterov=True)" if stage.nesterov else ")"
+        if task.solver:
+            name, keywords = _get_optimizer_call(task.solver, stage.learning_rate)
+            optimizer = scripts.format_call(f"torch.optim.{name}", "layer.parameters()", **keywords)
         training = sgd.format_stages(
             [
                 {"rate": stage.learning_rate, "momentum": stage.momentum, "epochs": stage.epochs}
                 for stage in result.stages
             ],
             [
-                f"optimizer = {optimizer}{', nesterov=True' * stage.nesterov})",
+                f"optimizer = {optimizer}",
                 "threshold = {rate} / (1 - {momentum}) * l1.T" * bool(objective.l1.any()),
                 "for epoch in range({epochs}):",
                 *(f"    {line}" for line in step),
@@ -137,7 +160,9 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
             ["import numpy as np", "import torch", "import torch.nn.functional as F"],
             [
                 f'device, dtype = "{self.device}", torch.{task.X.dtype}',
-                *sgd.format_standardization(objective, "torch.from_numpy({}).to(device, dtype)", conversion),
+                *sgd.format_standardization(
+                    objective, "torch.from_numpy({}).to(device, dtype)", conversion
+                ),
             ],
             [
                 f"def compute_loss(eta, y{', weights' * (task.weights is not None)}):",
@@ -154,6 +179,17 @@ class TorchSGD(TorchBackend, sgd.SGDBackend):
                 objective, "layer.weight.detach().cpu().numpy()[0]", "layer.bias.item()"
             ),
         )
+
+
+def _get_optimizer_call(solver: SolverSettings, learning_rate: float) -> tuple[str, dict[str, Any]]:
+    """Return the class in `torch.optim` and its keywords."""
+    if solver.name == "adam":
+        return "Adam", {"lr": learning_rate}
+    keywords = solver.to_keywords("tolerance_grad")
+    if solver.tol:  # near the optimum, the change in the loss is about the squared gradient
+        change = settings.round_tolerance(solver.tol**2)
+        keywords.update(tolerance_change=change, line_search_fn="strong_wolfe")
+    return "LBFGS", keywords
 
 
 def build_layer(objective: StandardizedObjective, parameters: Array) -> Any:

@@ -58,7 +58,12 @@ def build_series_cells(series: SolverSeries) -> list[Cell]:
 
 def build_call_table(problem: ProblemResult, get_label: text.ResultLabeler) -> Table:
     rows = [
-        [get_label(c), text.format_digits(c.digits), text.format_duration(t.median), str(len(t.samples))]
+        [
+            get_label(c),
+            text.format_digits(c.digits),
+            text.format_duration(t.median),
+            str(len(t.samples)),
+        ]
         for c in list_calls(problem)
         if (t := c.seconds)
     ]

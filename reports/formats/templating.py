@@ -7,7 +7,13 @@ import jinja2
 from markupsafe import Markup
 
 from regbench.formatting import escape_control_characters, join_names
-from regbench.reports.charts import backend_plots, data_plots, scaling_plots, search_plots, solver_plots
+from regbench.reports.charts import (
+    backend_plots,
+    data_plots,
+    scaling_plots,
+    search_plots,
+    solver_plots,
+)
 from regbench.reports.charts.axis import Axis
 from regbench.reports.charts.palette import Palette
 from regbench.reports.content import (

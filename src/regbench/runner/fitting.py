@@ -19,7 +19,14 @@ from regbench.execution.process import WorkerError
 from regbench.execution.timing import Trial
 from regbench.inputs.problem import Problem
 from regbench.reference.separation import SeparationError
-from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, Scores, SolverSeries, Verdict
+from regbench.results.schema import (
+    FAILING_VERDICTS,
+    ProblemResult,
+    Result,
+    Scores,
+    SolverSeries,
+    Verdict,
+)
 from regbench.results.statistics import MIN_GROUP_SIZE
 from regbench.runner.cases import Case
 from regbench.runner.pipelines import compute_sketch, transform_problem

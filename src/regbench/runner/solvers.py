@@ -101,7 +101,9 @@ def _run_series(
         while series.control != "none" and best_digits < target:
             if tol and tol < np.finfo(series.dtype).eps:
                 return replace(series, status=SolverStatus.STALLED), calls
-            call = _run_call(series, SolverSettings(series.solver, tol, max_iter), template, evaluator)
+            call = _run_call(
+                series, SolverSettings(series.solver, tol, max_iter), template, evaluator
+            )
             digits, fit = call.result.digits or 0.0, call.fits[0]
             spent_seconds += call.first_seconds
             is_repeat = previous and np.array_equal(fit.coef, previous.fits[0].coef, equal_nan=True)
@@ -150,7 +152,9 @@ def _format_spec(backend: str, settings: SolverSettings) -> str:
     """Return the `--backend` argument that repeats one call."""
     match = re.fullmatch(r"(.*?)(?:\[([^\[\]]*)\])?", backend, re.DOTALL)
     assert match
-    items = [i for i in (match[2] or "").split(",") if i.split("=")[0].strip() not in SOLVER_OPTIONS]
+    items = [
+        i for i in (match[2] or "").split(",") if i.split("=")[0].strip() not in SOLVER_OPTIONS
+    ]
     values = {"solver": settings.name, "tol": settings.tol, "max_iter": settings.max_iter}
     items += [f"{name}={value}" for name, value in values.items() if value]
     items += ["defaults=true"] * (not settings.max_iter)
