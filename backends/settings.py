@@ -17,7 +17,7 @@ STDERR_FRACTION = 0.003
 _MAX_SAMPLED_TERMS = 500
 # Fisher scoring converges linearly on a non-canonical link: this gains 11 digits at a rate of 0.95.
 MAX_SCORING_ITERATIONS = 500
-MAX_GRAM_TERMS = 5_000  # for a sparse X: the Gram matrix then takes 200 MB, and solvers copy it
+MAX_GRAM_TERMS = 5_000  # the Gram matrix then takes 200 MB, and solvers copy it
 
 
 def list_models(
@@ -52,7 +52,7 @@ def require_valid_start(task: Task, function: str) -> None:
 
 
 def require_small_gram(task: Task, function: str) -> None:
-    if task.is_sparse and task.X.shape[1] > MAX_GRAM_TERMS:
+    if task.X.shape[1] > MAX_GRAM_TERMS:
         raise Unsupported(
             f"{function} allocates a matrix of terms × terms, so its limit is {MAX_GRAM_TERMS:,} "
             f"terms, and X has {task.X.shape[1]:,}"

@@ -18,7 +18,7 @@ from regbench.results.schema import (
     Verdict,
 )
 
-_UNREACHED_LABELS = {SolverStatus.OUT_OF_BUDGET: "out of budget", SolverStatus.ERROR: "error"}
+_UNREACHED_LABELS = {SolverStatus.OUT_OF_BUDGET: "over budget", SolverStatus.ERROR: "error"}
 
 
 def list_series(problem: ProblemResult, result: Result) -> list[SolverSeries]:

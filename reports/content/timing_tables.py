@@ -103,7 +103,10 @@ def build_time_to_digits_table(problem: ProblemResult, get_label: text.ResultLab
     )
     if problem.solvers:
         budget = text.format_duration(problem.solvers[0].budget)
-        note += f" A solver’s row has its fastest such call, within a budget of {budget}."
+        note += (
+            f" A solver’s row has its fastest such call, from a series with a budget of {budget}, "
+            "then the digits and time at its defaults; ✗ marks those that are materially wrong."
+        )
     prefix = "" if problem.solvers else "time to "
     headings = ["backend", *(f"{prefix}{count} digits" for count in DIGIT_TARGETS), "default"]
     return build_table(headings, rows, note=note)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from regbench.protocol import SolverSettings
-from tests.backends.test_scripts import convert_to_sparse, make_backend_parameter
+from regbench.protocol import Model, SolverSettings, Unsupported
+from tests.backends.test_scripts import convert_to_sparse, make_backend_parameter, make_wide_problem
 from tests.support import adapters
 
 CASES = {
@@ -29,6 +29,8 @@ def fit_every_solver(name, problem, tol, max_iter):
     """Return {solver: (the fit's parameters, its script's)}."""
     task, answers = adapters.make_task(problem), {}
     for solver in adapters.start_backend(name).list_solvers(task):
+        if (name, solver) == ("glum", "lbfgs"):  # glum 3.4 passes `iprint`, which SciPy removed
+            continue
         settings = SolverSettings(solver, tol, max_iter)
         options = {"learning_rate": 0.05} if solver == "adam" else {}
         fit = adapters.fit_and_describe(name, replace(task, solver=settings), **options)
@@ -59,7 +61,14 @@ def test_every_solver_reaches_the_optimum_and_is_reproduced(
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["sklearn", "statsmodels"])
 def test_the_settings_reach_the_library(name):
-    problem = adapters.make_model_problem("logistic")
+    problem = adapters.make_model_problem("logistic" if name == "sklearn" else "poisson")
     strict = fit_every_solver(name, problem, 1e-9, 500)
     for solver, (actual, _) in fit_every_solver(name, problem, 0.5, 1).items():
         assert not np.array_equal(actual, strict[solver][0]), solver
+
+
+@pytest.mark.parametrize("name", ["numpy", "statsmodels"])
+def test_newton_solvers_skip_a_dense_copy_of_a_very_wide_glm(name):
+    task = adapters.make_task(make_wide_problem(Model("logistic", 1.0)))
+    with pytest.raises(Unsupported, match="limit is 5,000 terms"):
+        adapters.start_backend(name).load(replace(task, X=task.X.toarray()))

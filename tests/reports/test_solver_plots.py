@@ -21,7 +21,7 @@ def make_solver_run():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_error_bounds_agree_with_the_table(seed):
-    errors = tuple(10 ** -np.random.default_rng(seed).uniform(0, 12, 6).cumsum() ** 0.7 * [1, 1e4, 1, 1e5, 1, 1])
+    errors = tuple(10 ** -np.random.default_rng(seed).uniform(0, 4, 6).cumsum() * ([1, 1e4, 1] * 2))
     trace = Trace(tuple(range(6)), errors, errors, seconds=(1, 2, 3, 4, 5, 6))
     result = make_timed_result("sgd", 7.0, digits=-np.log10(errors[-1]), trace=trace)
     for count in DIGIT_TARGETS:

@@ -14,7 +14,7 @@ BACKEND = f"{iterative_backend.__file__}:Iterative"
 
 
 def compare(options="", **keywords):
-    return regbench.compare("norris", backends=[BACKEND + options], device="cpu", **keywords)
+    return regbench.compare("nist-norris", backends=[BACKEND + options], device="cpu", **keywords)
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,9 @@ class Iterative(Backend):
             error = max((task.solver.tol or 0.6) / 2, 3e-5 * (name == "floored"))
         elif name == "slow":
             error, converged = 1 / task.solver.max_iter, False
-        seconds = task.solver.max_iter / 1000 if name == "slow" else 1e-3 * -np.log10(error or 1e-20)
+        seconds = (
+            task.solver.max_iter / 1000 if name == "slow" else 1e-3 * -np.log10(error or 1e-20)
+        )
         return Fit(solution[0], solution[1:] * (1 + error), converged, seconds=seconds)
 
     def describe(self, task, fit):

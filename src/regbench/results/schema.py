@@ -146,7 +146,7 @@ class SolverStatus(StrEnum):
 
     FINISHED = "finished"  # it is accurate enough, or the solver has no setting to vary
     STALLED = "stalled"  # the tolerance reached the machine epsilon
-    OUT_OF_BUDGET = "out of budget"
+    OUT_OF_BUDGET = "out-of-budget"
     ERROR = "error"
 
 

@@ -106,14 +106,14 @@ def _run_series(
             )
             digits, fit = call.result.digits or 0.0, call.fits[0]
             spent_seconds += call.first_seconds
-            is_repeat = previous and np.array_equal(fit.coef, previous.fits[0].coef, equal_nan=True)
+            is_repeat = previous and _have_same_answer(call, previous)
             raises_limit = not tol or not (fit.converged or is_repeat)
             next_seconds = call.first_seconds * (_MAX_ITER_GROWTH / 2 if raises_limit else 0)
             is_exhausted = digits < target and spent_seconds + next_seconds > series.budget
             is_new_target = any(best_digits < goal <= digits for goal in (*DIGIT_TARGETS, target))
             min_gain = 0.1 if is_exhausted else _MIN_DIGIT_GAIN
             if is_new_target or digits >= best_digits + min_gain:
-                calls.append(call)
+                calls += [call] * (not any(_have_same_answer(call, other) for other in calls))
                 best_digits = digits
             if is_exhausted:
                 return replace(series, status=SolverStatus.OUT_OF_BUDGET), calls
@@ -127,6 +127,10 @@ def _run_series(
             return replace(series, status=SolverStatus.OUT_OF_BUDGET), calls
         return replace(series, status=SolverStatus.ERROR, message=str(error)), calls
     return series, calls
+
+
+def _have_same_answer(first: _Call, second: _Call) -> bool:
+    return np.array_equal(first.fits[0].coef, second.fits[0].coef, equal_nan=True)
 
 
 def _run_call(
