@@ -104,10 +104,10 @@ class Sklearn(Backend):
             return keywords
         if name in _DIRECT_METHODS:  # a sparse X is solved by LSQR
             require_version("scikit-learn", sklearn.__version__, "1.7", "a sparse X")
-            solver = {"solver": "lsqr", "max_iter": _MAX_SWEEPS} if name == "Ridge" else {}
+            lsqr = {"solver": "lsqr", "max_iter": _MAX_SWEEPS} if name == "Ridge" else {}
             return {
                 **keywords,
-                **solver,
+                **lsqr,
                 "tol": settings.round_tolerance(np.finfo(task.X.dtype).eps),
             }
         if is_least_squares:  # the default tol, 1e-4, leaves errors near 2e-3

@@ -59,9 +59,12 @@ def test_every_solver_reaches_the_optimum_and_is_reproduced(
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["sklearn", "statsmodels"])
-def test_the_settings_reach_the_library(name):
-    problem = adapters.make_model_problem("logistic" if name == "sklearn" else "poisson")
+@pytest.mark.parametrize(
+    ("name", "model_name"),
+    [("sklearn", "logistic"), ("statsmodels", "negative-binomial-estimated")],
+)
+def test_the_settings_reach_the_library(name, model_name):
+    problem = adapters.make_model_problem(model_name)
     strict = fit_every_solver(name, problem, 1e-9, 500)
     for solver, (actual, _) in fit_every_solver(name, problem, 0.5, 1).items():
         assert not np.array_equal(actual, strict[solver][0]), solver
