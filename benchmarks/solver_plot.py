@@ -26,6 +26,6 @@ def save_plot(html):
 
 if __name__ == "__main__":
     start_time = time.perf_counter()
-    results = regbench.compare("randhie-counts", solvers="all", device="cpu")
+    results = regbench.compare("randhie-counts", solvers="all", device="cpu", threads=1)
     print(results, f"The run took {time.perf_counter() - start_time:.0f} s.", sep="\n")
     save_plot(results.render("html"))

@@ -24,11 +24,12 @@ def plot_solvers(problem: ProblemResult, get_label: text.ResultLabeler) -> list[
         curves.extend((series.solver, series.calls, series.default_call) for series in all_series)
         note = text.OWN_SOLVER if result.own_solver else "regbench’s settings"
         curves.append((f"{get_label(result)} ({note})", (result,), None))
-    library_points = _list_points(call for call in all_calls if not call.own_solver)
+    frontier = _select_frontier(_list_points(call for call in all_calls if not call.own_solver))
+    frontier += [(max(times), digits) for _, digits in frontier[-1:]]
     charts = []
     for title, curves in sorted(panels.items(), key=lambda panel: not panel[0]):
         chart = Chart(title or "Other backends", x_axis, _DIGITS_AXIS)
-        chart.add_steps(_select_frontier(library_points), "frontier")
+        chart.add_steps(frontier, "frontier")
         for index, (name, calls, default) in enumerate(curves):
             if points := _list_points(calls):
                 series = Series(name, index)

@@ -41,6 +41,7 @@ class Trial:
     first_seconds: float = 0.0
     first_includes_setup: bool = False
     modifies_data: bool = False
+    source_columns: messages.SourceColumns | None = None
     memory: MemoryUsage | None = None
     solvers: dict[str, SolverControl] = field(default_factory=dict)  # those that fit the problem
 
@@ -81,7 +82,7 @@ class Trial:
         with self._store_failure():
             reply = self.worker.call(request, self.timeout + 1)
             self.transfer_seconds, self.loaded_bytes = reply.transfer_seconds, reply.loaded_bytes
-            self.solvers = reply.solvers
+            self.solvers, self.source_columns = reply.solvers, request.source_columns
 
     def run_first_fit(self, describe: bool = True) -> None:
         with self._store_failure():

@@ -128,8 +128,12 @@ def run_case(pool: WorkerPool, case: Case, problem: Problem) -> ProblemResult:
     if request.solvers == "all":
         with pool.measure_other_load() as solver_load:
             for dtype, own_trials in trials.items():
-                rivals = [result for result in results if result.dtype == dtype]
-                solvers += compare_solvers(pool, problem, evaluator, dtype, own_trials, rivals)
+                solvers += compare_solvers(pool, problem, evaluator, dtype, own_trials)
+        all_trials = chain(*trials.values())
+        results = [
+            result if trial.failure else replace(result, seconds=trial.seconds)
+            for result, trial in zip(results, all_trials, strict=True)
+        ]
         load = solver_load if solver_load.is_busy else load
     problem_result = replace(
         build_problem_result(case, evaluator, results),

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -41,8 +41,10 @@ class _Call(Trial):
         if not self.worker.is_alive:
             self.worker = self.pool.restart_worker(self.key)
         fastest_seconds = min(self.samples, default=self.first_seconds or math.inf)
-        request = replace(self.load_request, modifies_data=self.modifies_data)
-        self.load_task(replace(request, fastest_seconds=fastest_seconds))
+        request = replace(self.load_request, source_columns=self.source_columns)
+        self.load_task(
+            replace(request, modifies_data=self.modifies_data, fastest_seconds=fastest_seconds)
+        )
 
     def measure_sample(self) -> None:
         self.load_settings()
@@ -56,10 +58,13 @@ def compare_solvers(
     evaluator: ProblemEvaluator,
     dtype: str,
     trials: Sequence[Trial],
-    results: Sequence[Result],
 ) -> list[SolverSeries]:
-    """Return a series for each solver that `trials` declare. `results` are those trials'."""
-    times = [r.seconds.median for r in results if r.seconds and not r.own_solver]
+    """Return a series for each solver that the finished `trials` declare.
+
+    The trials' samples are replaced by new ones, from the same rounds as the fastest calls'.
+    """
+    fitted_trials = [trial for trial in trials if not trial.failure]
+    times = [trial.seconds.median for trial in fitted_trials if not trial.own_solver]
     default_budget = max(_MIN_BUDGET_SECONDS, _BUDGET_FITS * min(times, default=0))
     budget = pool.request.solver_budget or default_budget
     timeout = min(pool.request.timeout, _TIMEOUT_BUDGETS * max(budget, default_budget))
@@ -70,7 +75,14 @@ def compare_solvers(
             for name, control in _select_solvers(trial).items():
                 series = SolverSeries(*trial.key, dtype, name, control, budget)
                 found.append(_run_series(series, template, evaluator))
-        _time_calls([call for _, calls in found for call in calls], results, pool.request.rounds)
+        if all_calls := [call for _, calls in found for call in calls]:
+            repeats = [
+                _Call(**vars(trial) | {"samples": []}, pool=pool, load_request=load_request)
+                for trial in fitted_trials
+            ]
+            _time_calls(all_calls, repeats, pool.request.rounds)
+            for trial, repeat in zip(fitted_trials, repeats, strict=True):
+                trial.samples = repeat.samples or trial.samples
     return [_add_timed_calls(series, calls) for series, calls in found]
 
 
@@ -165,26 +177,26 @@ def _format_spec(backend: str, settings: SolverSettings) -> str:
     return f"{match[1]}[{','.join(filter(None, items))}]"
 
 
-def _time_calls(calls: Sequence[_Call], results: Sequence[Result], round_count: int) -> None:
-    """Sample every call, then sample the finalists afresh, so that selection does not bias them."""
+def _time_calls(calls: Sequence[_Call], rivals: Sequence[_Call], round_count: int) -> None:
+    """Sample every call, then `rivals` and the finalists afresh, to avoid selection bias."""
     timing.wait_until_idle()
     timing.run_interleaved_rounds(calls, min(round_count, 1))
     fast_calls = [call for call in calls if call.seconds.median <= _MAX_SCREENED_SECONDS]
     timing.run_interleaved_rounds(fast_calls, min(round_count, _SCREENING_ROUNDS))
-    finalists = list({id(call): call for call in _iter_finalists(calls, results)}.values())
+    finalists = [call for call in calls if call.samples and _is_finalist(call, calls)]
     for call in finalists:
         call.samples.clear()
-    timing.run_interleaved_rounds(finalists, round_count)
+    timing.run_interleaved_rounds([*finalists, *rivals], round_count)
 
 
-def _iter_finalists(calls: Sequence[_Call], results: Sequence[Result]) -> Iterator[_Call]:
-    """Yield the calls that may be the fastest library call for some target."""
-    for target in DIGIT_TARGETS:
-        accurate = [c for c in calls if c.samples and (c.result.digits or 0) >= target]
-        times = [call.seconds.median for call in accurate if not call.own_solver]
-        rivals = (r for r in results if (r.digits or 0) >= target and not r.own_solver)
-        fastest = min([*times, *(r.seconds.median for r in rivals if r.seconds)], default=math.inf)
-        yield from (c for c in accurate if min(c.samples) <= _FINALIST_RATIO * fastest)
+def _is_finalist(call: _Call, calls: Sequence[_Call]) -> bool:
+    """Whether no library call is much faster to the highest target that `call` reaches."""
+    target = max((t for t in DIGIT_TARGETS if t <= (call.result.digits or 0)), default=None)
+    return target is not None and not any(
+        _FINALIST_RATIO * other.seconds.median < min(call.samples)
+        for other in calls
+        if (other.result.digits or 0) >= target and not other.own_solver
+    )
 
 
 def _add_timed_calls(series: SolverSeries, calls: Sequence[_Call]) -> SolverSeries:

@@ -146,7 +146,7 @@ class FirstFitReply:
     host_bytes: int | None  # None if the fit ran in another process
     device_bytes: int | None
     includes_setup: bool  # True if this was the worker's first fit, or it imported a module
-    modifies_data: bool
+    modifies_data: bool = False
 
 
 @dataclass(frozen=True)
