@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from regbench.api import assert_agrees as assert_agrees
     from regbench.api import compare as compare
+    from regbench.api import load_problem as load_problem
     from regbench.diff.models import compare_models as compare_models
     from regbench.errors import InputError as InputError
     from regbench.porting.models import verify_model as verify_model
@@ -32,6 +33,7 @@ _MODULE_BY_NAME = {
     "compare_models": "diff.models",
     "fit_linear_model": "solvers.linear_model",
     "load": "views",
+    "load_problem": "api",
     "save": "views",
     "verify_model": "porting.models",
 }

@@ -1,7 +1,8 @@
-"""`compare` and `assert_agrees`: the runner's Python interface."""
+"""`compare`, `assert_agrees` and `load_problem`: the runner's Python interface."""
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 import msgspec
@@ -12,9 +13,10 @@ from regbench.execution.backend_spec import resolve_backends
 from regbench.formatting import suggest_name
 from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.request import OPTION_TYPES, Request, get_item_type
+from regbench.protocol import Array
 from regbench.reports.content.findings import explain_result, fails_only_in_statistics
 from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Result, Verdict
-from regbench.runner.cases import read_dataset
+from regbench.runner.cases import plan_cases, read_dataset
 from regbench.runner.run import RunPlan, are_all_custom, execute_run
 from regbench.views import Results, convert_accepting_options
 
@@ -61,6 +63,50 @@ def compare(
             specs = resolve_backends((), has_effects=True)
         plan = RunPlan(request.apply_options({"backend": tuple(names)}), specs, dataset)
         return Results.from_run(execute_run(plan))
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedProblem:
+    """The arrays that the backends receive, with one row for each fitted row."""
+
+    X: Any  # an ndarray or a `csr_array`, without a column of ones
+    y: Array
+    terms: tuple[str, ...]  # the names of X's columns
+    target: str
+    intercept: bool
+    weights: Array | None
+    offset: Array | None
+    clusters: Array | None  # int64 codes from 0, with a column for each variable
+    absorbed: Array | None  # the same, for fixed effects
+    notes: tuple[str, ...]  # what was excluded or converted, and why
+    test: "LoadedProblem | None"  # the held-out rows
+
+
+def load_problem(data: Any, y: Any = None, *, weights: Any = None, **options: Any) -> LoadedProblem:
+    """Return the arrays that `compare` gives its backends for the same arguments.
+
+    data: one file, built-in dataset or size; or an array, a sparse array or a data frame.
+    """
+    with spell_options_as_keywords():
+        request, dataset = _read_arguments(data, y, weights, options)
+        if request.dtype == "all":
+            raise InputError("dtype is 'all'; load_problem takes 'float64' or 'float32'.")
+        cases = {case.dataset: case for case in plan_cases(request, dataset)}
+        if len(cases) > 1:
+            raise InputError(
+                f"data names {len(cases)} datasets; load_problem takes one, such as "
+                f"{next(iter(cases.values())).data_argument!r}."
+            )
+        return _export_problem(cases.popitem()[1].load_problem(), request.dtype)
+
+
+def _export_problem(problem: Problem, dtype: str) -> LoadedProblem:
+    values = {field.name: getattr(problem, field.name) for field in fields(LoadedProblem)}
+    for name in ("X", "y", "weights", "offset"):
+        if values[name] is not None:
+            values[name] = values[name].astype(dtype, copy=False)
+    values["test"] = problem.test and _export_problem(problem.test, dtype)
+    return LoadedProblem(**values)
 
 
 def build_problem(

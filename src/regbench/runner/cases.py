@@ -32,6 +32,7 @@ class Case:
     scaling: bool  # part of a scaling study
     search: str | None  # the name of the grid search that it belongs to
     load_unencoded: Callable[[], Problem] | None = None
+    data_argument: str | None = None  # the DATA argument that loads it alone; None for memory
 
 
 def load_suites() -> dict[str, dict[str, Dataset]]:
@@ -78,17 +79,19 @@ def read_dataset(request: Request, data: Any, defers_errors: bool, **arguments: 
     return Dataset(problem.name, lambda _: problem, load_unencoded=load_table if is_table else None)
 
 
-def _resolve_datasets(request: Request, defers_errors: bool) -> Iterator[tuple[str, Dataset]]:
-    """Files are read here, so that an invalid one stops the run before any fit."""
+def _resolve_datasets(
+    request: Request, defers_errors: bool
+) -> Iterator[tuple[str, Dataset, str | None]]:
+    """Yield each name, dataset and DATA argument. An invalid file stops the run before any fit."""
     builtin_data = _index_builtin_data()
     for argument in dict.fromkeys(request.data or ("standard",)):
         path = expand_home(argument)
         if argument in builtin_data:
-            yield from builtin_data[argument].items()
+            yield from ((name, dataset, name) for name, dataset in builtin_data[argument].items())
         elif path.is_file():
-            yield path.name, read_dataset(request, path, defers_errors)
+            yield path.name, read_dataset(request, path, defers_errors), argument
         elif size := parse_size(argument):
-            yield format_size(*size), make_sized_dataset(*size)
+            yield format_size(*size), make_sized_dataset(*size), argument
         else:
             suggestion = suggest_name(argument, builtin_data)
             raise InputError(
@@ -107,14 +110,17 @@ def plan_cases(
     """Return the cases of `request.data`, or those of `data` if it is given."""
     name_counts, datasets = Counter[str](), {}
     given = Dataset(data.name, lambda _: data) if isinstance(data, Problem) else data
-    named = [(given.description, given)] if given else _resolve_datasets(request, defers_errors)
-    for name, dataset in named:
+    named = (
+        [(given.description, given, None)] if given else _resolve_datasets(request, defers_errors)
+    )
+    for name, dataset, argument in named:
         name_counts[name] += 1
-        datasets[name if name_counts[name] == 1 else f"{name}#{name_counts[name]}"] = dataset
+        unique_name = name if name_counts[name] == 1 else f"{name}#{name_counts[name]}"
+        datasets[unique_name] = dataset, argument
     thread_counts, cases = get_thread_counts(request), []
     for threads in thread_counts:
         suffix = f", {threads} thread{'s' * (threads > 1)}" if len(thread_counts) > 1 else ""
-        for name, dataset in datasets.items():
+        for name, (dataset, argument) in datasets.items():
             models = request.list_models(dataset.model)
             search = name + suffix if len(models) > 1 else None
             for model in models:
@@ -124,7 +130,7 @@ def plan_cases(
                 if dataset.load_unencoded:
                     load = partial(_load_problem, dataset.load_unencoded, request, model)
                     case = replace(case, load_unencoded=load)
-                cases.append(case)
+                cases.append(replace(case, data_argument=argument))
     return cases
 
 

@@ -30,6 +30,7 @@ from regbench.results.schema import (
 from regbench.results.statistics import MIN_GROUP_SIZE
 from regbench.runner.cases import Case
 from regbench.runner.pipelines import compute_sketch, transform_problem
+from regbench.runner.scripts import add_data_preamble
 from regbench.runner.solvers import compare_solvers
 
 _MAX_COMPARED_FITS = 4  # measuring each one's error costs a pass over the data
@@ -214,7 +215,10 @@ def build_problem_result(
         input_fingerprint=problem.compute_input_fingerprint(),
         threads=case.threads,
         reference=evaluator.describe_reference(),
-        results=tuple(results),
+        results=tuple(
+            add_data_preamble(result, case.data_argument, evaluator.request, problem)
+            for result in results
+        ),
         notes=problem.notes,
         private=problem.private,
         scaling=case.scaling,

@@ -6,6 +6,7 @@ import math
 import numbers
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -46,11 +47,28 @@ class LinearModel:
     model: Model = field(default_factory=Model)  # the objective, with `estimated_theta`
     fit_intercept: bool = True
     dtype: str = "float64"  # the precision of the data that it was fitted to
+    columns: tuple[Any, ...] = ()  # the labels of X's columns, if it had any
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The name of each coefficient: its column's label, or x0, x1 and so on."""
+        return tuple(map(str, self.columns or (f"x{index}" for index in range(len(self.coef)))))
 
     def predict(self, X: Any, offset: Any = 0.0) -> Array:
-        """Return the mean for each row of `X`, which is on the host: the inverse link of η."""
-        rows = np.asarray(X, float)
-        eta = self.intercept + rows.reshape(len(rows), -1) @ self.coef + np.asarray(offset, float)
+        """Return the mean for each row of `X`, which is on the host: the inverse link of η.
+
+        A data frame's columns are matched by label, if the model has `columns`.
+        """
+        labels = tuple(getattr(X, "columns", self.columns))
+        if self.columns and labels != self.columns:
+            if missing := [label for label in self.columns if label not in labels]:
+                raise InputError(f"X has no column {missing[0]!r}, which the model was fitted to.")
+            X = X[list(self.columns)]
+        rows = X if hasattr(X, "tocsr") else np.asarray(X, float)
+        rows = rows.reshape(-1, 1) if rows.ndim == 1 else rows
+        if rows.shape[1:] != self.coef.shape:
+            raise InputError(f"X has shape {rows.shape}; expected (row_count, {len(self.coef)}).")
+        eta = self.intercept + rows @ self.coef + np.asarray(offset, float)
         return get_link(self.model.family).apply_inverse(eta)
 
 
@@ -84,6 +102,7 @@ def fit_linear_model(
     theta: float | None = None,
     offset: Any = None,
     engine: str | None = None,
+    terms: Sequence[str] | None = None,
 ) -> LinearModel:
     """Fit a linear model with η = intercept + X b + offset, and an unpenalised intercept.
 
@@ -100,6 +119,7 @@ def fit_linear_model(
     `offset` have shape (row_count,). Each is an array, a list, a data frame or a PyTorch tensor.
     `engine` is "numpy", "numba", "torch" or "triton". The default is "torch" for the squared loss
     if `X` is on a GPU, and otherwise "numpy". If columns are dependent, one minimiser is returned.
+    `terms` names the columns of `X`. The default is a data frame's own labels.
 
     Raises `InputError` for invalid input, or if the objective has no finite minimiser.
     """
@@ -119,6 +139,9 @@ def fit_linear_model(
 
     inputs = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
     arrays = convert_inputs(inputs, model.family, use_tensors)
+    columns = tuple(getattr(X, "columns", ()) if terms is None else terms)
+    if terms is not None and len(columns) != (term_count := arrays["X"].shape[1]):
+        raise InputError(f"terms has {len(columns)} names; expected {term_count}, one per column.")
     dtype = "float32" if arrays["X"].itemsize == 4 else "float64"
     task = Task(
         arrays["X"],
@@ -152,7 +175,7 @@ def fit_linear_model(
         raise InputError("The coefficients overflow float64. Rescale X or y.")
     model = replace(model, estimated_theta=solution.theta)
     return LinearModel(
-        solution.intercept, solution.coef, solution.method, model, task.intercept, dtype
+        solution.intercept, solution.coef, solution.method, model, task.intercept, dtype, columns
     )
 
 
