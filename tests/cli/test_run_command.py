@@ -183,7 +183,9 @@ def test_a_stopped_run_leaves_nothing_behind_and_can_be_resumed(stop, tmp_path):
 
 
 def test_a_backend_subclass_imports_no_reader_of_fitted_models(tmp_path):
-    check = "assert 'regbench.fitted' not in sys.modules"
+    check = (
+        "assert not {'regbench.fitted', 'regbench.evaluation.diagnosis.causes'} & {*sys.modules}"
+    )
     (tmp_path / "probe.py").write_text(
         "import sys\nfrom regbench.backends.numpy import ClosedForm\n"
         "class Probe(ClosedForm):\n"

@@ -3,9 +3,9 @@
 import math
 
 from regbench.errors import format_option
+from regbench.evaluation import diagnosis
 from regbench.evaluation.accuracy import ErrorMetrics, compute_min_r2
 from regbench.evaluation.diagnosis import Cause
-from regbench.evaluation.diagnosis.stopping import has_reported_failure
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.verdict import (
     DEFAULT_STDERR_LIMIT,
@@ -38,7 +38,9 @@ def compute_distance_limit(objective: Objective, fit: Fit, cause: Cause) -> floa
     D grows as √k with k parameters. So on a large sparse design, a solver that met its own stopping
     rule may leave the fitted values an RMS error of a tenth of their standard error.
     """
-    is_stopped = cause.kinds == (CauseKind.NOT_CONVERGED,) and not has_reported_failure(fit)
+    is_stopped = cause.kinds == (CauseKind.NOT_CONVERGED,) and not diagnosis.has_reported_failure(
+        fit
+    )
     if objective.reference.guarantee == "exact" or not is_stopped:
         return MAX_JOINT_DISTANCE
     return max(NEGLIGIBLE_STDERR_DISTANCE * math.sqrt(objective.rank), MAX_JOINT_DISTANCE)

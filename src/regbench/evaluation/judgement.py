@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from regbench.evaluation import diagnosis
 from regbench.evaluation.accuracy import ErrorMetrics, compute_solution_scale, stack_parameters
 from regbench.evaluation.closeness import describe_closeness, is_close
 from regbench.evaluation.conventions import iter_accepted_covariances
-from regbench.evaluation.diagnosis import Cause, Experiment, diagnose_variation
+from regbench.evaluation.diagnosis import Cause, Experiment
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.reported_statistics import StatisticsCheck
 from regbench.evaluation.reported_values import Finding, ReportedValues
@@ -213,7 +214,7 @@ class Judgement:
         # The largest error as printed can be within its term's last digit.
         errors = replace(self.errors, worst_term=self.judged_errors.worst_term)
         half_units = self._rounding.coef if self._rounding else None
-        cause = diagnose_variation(self._all_errors) or objective.diagnose_fit(
+        cause = diagnosis.diagnose_variation(self._all_errors) or objective.diagnose_fit(
             self.fit, errors, self._dtype, self._get_diagnosis_rtol(), experiment, half_units
         )
         return replace(cause, text=f"{small_effect} {cause.text}".lstrip())

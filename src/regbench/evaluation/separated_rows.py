@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regbench.errors import format_option
+from regbench.evaluation import diagnosis
 from regbench.evaluation.accuracy import count_digits
-from regbench.evaluation.diagnosis import Cause, diagnose_glm_fit
+from regbench.evaluation.diagnosis import Cause
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.rounding import PrintedRounding, StatisticKind
 from regbench.inputs.problem import Problem
@@ -114,7 +115,7 @@ class SeparatedRows:
         errors = (fit.coef - reference.coef) * scales
         step = null_space @ np.linalg.lstsq(null_space * scales[:, None], errors)[0]
         nearest = Fit(reference.intercept - reference.mean[:-1] @ step, reference.coef + step)
-        cause = diagnose_glm_fit(fit, self._problem, nearest, dtype)
+        cause = diagnosis.diagnose_glm_fit(fit, self._problem, nearest, dtype)
         return None if cause.kind == CauseKind.UNKNOWN else cause
 
     def apply_error(

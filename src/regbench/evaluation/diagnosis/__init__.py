@@ -1,18 +1,37 @@
-"""Identifies why an answer is wrong, by reproducing it with a fault applied to the problem."""
+"""Identifies why an answer is wrong, by reproducing it with a fault applied to the problem.
 
-from regbench.evaluation.diagnosis.cause import Cause, Experiment
-from regbench.evaluation.diagnosis.causes import (
-    diagnose_fit,
-    diagnose_glm_fit,
-    diagnose_variation,
-    explain_precision_limit,
-)
+Each function's module is imported on first use, so a run in which every fit agrees starts sooner.
+"""
 
-__all__ = [
-    "Cause",
-    "Experiment",
-    "diagnose_fit",
-    "diagnose_glm_fit",
-    "diagnose_variation",
-    "explain_precision_limit",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from regbench.evaluation.diagnosis.cause import Cause as Cause
+from regbench.evaluation.diagnosis.cause import Experiment as Experiment
+
+if TYPE_CHECKING:
+    from regbench.evaluation.diagnosis.causes import diagnose_fit as diagnose_fit
+    from regbench.evaluation.diagnosis.causes import diagnose_glm_fit as diagnose_glm_fit
+    from regbench.evaluation.diagnosis.causes import diagnose_variation as diagnose_variation
+    from regbench.evaluation.diagnosis.causes import (
+        explain_precision_limit as explain_precision_limit,
+    )
+    from regbench.evaluation.diagnosis.sparse import diagnose_sparse_fit as diagnose_sparse_fit
+    from regbench.evaluation.diagnosis.sparse import explain_rounding as explain_rounding
+    from regbench.evaluation.diagnosis.stopping import has_reported_failure as has_reported_failure
+
+_MODULE_BY_FUNCTION = {
+    "diagnose_fit": "causes",
+    "diagnose_glm_fit": "causes",
+    "diagnose_variation": "causes",
+    "explain_precision_limit": "causes",
+    "diagnose_sparse_fit": "sparse",
+    "explain_rounding": "sparse",
+    "has_reported_failure": "stopping",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_BY_FUNCTION:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_BY_FUNCTION[name]}"), name)

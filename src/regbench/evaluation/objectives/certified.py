@@ -8,9 +8,9 @@ from typing import override
 
 import numpy as np
 
+from regbench.evaluation import diagnosis
 from regbench.evaluation.accuracy import ErrorMetrics, compute_min_r2, stack_parameters
 from regbench.evaluation.diagnosis import Cause, Experiment
-from regbench.evaluation.diagnosis.sparse import diagnose_sparse_fit, explain_rounding
 from regbench.evaluation.objectives.base import Objective, R2Convention
 from regbench.evaluation.stability import RoundingBound
 from regbench.inputs.problem import Problem
@@ -82,8 +82,7 @@ class GradientBound(RoundingBound[CertifiedReference]):
 class CertifiedObjective(Objective):
     """Needs only products with X.
 
-    There are no standard errors, and `rank` is an upper bound
-    on the effective number of parameters.
+    There are no standard errors, and `rank` bounds the effective number of parameters.
     """
 
     reference: CertifiedReference
@@ -127,11 +126,13 @@ class CertifiedObjective(Objective):
     ) -> Cause:
         dtypes = [dtype, "float32"] if (fit.coef.astype("float32") == fit.coef).all() else [dtype]
         stationary = (name for name in dtypes if self.stability_bounds[name].is_stationary(errors))
-        return diagnose_sparse_fit(fit, errors, self.reference, dtype, next(stationary, None))
+        return diagnosis.diagnose_sparse_fit(
+            fit, errors, self.reference, dtype, next(stationary, None)
+        )
 
     @override
     def explain_precision_limit(self, dtype: str) -> Cause:
-        return explain_rounding(dtype)
+        return diagnosis.explain_rounding(dtype)
 
     @override
     def iter_r2_conventions(self, fit: Fit, errors: ErrorMetrics) -> Iterator[R2Convention]:
