@@ -197,3 +197,10 @@ def test_a_backend_subclass_imports_no_reader_of_fitted_models(tmp_path):
         f"assert results.exit_status == 0, results; {check}"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 0
+
+
+def test_predictions_are_refused_with_fixed_effects():
+    Path("a.csv").write_text("x,y,firm\n1,2,a\n2,4,a\n3,7,b\n5,8,b\n")
+    process = run_cli("run", "a.csv", "--formula", "y ~ x | firm", "--predictions", "b.csv")
+    assert process.returncode == 2
+    assert "only the slopes" in " ".join(process.stderr.split())

@@ -147,3 +147,28 @@ def test_results_record_and_describe_the_factors():
     assert (saved.summary.df_model, saved.summary.df_resid) == (2, 240 - 2 - 54)
     assert text.format_formula(saved) == "y ~ a + b | f + g"
     assert "g (27 levels), with 54 free parameters" in findings.collect_problem_notes(saved)[0]
+
+
+@pytest.mark.parametrize(
+    ("layout", "kind", "cov_type", "error", "verdict"),
+    [
+        ("two-way", "ols", "cluster", 1e-7, "agree"),
+        ("two-way", "ols", "cluster", 1e-5, "disagree"),
+        ("two-way", "ols", "nonrobust", 1e-7, "disagree"),
+        ("one-way", "ols", "cluster", 1e-7, "disagree"),
+        ("two-way", "poisson", "cluster", 3e-4, "agree"),
+        ("two-way", "poisson", "cluster", 3e-3, "disagree"),
+    ],
+)
+def test_stderr_may_have_the_error_of_iterative_demeaning(layout, kind, cov_type, error, verdict):
+    problem = make_panel(layout, kind)
+    fit = fit_exactly(expand_indicators(problem), cov_type)
+    fit = replace(fit, stderr=fit.stderr * [1 + error, 1 - error])
+    assert judge_fit(problem, fit, cov_type=cov_type).verdict == verdict
+
+
+def test_the_nearest_convention_is_named_if_several_are_within_the_tolerance():
+    problem = make_panel("one-way", "poisson", row_count=2000)
+    fit = fit_exactly(problem, "HC0")
+    fit = replace(fit, stderr=fit.stderr * (np.sqrt(2000 / 1999) + 1e-6))
+    assert "n/(n − 1)" in " ".join(judge_fit(problem, fit, cov_type="HC0").notes)

@@ -201,3 +201,16 @@ def test_check_notices_another_wrong_answer_of_the_same_accuracy(tmp_path):
     same, changed = (compare_answers(baseline, run).rows[0].changes["answer"] for run in (old, new))
     assert "another wrong answer" in changed.sentence and changed.status != same.status
     assert same.status != ChangeStatus.WORSE
+
+
+def test_default_ridge_beside_a_large_column_is_not_converged():
+    rng = np.random.default_rng(0)
+    levels, x = rng.integers(4000, size=12_000), 1000 + 50 * rng.normal(size=12_000)
+    X = sparse.hstack([sparse.eye_array(4000, format="csr")[levels], x[:, None]], format="csr")
+    y = np.sin(levels) + x / 100 + rng.normal(size=12_000)
+    (_, result), *_ = regbench.verify_model(Ridge().fit(X, y), X, y)
+    assert (result.verdict, result.cause_kind) == ("disagree", "not-converged")
+    model = Ridge(tol=1e-14).fit(X, y)
+    model.coef_[:1000] *= -1
+    (_, result), *_ = regbench.verify_model(model.set_params(tol=1e-4), X, y)
+    assert (result.verdict, result.cause_kind) == ("disagree", "unknown")

@@ -231,3 +231,8 @@ def test_a_stata_table_is_judged_without_its_constant(frame, verify_table, title
     assert "the constant" in get_result(run).unjudged
     with pytest.raises(InputError, match="Give --absorb"):
         verify_table(text, formula="y ~ a + b + size")
+
+
+def test_prediction_error_of_an_indicator_regression_excludes_the_effects(frame):
+    fit = smf.ols("y ~ a + b + C(firm)", frame).fit()
+    assert get_result(regbench.verify_model(fit, frame, absorb="firm")).max_prediction_error < 1e-9

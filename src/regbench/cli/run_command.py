@@ -55,6 +55,11 @@ def run_request(
 ) -> int:
     """Run `request`, write its files, print its table and return the exit status."""
     plan = RunPlan(request, resolve_backends(request.backend, request.selection.has_effects))
+    if predictions_path and request.selection.has_effects:
+        raise InputError(
+            "--predictions needs the values of the fixed effects, and regbench estimates only the "
+            "slopes. Omit it, or pass the factors with --categorical instead of absorbing them."
+        )
     if request.coefficients and (resume or scheduler):
         raise InputError("--coefficients fits nothing, so --resume and --scheduler do not apply.")
     if resume:

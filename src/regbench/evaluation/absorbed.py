@@ -169,11 +169,17 @@ class AbsorbedObjective(Objective):
 
 
 class _AbsorbedLeastSquares(AbsorbedObjective, LeastSquares):
-    pass
+    def __init__(self, problem: Problem, cov_type: str) -> None:
+        super().__init__(problem, cov_type)
+        # An error in iterative demeaning is of first order in robust standard errors, and of
+        # second order in the slopes and in classical ones. This is fixest's default tolerance.
+        if len(problem.absorbed_names) > 1 and cov_type != "nonrobust":
+            self.min_stderr_rtol = 1e-6
 
 
 class _AbsorbedPoisson(AbsorbedObjective, GeneralizedLinearModel):
-    pass
+    # IRLS stops on the total deviance, so the last weights of small groups are the least accurate.
+    min_stderr_rtol = 1e-3
 
 
 def solve_absorbed_objective(problem: Problem, cov_type: str) -> AbsorbedObjective:

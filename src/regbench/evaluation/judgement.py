@@ -133,7 +133,7 @@ class Judgement:
         outcomes = []
         for candidate in candidates:
             outcomes.append((*self._run_checks(candidate), candidate))
-            if not any(finding.cause for finding in outcomes[-1][0]):
+            if not any(finding.cause or finding.mismatch for finding in outcomes[-1][0]):
                 break
         self._findings, unjudged, best = min(
             outcomes, key=lambda outcome: _rank_findings(outcome[0])

@@ -89,7 +89,8 @@ def judge_predictions(
         result = _blame_wrong_method(result, all_comparisons, exact_comparisons, len(problem.y))
     if raising := [p for p in unread if p.exception]:
         result = _apply_exceptions(result, raising)
-    if errors := [c.error for c in comparisons if c.scale != "label" or c.wrong_row_count]:
+    errors = [c.error for c in comparisons if c.scale != "label" or c.wrong_row_count]
+    if errors and problem.absorbed is None:  # the reference's slopes omit the effects
         if result.coef != tuple(fit.coef):
             errors.append(result.max_prediction_error or 0.0)
         # With the coefficients, the full value is an equation in one private row.

@@ -61,7 +61,7 @@ class ReportedValues:
     ) -> None:
         self._accepted = accepted
         self.objective, self._fit, self.errors, self.dtype = objective, fit, errors, dtype
-        self._rounding, self._r2_rtol = rounding, rtol
+        self._rounding, self._base_rtol = rounding, rtol
         self._bound = objective.stability_bounds[dtype]
         self.rtol = max(rtol, objective.min_stderr_rtol)
         self._stderr_units = np.zeros(len(objective.parameters))
@@ -139,7 +139,7 @@ class ReportedValues:
     def _classify_r2(self, reported: float, expected: float) -> Verdict:
         half_unit = self._rounding.r2 if self._rounding else 0.0
         error = (abs(reported - expected) - half_unit) / max(1.0, abs(expected))
-        if error <= self._r2_rtol or reported == expected:  # a pseudo-R² can overflow
+        if error <= self._base_rtol or reported == expected:  # a pseudo-R² can overflow
             return Verdict.AGREE
         # 1 - R² is the square of a residual norm whose relative rounding error is `noise`.
         noise = 4 * self._bound.residual_noise / self._bound.target_std
@@ -238,7 +238,9 @@ class ReportedValues:
             return Finding()
         error, index = self._measure_stderr(actual, expected, self._stderr_units)
         if error <= self.rtol:
-            return Finding(note=self._accepted.note)
+            # Counts of absorbed parameters can differ by less than `rtol`; the nearest is named.
+            is_ambiguous = self.objective.problem.concentration and error > self._base_rtol
+            return Finding(note=self._accepted.note, mismatch=error if is_ambiguous else 0.0)
         if actual.shape != expected.shape:
             text = f"Expected {len(expected)} standard errors, and found {actual.size}."
             return self.report_mismatch(CauseKind.STANDARD_ERRORS, text, is_rounding=False)
@@ -253,7 +255,8 @@ class ReportedValues:
         is_rounding = not explanation and error <= self.rounding_error
         if not is_rounding:
             explanation = explanation or self._describe_stderr_pattern(actual, expected)
-            default = "No other covariance type or small-sample correction reproduces it."
+            default = f"The relative error is {error:.2g}. " * (error < 1e-5)  # 7 digits hide it
+            default += "No other covariance type or small-sample correction reproduces it."
             text += f" {explanation or default}"
         finding = self.report_mismatch(CauseKind.STANDARD_ERRORS, text, is_rounding)
         return replace(finding, mismatch=0.0 if explanation else error)

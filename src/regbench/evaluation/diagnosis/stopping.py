@@ -36,9 +36,12 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
             y, weights = context.data.y, context.data.weights
             deviations = y - np.average(y, weights=weights) * context.problem.intercept
             value /= np.average(deviations**2, weights=weights)
+    limit = tolerance**solver.tolerance_exponent
+    if solver.tolerance_exponent > 1 and value > limit:  # one large column can dominate Xᵀy
+        name, value, limit = "relative residual", _compute_relative_residual(context), tolerance
     if solver.is_stochastic and value <= MAX_STOCHASTIC_EXCESS_LOSS:
         text = f"Stochastic gradient descent stopped before the optimum: its {name} is {value:.2g}."
-    elif value <= tolerance**solver.tolerance_exponent:
+    elif value <= limit:
         owner = "its" if "tol" in fit.parameters else "the default"
         text = (
             f"The solver stopped before the optimum: its {name}, {value:.2g}, is within {owner} "
@@ -56,6 +59,14 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
     else:
         return None
     return Cause(CauseKind.NOT_CONVERGED, f"{text} {solver.remedy}")
+
+
+def _compute_relative_residual(context: SearchContext) -> float:
+    """Return the residual norm of the normal equations, over that of the centred Xᵀy."""
+    problem, shares = context.problem, context.data.weights / context.total_weight
+    deviations = problem.y - shares @ problem.y * problem.intercept
+    initial_norm = np.linalg.norm(problem.design.multiply_transposed(shares * deviations))
+    return float(np.linalg.norm(compute_raw_gradient(context)[0]) / initial_norm)
 
 
 def _is_accurate_when_standardized(context: SearchContext, experiment: Experiment) -> bool:
