@@ -32,6 +32,7 @@ def test_each_series_ends_for_its_own_reason_and_none_fails_the_run(results, ser
         "precise": SolverStatus.FINISHED,
         "floored": SolverStatus.STALLED,
         "slow": SolverStatus.OUT_OF_BUDGET,
+        "truncated": SolverStatus.FINISHED,
         "crashing": SolverStatus.ERROR,
         "direct": SolverStatus.FINISHED,  # in the crashed worker's replacement
     }

@@ -7,8 +7,20 @@ import numpy as np
 
 from regbench import Backend, Fit
 
+SOLVERS = {
+    "precise": "tol",
+    "floored": "tol",
+    "slow": "max_iter",
+    "truncated": "tol",
+    "crashing": "none",
+    "direct": "none",
+    "unusable": "none",
+}
+
 
 class Iterative(Backend):
+    solvers = SOLVERS
+
     def list_solvers(self, task):
         return [name for name in self.solvers if name != "unusable"]
 
@@ -21,6 +33,8 @@ class Iterative(Backend):
         error, converged = 0.0, True
         if name in ("precise", "floored"):
             error = max((task.solver.tol or 0.6) / 2, 3e-5 * (name == "floored"))
+        elif name == "truncated":  # it does not report reaching `max_iter`
+            error = 1e-2 * ((task.solver.max_iter or 1000) < 300)
         elif name == "slow":
             error, converged = 1 / task.solver.max_iter, False
         seconds = (
@@ -30,13 +44,3 @@ class Iterative(Backend):
 
     def describe(self, task, fit):
         return replace(fit, code=f"settings = {task.solver}")
-
-
-Iterative.solvers = {
-    "precise": "tol",
-    "floored": "tol",
-    "slow": "max_iter",
-    "crashing": "none",
-    "direct": "none",
-    "unusable": "none",
-}

@@ -99,7 +99,7 @@ def _run_series(
 ) -> tuple[SolverSeries, list[_Call]]:
     """Return `series` with its status, and the calls that are worth timing.
 
-    After a call that converged or changed nothing, `tol` falls; otherwise `max_iter` rises. The
+    `tol` falls after a call that converged, and `max_iter` rises after one that did not. The
     default call is outside the budget, because it includes the solver's imports and compilation.
     """
     calls: list[_Call] = []
@@ -129,9 +129,9 @@ def _run_series(
                 best_digits = digits
             if is_exhausted:
                 return replace(series, status=SolverStatus.OUT_OF_BUDGET), calls
-            if raises_limit:
+            if raises_limit or is_repeat:  # some solvers do not report reaching the limit
                 max_iter *= _MAX_ITER_GROWTH
-            elif tol:
+            if tol and not raises_limit:
                 tol = float(f"{tol / (100 if is_repeat else 10):.0e}")
             previous = call
     except WorkerError as error:
