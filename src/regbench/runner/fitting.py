@@ -137,8 +137,7 @@ def run_case(pool: WorkerPool, case: Case, problem: Problem) -> ProblemResult:
         ]
         load = solver_load if solver_load.is_busy else load
     problem_result = replace(
-        build_problem_result(case, evaluator, results),
-        solvers=tuple(solvers),
+        build_problem_result(case, evaluator, results, solvers),
         pace=calibration_time,
         other_load=load.cores,
         busy=load.is_busy,
@@ -198,9 +197,17 @@ def _cross_validate(
 
 
 def build_problem_result(
-    case: Case, evaluator: ProblemEvaluator, results: Sequence[Result]
+    case: Case,
+    evaluator: ProblemEvaluator,
+    results: Sequence[Result],
+    solvers: Sequence[SolverSeries] = (),
 ) -> ProblemResult:
     problem = evaluator.problem
+
+    def add_preambles(calls: Sequence[Result]) -> tuple[Result, ...]:
+        arguments = case.data_argument, evaluator.request, problem
+        return tuple(add_data_preamble(call, *arguments) for call in calls)
+
     return ProblemResult(
         name=case.name,
         dataset=case.dataset,
@@ -215,10 +222,8 @@ def build_problem_result(
         input_fingerprint=problem.compute_input_fingerprint(),
         threads=case.threads,
         reference=evaluator.describe_reference(),
-        results=tuple(
-            add_data_preamble(result, case.data_argument, evaluator.request, problem)
-            for result in results
-        ),
+        results=add_preambles(results),
+        solvers=tuple(replace(series, calls=add_preambles(series.calls)) for series in solvers),
         notes=problem.notes,
         private=problem.private,
         scaling=case.scaling,
