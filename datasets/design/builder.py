@@ -258,20 +258,23 @@ class _ProblemBuilder:
                 self.notes.append(f"The target {name!r} is a proportion; weights count its trials.")
                 return y
             classes = [f"{value:.15g}" for value in np.unique(y)[:3]]
-        if len(classes) == 2 and (factor.levels or classes == ["0", "1"]):
+        if len(classes) == 2 and (factor.levels or classes in (["0", "1"], ["-1", "1"])):
             self.notes.append(
                 f"The positive class of {name!r} is {classes[1]!r}, against {classes[0]!r}."
             )
-            return y
+            return np.maximum(y, 0.0)
         count = len(factor.levels or np.unique(y))
         advice = 'Define two with a formula such as "I(y > 0) ~ x".'
         if count == 2:
             option = format_option("categorical", name)
             advice = f"To make the larger the positive class, add {option}"
+        example = f"starting with {classes[0]!r}"
+        if not factor.levels and len(indexes := np.flatnonzero((y < 0) | (y > 1))):
+            row_number = self.table.visible_row_numbers[self.is_complete][indexes[0]]
+            example = f"and is {y[indexes[0]]:.15g} in row {row_number}"
         raise InputError(
             f"{self.source}: a binomial model needs a target of 0 and 1, proportions, or text "
-            f"with two levels, but {name!r} has {count:,} distinct value(s), starting with "
-            f"{classes[0]!r}. {advice}"
+            f"with two levels, but {name!r} has {count:,} distinct value(s), {example}. {advice}"
         )
 
     def _convert_counts(self, name: str, counts: Array) -> tuple[Array, Array]:

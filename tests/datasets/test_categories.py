@@ -184,3 +184,14 @@ def test_unnamed_last_column_is_not_the_default_target(load_content, indexes):
     problem = load_content(f"x,y,\n{rows}")
     assert problem.target == "y"
     assert ("Unnamed: 2" in problem.terms) == (len(set(indexes)) < 8)
+
+
+def test_binary_target_out_of_range_is_reported_with_its_row():
+    with pytest.raises(InputError, match="is 7 in row 4"):
+        load_frame(np.eye(5), np.array([0, np.nan, 1, 7, -2]), Selection(), binary_target=True)
+
+
+def test_binary_target_may_be_signs():
+    problem = load_frame(np.eye(3), np.array([1, -1, 1]), Selection(), binary_target=True)
+    assert problem.y.tolist() == [1, 0, 1]
+    assert "is '1', against '-1'" in problem.notes[-1]

@@ -63,13 +63,13 @@ def get_library_remedy(fit: Fit, kind: CauseKind, default: str) -> str:
     return LIBRARY_REMEDIES.get((kind, fit.estimator), default)
 
 
-def find_iterative_solver(fit: Fit, is_large: bool = False) -> IterativeSolver | None:
+def find_iterative_solver(fit: Fit, is_sparse: bool = False) -> IterativeSolver | None:
     """Return the solver that produced `fit`, or None if it is direct or unknown.
 
-    `is_large` is for a sparse design whose Hessian is too large for a direct solver.
+    `is_sparse` is for a sparse design, on which scikit-learn avoids direct solvers.
     """
     name, algorithm = fit.estimator.removesuffix("CV"), fit.parameters.get("solver")
-    if is_large and name in ("sklearn.Ridge", "sklearn.LinearRegression"):
+    if is_sparse and name in ("sklearn.Ridge", "sklearn.LinearRegression"):
         tolerance = 1e-4 if name == "sklearn.Ridge" else 1e-6
         krylov = IterativeSolver("Pass tol=1e-14.", tolerance, tolerance_exponent=1.5)
         return None if algorithm in ("cholesky", "svd") else krylov
@@ -81,7 +81,7 @@ def find_iterative_solver(fit: Fit, is_large: bool = False) -> IterativeSolver |
     solver = _SOLVERS.get(name) or _SOLVERS.get(name.partition(".")[0])
     if solver is _SKLEARN_NEWTON:
         remedy = solver.remedy + " Pass max_iter=1000 too." * ("max_iter" in fit.parameters)
-        remedy = remedy.replace("cholesky", "cg") if is_large else remedy
+        remedy = remedy.replace("cholesky", "cg") if is_sparse else remedy
         has_l1 = fit.parameters.get("l1_ratio") or fit.parameters.get("penalty") == "l1"
         if has_l1 or algorithm == "newton-cholesky":  # that solver takes no L1 penalty
             remedy = _TIGHT_STOPPING.remedy
@@ -89,9 +89,9 @@ def find_iterative_solver(fit: Fit, is_large: bool = False) -> IterativeSolver |
     return solver
 
 
-def get_convergence_remedy(fit: Fit, default: str = "", is_large: bool = False) -> str:
+def get_convergence_remedy(fit: Fit, default: str = "", is_sparse: bool = False) -> str:
     """Return the fix for a solver that stopped before the optimum."""
-    if solver := find_iterative_solver(fit, is_large):
+    if solver := find_iterative_solver(fit, is_sparse):
         return solver.remedy
     if fit.standardized:
         return default or "Allow more steps, or use Newton's method."

@@ -22,7 +22,7 @@ def has_reported_failure(fit: Fit) -> bool:
 def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
     """Detect an iterative estimator whose error its `tol` allows, or that stalled on scales."""
     fit = context.fit
-    solver = find_iterative_solver(fit, is_large=not context.problem.design.fits_dense_reference)
+    solver = find_iterative_solver(fit, is_sparse=context.problem.design.is_sparse)
     if solver is None or not solver.default_tolerance:
         return None
     context.reset_budget()
