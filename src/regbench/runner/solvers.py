@@ -77,7 +77,7 @@ def compare_solvers(
                 found.append(_run_series(series, template, evaluator))
         if all_calls := [call for _, calls in found for call in calls]:
             repeats = [
-                _Call(**vars(trial) | {"samples": []}, pool=pool, load_request=load_request)
+                _Call(**vars(replace(trial, samples=[])), pool=pool, load_request=load_request)
                 for trial in fitted_trials
             ]
             _time_calls(all_calls, repeats, pool.request.rounds)
