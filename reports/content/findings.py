@@ -189,6 +189,30 @@ def collect_run_findings(results: RunResults) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.style.display_order)
 
 
+def collect_cause_findings(results: RunResults) -> list[Finding]:
+    """Return a finding for each outcome and first cause kind, the most severe first."""
+    get_label = text.ResultLabeler(results)
+    groups: dict[tuple[_Outcome, str], list[tuple[str, Result]]] = defaultdict(list)
+    for problem, result in results:
+        if result.verdict != Verdict.AGREE:
+            key = _classify_outcome(result), result.cause_kind or ""
+            groups[key].append((problem.name, result))
+    findings = []
+    for (outcome, kind), group in sorted(groups.items(), key=lambda item: -len(item[1])):
+        subjects: dict[str, list[str]] = defaultdict(list)
+        for problem_name, result in group:
+            explanation = " ".join(explain_result(result))
+            subjects[explanation].append(f"{get_label(result)} on {problem_name}")
+        title = (
+            f"{text.format_count(len(group), 'fit')} {outcome.get_predicate(len(group))}"
+            f"{f' [{kind}]' * bool(kind)}: "
+            f"{join_names(dict.fromkeys(result.backend for _, result in group))}"
+        )
+        paragraphs = (f"{join_names(names)}: {reason}" for reason, names in subjects.items())
+        findings.append(Finding(outcome.style, title, tuple(paragraphs)))
+    return sorted(findings, key=lambda finding: finding.style.display_order)
+
+
 def _build_run_finding(
     outcome: _Outcome, labels: list[str], explanations: dict[str, str], problem_count: int
 ) -> Finding:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from regbench.formatting import join_names
 from regbench.reports.content import solvers, text
-from regbench.reports.content.ranking import Ranking, rank_results
+from regbench.reports.content.ranking import Ranking, get_warm_timings, rank_results
 from regbench.results.bisection import ReleaseMeasurement
 from regbench.results.schema import Result, RunResults, Verdict
 
@@ -117,16 +117,22 @@ def _format_scope(problem_names: list[str], problem_count: int) -> str:
 
 
 def describe_busy_machine(results: RunResults) -> str:
-    """Return a warning if other processes disturbed any problem's timings, or else ""."""
+    """Return a warning if other processes disturbed any problem's warm timings, or else ""."""
     busy_problems = [problem for problem in results.problems if problem.busy]
-    if not busy_problems:
+    if not any(get_warm_timings(result) for p in busy_problems for result in p.results):
         return ""
+    is_ranked = any(
+        problem.solvers or len(rank_results(problem.results, dtype).entries) > 1
+        for problem in busy_problems
+        for dtype in results.request.dtypes
+    )
     scope = _format_scope([problem.name for problem in busy_problems], len(results.problems))
     load = max(problem.other_load or 0.0 for problem in busy_problems)
     usage = f": other processes used up to {load:.1f} CPU cores" if load else ""
     return (
         f"The machine was busy during timing{scope}{usage}. "
-        "These times and rankings are unreliable; repeat the run on an idle machine."
+        f"These times{' and rankings' * is_ranked} are unreliable; "
+        "repeat the run on an idle machine."
     )
 
 

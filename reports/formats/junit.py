@@ -84,7 +84,8 @@ def render_junit(results: RunResults) -> str:
         run_cases.append(Case("run", "error", findings.format_headline(results)))
     if warning := speed.describe_busy_machine(results):
         run_cases.append(Case("timing", "skipped", warning))
-    return render_suites("regbench", [*suites, ("regbench", run_cases)] if run_cases else suites)
+    title = text.escape_line(results.request.title or "regbench")
+    return render_suites(title, [*suites, ("regbench", run_cases)] if run_cases else suites)
 
 
 def _build_result_case(problem: ProblemResult, result: Result) -> Case:

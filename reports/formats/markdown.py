@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from regbench.formatting import escape_control_characters
 from regbench.reports.content import findings, scores, speed, sweeps, tables, text, timing_tables
 from regbench.reports.content.ranking import build_rank_cell
+from regbench.reports.content.scoreboard import build_scoreboard
 from regbench.reports.content.table import Table, build_table
 from regbench.results.schema import ProblemResult, Result, RunResults
 
@@ -86,10 +87,14 @@ def render_markdown(results: RunResults) -> str:
 def _iter_blocks(results: RunResults) -> Iterator[str]:
     """Yield the blocks in descending order of importance."""
     get_label = text.ResultLabeler(results)
-    yield f"### regbench: {escape_text(findings.format_headline(results))}"
+    title = escape_text(results.request.title or "regbench")
+    yield f"### {title}: {escape_text(findings.format_headline(results))}"
     if warning := speed.describe_busy_machine(results):
         yield f"> **Warning.** {escape_text(warning)}"
-    yield from map(render_finding, findings.collect_run_findings(results))
+    scoreboard = render_table(build_scoreboard(results))
+    yield scoreboard
+    if not scoreboard:
+        yield from map(render_finding, findings.collect_run_findings(results))
     yield from map(escape_text, speed.describe_fastest_backends(results))
     for search in results.searches:
         description = scores.describe_grid_search(search, results)
@@ -99,6 +104,8 @@ def _iter_blocks(results: RunResults) -> Iterator[str]:
         yield f"**{escape_text(sweep.title)}**: {escape_text(description)}"
         yield render_table(sweeps.build_crossover_table(sweep))
     yield _render_result_grid(results)
+    for finding in findings.collect_cause_findings(results) if scoreboard else ():
+        yield _render_details(finding.title, "explanations", [render_list(finding.paragraphs)])
     environment = build_table(["Environment", ""], tables.list_environment(results.environment), 2)
     command = text.format_repeat_command(results)
     blocks = [command and render_code(command, "sh"), render_table(environment)]

@@ -22,6 +22,7 @@ from regbench.reports.content import (
     findings,
     ranking,
     regression_summary,
+    scoreboard,
     scores,
     solvers,
     speed,
@@ -53,7 +54,7 @@ def get_template_environment() -> jinja2.Environment:
     modules = (
         *(backend_plots, data_plots, scaling_plots, search_plots, solver_plots),
         *(coefficients, findings, ranking, regression_summary, scores, speed, sweeps),
-        *(column_statistics, solvers, tables, text, timing_tables),
+        *(column_statistics, scoreboard, solvers, tables, text, timing_tables),
     )
     environment.globals.update({module.__name__.rpartition(".")[2]: module for module in modules})
     environment.globals.update(

@@ -5,6 +5,7 @@ import io
 from rich.console import Console
 
 from regbench.reports.content import findings, scores, speed, tables, text, timing_tables
+from regbench.reports.content.scoreboard import build_scoreboard
 from regbench.reports.content.style import Style
 from regbench.reports.formats.console import (
     COLORS,
@@ -24,6 +25,7 @@ def render_text(results: RunResults) -> str:
 
 
 def print_results(results: RunResults, console: Console) -> None:
+    print_paragraph(console, results.request.title or "", "bold underline")
     for problem in results.problems:
         _print_problem(problem, results, console)
     for search in results.searches:
@@ -31,6 +33,10 @@ def print_results(results: RunResults, console: Console) -> None:
         print_paragraph(console, scores.describe_grid_search(search, results), indent=INDENT)
         console.print()
     print_paragraph(console, tables.get_error_legend(results), "dim")
+    if (scoreboard := build_scoreboard(results)).rows:
+        console.print()
+        print_table(console, scoreboard)
+        console.print()
     skip_style = "" if results.exit_status == 3 else "dim"
     for finding in findings.collect_run_findings(results):
         if finding.style == Style.SKIPPED:

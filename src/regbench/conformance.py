@@ -1,5 +1,7 @@
 """The checks that every installed backend gets: `pytest --pyargs regbench.conformance -k NAME`.
 
+With `--regbench="--backend SPEC"`, only that backend is checked, on the cases that it declares.
+
 A check is skipped if the backend's declarations exclude it, or if a module in the extras of its
 entry point is not installed. A missing adapter module or class is a failure, and so is a
 declaration for which every check raises `Unsupported`.
@@ -13,7 +15,8 @@ import numpy as np
 import pytest
 
 from regbench import families, plugins
-from regbench.execution.backend_spec import parse_backend_spec
+from regbench.errors import InputError
+from regbench.execution.backend_spec import BackendSpec, parse_backend_spec
 from regbench.execution.environment import get_gpu_name
 from regbench.execution.pool import DeviceUnavailableError, WorkerPool
 from regbench.inputs.design import convert_to_csr
@@ -21,6 +24,7 @@ from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.links import get_link
 from regbench.protocol import MODEL_PRESETS, Array, Model
+from regbench.pytest_plugin import get_suite
 from regbench.results.schema import Result, Verdict
 from regbench.runner.fitting import fit_problem
 from regbench.worker.messages import Capabilities, FailureKind, ModuleSource
@@ -118,10 +122,59 @@ BACKEND_PARAMETERS = [
 ]
 
 
-@pytest.fixture(scope="module", params=BACKEND_PARAMETERS)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    plan = get_suite(metafunc.config).plan
+    if plan.request.backend:
+        try:
+            cases = [case for spec in plan.specs for case in _list_cases(spec, plan.request)]
+        except InputError as error:
+            pytest.fail(f"regbench: {error}", pytrace=False)
+    else:
+        cases = [
+            pytest.param(*backend.values, check, id=f"{backend.id}-{check}", marks=backend.marks)
+            for backend in BACKEND_PARAMETERS
+            for check in CHECKS
+        ]
+    metafunc.parametrize(("worker_pool", "check"), cases, indirect=["worker_pool"], scope="module")
+
+
+def _list_cases(spec: BackendSpec, request: Request) -> list[Any]:
+    """Start the backend to read its declarations, and return a case for each declared check."""
+    cases = []
+    with WorkerPool([spec], request, 1) as pool:
+        pool.start_workers()
+        for slot in pool.slots:
+            if not (capabilities := slot.worker.capabilities):
+                raise InputError(f"{spec.name} did not start: {slot.startup_error}")
+            backend = (spec, slot.device)
+            cases += [
+                pytest.param(backend, check, id=f"{spec.name}-{slot.device}-{check}")
+                for check, problem in CHECKS.items()
+                if _is_declared(problem, capabilities, request) and not slot.is_unsupported_device
+            ]
+    if not cases:
+        raise InputError(f"{spec.name} declares no check of the model {request.model}.")
+    return cases
+
+
+def _is_declared(problem: Problem, capabilities: Capabilities, request: Request) -> bool:
+    """A hard-coded objective is taken to be `request.model`, with no variant, on dense data."""
+    model, configurable_models = problem.model, capabilities.configurable_models
+    if configurable_models:
+        is_selected = model.kind == request.model or not request.explicit_model
+        is_selected &= model.kind in configurable_models
+    else:
+        is_selected = model == _MODELS[request.model] and not problem.design.is_sparse
+    requirements = list_requirements(problem, capabilities.dtypes[0])
+    return is_selected and requirements <= list_declarations(capabilities)
+
+
+@pytest.fixture(scope="module")
 def worker_pool(request: Any) -> Iterator[WorkerPool]:
-    name, device = request.param
-    spec = replace(parse_backend_spec(name), required=False)
+    """The parameter is (an entry point's name or a `BackendSpec`, a device)."""
+    spec, device = request.param
+    if isinstance(spec, str):
+        spec = replace(parse_backend_spec(spec), required=False)
     with WorkerPool([spec], Request(device=device, dtype="all", rounds=1), 1) as pool:
         yield pool
 
@@ -174,7 +227,6 @@ def _check_refusal(pool: WorkerPool, problem: Problem, result: Result) -> None:
         )
 
 
-@pytest.mark.parametrize("check", CHECKS)
 def test_conforms(worker_pool: WorkerPool, check: str) -> None:
     """One worker fits every check, which also exposes state kept from an earlier problem."""
     if CHECKS[check].design.is_sparse:

@@ -70,8 +70,8 @@ class BenchmarkSuite:
                 raise InputError(f"--{unused[0]} works only with `regbench run`.")
             request = build_request(values)
             specs = resolve_backends(request.backend, request.selection.has_effects)
-            self._plan = RunPlan(request, specs)
-            self._case_names = [case.name for case in self._plan.cases]
+            self.plan = RunPlan(request, specs)
+            self._case_names = [case.name for case in self.plan.cases]
             self._baseline_paths = [find_results_file(baseline_path)] if baseline_path else []
             self._baseline = load_results(self._baseline_paths[0]) if baseline_path else None
         except Exception as error:  # the option parser's exception classes are private
@@ -79,11 +79,11 @@ class BenchmarkSuite:
         self.results: RunResults | None = None
 
     def list_parameters(self) -> list[Any]:
-        request = self._plan.request
+        request = self.plan.request
         devices = [request.device]
         if request.device == "all":
             devices = ["cpu", "cuda"] if describe_machine().gpu else ["cpu"]
-        only_devices = {spec.name: spec.only_device for spec in self._plan.specs}
+        only_devices = {spec.name: spec.only_device for spec in self.plan.specs}
         return [
             pytest.param(
                 key,
@@ -114,13 +114,13 @@ class BenchmarkSuite:
 
     def _execute_selection(self, keys: Sequence[ResultKey]) -> RunResults:
         problems, backends, devices, dtypes = (set(names) for names in zip(*keys, strict=True))
-        request = self._plan.request
+        request = self.plan.request
         if devices == {"cpu"} and describe_machine().gpu:
             request = replace(request, device="cpu")
         if len(dtypes) == 1:
             request = replace(request, dtype=dtypes.pop())
-        specs = [spec for spec in self._plan.specs if spec.name in backends]
-        plan = replace(self._plan.select_cases(problems), request=request, specs=specs)
+        specs = [spec for spec in self.plan.specs if spec.name in backends]
+        plan = replace(self.plan.select_cases(problems), request=request, specs=specs)
         if not self._report_directory:
             return execute_run(plan)
         with output.lock_output_directory(self._report_directory) as directory:

@@ -18,7 +18,7 @@ from regbench.formatting import escape_control_characters
 INPUT_ERROR_STATUS = 2
 _FITTING_OPTIONS = (
     *("backend", "coefficients", "cv", "device", "points"),
-    *("rounds", "seed", "test_size", "threads", "timeout"),
+    *("rounds", "seed", "test_size", "threads", "timeout", "title"),
 )
 
 app = typer.Typer(
@@ -116,15 +116,18 @@ def rebuild_report(
         Path | None,
         typer.Option(metavar="FILE", help="Ends in .html, .md, .csv or .xml. Default: print it."),
     ] = None,
+    title: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Replaces the run's title.")
+    ] = None,
 ) -> None:
     """Rebuild a report from saved results."""
     from regbench.cli.report_command import write_report
 
-    write_report(results, out)
+    write_report(results, out, title)
 
 
 @app.command("check", cls=StrictCommand)
-@add_request_options(exclude=("points", "coefficients"))
+@add_request_options(exclude=("points", "coefficients", "title"))
 def check_regressions(
     arguments: Annotated[
         list[str] | None,
@@ -160,7 +163,7 @@ def check_regressions(
 
 
 @app.command("bisect", cls=StrictCommand)
-@add_request_options(exclude=("points", "coefficients"))
+@add_request_options(exclude=("points", "coefficients", "title"))
 def bisect_releases(
     package: Annotated[str, typer.Argument(help="The package's name on your index.")],
     good: Annotated[str, declare_option("Check", "VERSION", "A release without the regression.")],

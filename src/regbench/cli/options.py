@@ -74,7 +74,10 @@ _HELP = {
         "timeout": ("SECONDS", f"For one fit. Default: {_DEFAULTS.timeout:g}."),
         "rounds": ("N", f"Timing rounds; 0 for none. Default: {_DEFAULTS.rounds}, or 5 in a pair."),
     },
-    "Output": {"points": ("", "Let the report show your rows.")},
+    "Output": {
+        "points": ("", "Let the report show your rows."),
+        "title": ("TEXT", "The report's title."),
+    },
 }
 
 

@@ -1,5 +1,6 @@
 """`regbench report`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -12,10 +13,12 @@ from regbench.results import output
 from regbench.results.storage import load_results
 
 
-def write_report(source: Path, output_path: Path | None) -> None:
+def write_report(source: Path, output_path: Path | None, title: str | None = None) -> None:
     """Render saved results in the format of `output_path`'s suffix, or print them."""
     results_path = find_results_file(source)
     results = load_results(results_path)
+    if title is not None:
+        results = replace(results, request=replace(results.request, title=title))
     if output_path is None:
         print_results(results, Console(highlight=False))
         return

@@ -41,7 +41,10 @@ class BackendSpec:
 
 
 def parse_backend_spec(text: str) -> BackendSpec:
-    """Parse a `--backend` argument. Any form may end in `[option=value,...]`."""
+    """Parse a `--backend` argument. Any form may end in `[option=value,...]`.
+
+    The options `python` and `name` are regbench's, and the backend does not receive them.
+    """
     match = re.fullmatch(r"(.*?)(\[[^\[\]]*\])?", text.strip(), re.DOTALL)
     assert match
     target, brackets = match[1], match[2] or ""
@@ -50,9 +53,11 @@ def parse_backend_spec(text: str) -> BackendSpec:
         options = dict(map(_parse_option, items))
         python = _find_interpreter(str(options.pop("python"))) if "python" in options else None
         name, source = _parse_source(target)
+        if not (name := options.pop("name", name + brackets)):
+            raise InputError("the option name is empty.")
     except InputError as error:
         raise InputError(f"{format_option('backend', text)}: {error}") from None
-    return BackendSpec(name + brackets, source, options, python=python)
+    return BackendSpec(name, source, options, python=python)
 
 
 def _parse_source(target: str) -> tuple[str, ModuleSource | FileSource]:
@@ -78,6 +83,8 @@ def _parse_option(item: str) -> tuple[str, Any]:
     name, separator, value = (part.strip() for part in item.partition("="))
     if not separator:
         raise InputError("write each option as name=value.")
+    if name == "name":  # text, even if it reads as a number such as 1.10
+        return name, value.strip("'\"")
     try:
         return name.replace("-", "_"), ast.literal_eval(value)
     except (ValueError, SyntaxError):

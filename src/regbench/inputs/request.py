@@ -60,6 +60,7 @@ class Request:
     standardize: bool = False
     solvers: str = "auto"
     solver_budget: float | None = None
+    title: str | None = field(default=None, compare=False)  # a resumed run may change it
 
     def __post_init__(self) -> None:
         for name, choices in OPTION_CHOICES.items():

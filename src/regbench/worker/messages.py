@@ -81,6 +81,8 @@ class Capabilities:
     blas_builds: tuple[str, ...]
     literals: tuple[str, ...] = ()  # of its fit function, for `redact_message`
     is_pipeline: bool = False  # True if it answers a `TransformRequest`
+    # The models whose objective regbench can set; empty if the backend has it hard-coded.
+    configurable_models: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

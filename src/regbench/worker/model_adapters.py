@@ -86,6 +86,7 @@ class FunctionAdapter(ModelAdapter):
         self.weighted = _find_weights_parameter(self.parameters) is not None
         self.supports_offset = "offset" in self.parameters
         self.supports_absorbed = "absorbed" in self.parameters
+        self.configurable_models = MODELS if "model" in self.parameters else ()
 
     def load(self, task: Task) -> LoadedCall:
         if not task.intercept and task.absorbed is None and "fit_intercept" not in self.parameters:
@@ -141,6 +142,9 @@ class EstimatorAdapter(ModelAdapter):
         )  # `load` then gives the reason
         l1_models = (Model(kind, 1.0, ratio, theta=1.0) for kind in MODELS for ratio in (0.5, 1))
         self.supports_glm_l1 = not all(map(self._find_skip_reason, l1_models))
+        # Only an unknown class accepts every model. On `ols`, an estimator keeps its penalty.
+        excluded = MODELS if self.models == MODELS else ("ols",) * _has_penalty(final_step)
+        self.configurable_models = tuple(kind for kind in self.models if kind not in excluded)
 
     def _find_skip_reason(self, model: Model) -> str | None:
         step = frameworks.get_final_step(self.estimator)[1]
@@ -198,6 +202,10 @@ class EstimatorAdapter(ModelAdapter):
             method = type(estimator).__name__
         fit = super().describe(data, fit)
         return replace(fit, r2=r2, translation=data.translation, method=f"{method}.fit")
+
+
+def _has_penalty(estimator: Any) -> bool:
+    return bool(np.any(getattr(estimator, "alpha", 0)))
 
 
 def _selects_columns_by_name(estimator: Any) -> bool:

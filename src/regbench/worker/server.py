@@ -123,6 +123,7 @@ class Server:
             blas_builds=versions.list_blas_builds(),
             literals=list_literals(getattr(target, "fit", target)),
             is_pipeline=getattr(backend, "adapts_pipeline", False),
+            configurable_models=tuple(getattr(backend, "configurable_models", backend.models)),
         )
 
 
