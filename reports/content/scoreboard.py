@@ -9,7 +9,7 @@ from regbench.reports.content.ranking import rank_results
 from regbench.reports.content.table import Table, build_table
 from regbench.results.schema import FAILING_VERDICTS, Result, RunResults, Verdict
 
-_MIN_PROBLEM_COUNT = 3
+_MIN_PROBLEM_COUNT = 4  # with fewer, the explanations fit on the first screen
 _NOTE = "Solved counts the verdict agree. Fewest digits covers every answer, solved or not."
 _TIME_NOTE = (
     " A time is the geometric mean of its ratios to the fastest correct fit at that precision. "
@@ -53,7 +53,7 @@ def build_scoreboard(results: RunResults) -> Table:
             ]
         )
     headings = ["backend", "solved", "close", "limited", "failed", "fewest digits"]
-    headings += ["time, own problems", "time, common problems"]
+    headings += ["time (own)", "time (common)"]
     return build_table(headings, rows, note=_NOTE + _TIME_NOTE * bool(time_ratios))
 
 

@@ -3,6 +3,13 @@
 import subprocess
 import sys
 
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from regbench.conformance import CHECKS
+from regbench.protocol import Task, Unsupported
+from regbench.worker.adapters import build_backend
+
 SOLVERS = """
 import numpy as np
 
@@ -25,3 +32,9 @@ def test_only_declared_cases_run_and_a_wrong_backend_fails(tmp_path):
     assert all(case.startswith("FAILED") == ("[fit_wrong-" in case) for case in cases), cases
     assert sum("[Ridge-cpu-" in case for case in cases) == 4
     assert "3 failed, 7 passed" in output.stdout
+
+
+def test_classifier_is_skipped_on_proportions():
+    problem = CHECKS["logistic-proportions"]
+    with pytest.raises(Unsupported, match="proportions"):
+        build_backend(LogisticRegression, {}).load(Task(problem.X, problem.y, model=problem.model))

@@ -159,6 +159,9 @@ class EstimatorAdapter(ModelAdapter):
         current = configuration.get_parameters(final_step)
         if not task.intercept and "fit_intercept" not in current:
             raise Unsupported("it has no fit_intercept parameter, and the problem has no intercept")
+        is_classifier = any(base.__name__ == "ClassifierMixin" for base in type(final_step).__mro__)
+        if is_classifier and task.model.family.is_binary and (task.y % 1).any():
+            raise Unsupported("it is a classifier, and the target holds proportions")
         assigned, retained = [], []
         values: dict[str, Any] = {} if task.intercept else {"fit_intercept": False}
         values.update(configuration.translate_model(task.model, task.total_weight, final_step))
