@@ -24,7 +24,7 @@ from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.links import get_link
 from regbench.protocol import MODEL_PRESETS, Array, Model
-from regbench.pytest_plugin import get_suite
+from regbench.pytest_suite import BenchmarkSuite
 from regbench.results.schema import Result, Verdict
 from regbench.runner.fitting import fit_problem
 from regbench.worker.messages import Capabilities, FailureKind, ModuleSource
@@ -123,7 +123,7 @@ BACKEND_PARAMETERS = [
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    plan = get_suite(metafunc.config).plan
+    plan = BenchmarkSuite(metafunc.config).plan
     if plan.request.backend:
         try:
             cases = [case for spec in plan.specs for case in _list_cases(spec, plan.request)]

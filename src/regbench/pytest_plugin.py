@@ -35,7 +35,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpu: needs a CUDA device, and skips without one")
 
 
-def get_suite(config: pytest.Config) -> "BenchmarkSuite":
+def _get_suite(config: pytest.Config) -> "BenchmarkSuite":
     from regbench.pytest_suite import BenchmarkSuite
 
     if _SUITE not in config.stash:
@@ -45,14 +45,14 @@ def get_suite(config: pytest.Config) -> "BenchmarkSuite":
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     if session.config.getoption("regbench") or session.config.getoption("regbench_baseline"):
-        get_suite(session.config)  # an invalid option is then a usage error
+        _get_suite(session.config)  # an invalid option is then a usage error
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "regbench_fit" not in metafunc.fixturenames:
         return
     metafunc.parametrize(
-        "regbench_fit", get_suite(metafunc.config).list_parameters(), indirect=True
+        "regbench_fit", _get_suite(metafunc.config).list_parameters(), indirect=True
     )
 
 
