@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -17,6 +18,8 @@ from sklearn.linear_model import Lasso, LinearRegression
 
 from regbench.datasets.suites import download, glm, hard, nist, scale, sparse, standard, tutorials
 from regbench.errors import InputError
+from regbench.evaluation.evaluator import ProblemEvaluator
+from regbench.inputs.request import Request
 from regbench.inputs.selection import Selection
 from regbench.reference.least_squares import solve_least_squares_reference
 
@@ -123,16 +126,16 @@ def test_a_size_past_the_limits_is_refused_before_it_is_made(shape):
 
 
 @pytest.mark.parametrize("name", glm.SUITE)
-def test_glm_problem_has_a_finite_optimum(name):
-    problem = load_dataset(name)
+def test_glm_problem_has_a_finite_optimum_unless_a_level_is_rare(name):
+    problem = replace(load_dataset(name), model=glm.SUITE[name].model)
+    reference = ProblemEvaluator(problem, Request()).describe_reference()
+    assert bool(reference.separated_rows) == name.endswith("rare-level")
     family = {"logistic": sm.families.Binomial, "poisson": sm.families.Poisson}
+    if reference.separated_rows or problem.model.kind not in family:
+        return
     X = sm.add_constant((problem.X - problem.X.mean(axis=0)) / problem.X.std(axis=0))
     model = sm.GLM(
-        problem.y,
-        X,
-        family[glm.SUITE[name].model.kind](),
-        problem.offset,
-        var_weights=problem.weights,
+        problem.y, X, family[problem.model.kind](), problem.offset, var_weights=problem.weights
     )
     loose, tight = (model.fit(tol=tol, tol_criterion="params") for tol in (1e-3, 1e-7))
     assert tight.converged

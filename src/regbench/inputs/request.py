@@ -102,7 +102,11 @@ class Request:
                 self.power is None or family.parameter_name == "power",
                 f"needs {format_option('model', 'tweedie')}",
             ),
-            ("power", self.power is None or 1 < self.power < 2, "must be in (1, 2)"),
+            (
+                "power",
+                self.power is None or 1 < self.power < 2,
+                f"is {self.power}; it must be in (1, 2)",
+            ),
             (
                 "theta",
                 self.theta is None or family.parameter_name == "theta",

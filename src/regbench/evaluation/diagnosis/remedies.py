@@ -70,8 +70,8 @@ def find_iterative_solver(fit: Fit, is_sparse: bool = False) -> IterativeSolver 
     """
     name, algorithm = fit.estimator.removesuffix("CV"), fit.parameters.get("solver")
     if is_sparse and name in ("sklearn.Ridge", "sklearn.LinearRegression"):
-        tolerance = 1e-4 if name == "sklearn.Ridge" else 1e-6
-        krylov = IterativeSolver("Pass tol=1e-14.", tolerance, tolerance_exponent=1.5)
+        default_tolerance = 1e-4 if name == "sklearn.Ridge" else 1e-6
+        krylov = IterativeSolver("Pass tol=1e-14.", default_tolerance, tolerance_exponent=1.5)
         return None if algorithm in ("cholesky", "svd") else krylov
     if name == "sklearn.Ridge" and algorithm in _ITERATIVE_RIDGE_SOLVERS:
         return IterativeSolver('Pass solver="cholesky".', 1e-4)
