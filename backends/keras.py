@@ -1,4 +1,4 @@
-"""A Keras `Dense` layer trained by `Model.fit`, on TensorFlow or PyTorch.
+"""A Keras `Dense` layer trained by `Model.fit`, on TensorFlow, PyTorch or JAX.
 
 Keras reads its environment variables on import, so it is imported only after `start` sets them.
 """

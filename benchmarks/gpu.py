@@ -1,7 +1,8 @@
-"""Test and time every PyTorch path on a GPU: python benchmarks/gpu.py DIR [STEP ...].
+"""Test and time every PyTorch and JAX path on a GPU: python benchmarks/gpu.py DIR [STEP ...].
 
 Each step writes DIR/STEP.log. The untimed steps run concurrently, and then the timed steps run one
-at a time. Keras runs on PyTorch, so that one CUDA installation is sufficient.
+at a time. Keras runs on PyTorch, so that one CUDA installation is sufficient. `jax` needs
+jax[cuda13].
 """
 
 import subprocess
@@ -18,6 +19,7 @@ from regbench.execution.environment import get_gpu_name
 from regbench.results.schema import FAILING_VERDICTS, Result, Verdict
 
 CUDA_BACKENDS = ["torch", "keras-torch", "torch-cg", "torch-lstsq", "torch-cholesky"]
+CUDA_BACKENDS += ["jax", "sklearn-torch"]
 SCALE_BACKENDS = ["numpy", "sklearn", "torch", "torch-lstsq", "torch-cholesky"]
 BENCHMARKS_DIRECTORY = Path(__file__).parent
 

@@ -8,6 +8,7 @@ import pytest
 
 from regbench import plugins
 
+_ISOLATED_LIBRARIES = ("torch", "tensorflow", "jax", "skglm")
 _DISABLE_SKGLM_COMPILATION = """
 import os
 os.environ["NUMBA_DISABLE_JIT"] = "1"
@@ -20,7 +21,7 @@ separable.bool_ = bool  # Numba's type, which NumPy does not accept
 def call_with_backend():
     """Return a function that calls `function(*arguments)` where a backend's library can run.
 
-    PyTorch and TensorFlow each get a process, because Keras supports one of them per process.
+    PyTorch, TensorFlow and JAX each get a process, because Keras supports one per process.
     skglm gets one without Numba's compilation, which takes seconds for each family.
     """
     executors = {}
@@ -31,7 +32,7 @@ def call_with_backend():
             backend_name in ("r", "r-glmnet") and not shutil.which("Rscript")
         ):
             pytest.skip(f"the library of {backend_name} is not installed")
-        library = next((name for name in ("torch", "tensorflow", "skglm") if name in modules), None)
+        library = next((name for name in _ISOLATED_LIBRARIES if name in modules), None)
         if library is None:
             return function(*arguments, **keywords)
         if library not in executors:

@@ -21,6 +21,8 @@ REDUCED_PREFIXES = ("probit", "cloglog", "gamma", "tweedie", "negative-binomial"
 def is_selected(name, check):
     if name in SLOW_BACKENDS and check.startswith(REDUCED_PREFIXES) and check not in REDUCED_CHECKS:
         return False
+    if name == "jax" and check != "poisson-weighted":
+        return False  # each fit compiles for seconds, and keras-torch shares its training code
     if name == "skglm" and check not in ("ols", "lasso-no-intercept", "elastic-net"):
         return False  # each other datafit is compiled for seconds; test_conventions.py covers them
     return conformance.list_requirements(CHECKS[check], "float64") <= DECLARATIONS[name]

@@ -49,6 +49,12 @@ CASES = {
     "tensorflow": [*PAIRWISE_CASES, ("gamma-inverse-elastic-net", "weighted")],
     "r": [(name, kind) for name in ("ols", "logistic", "poisson") for kind in ("plain", "weighted")]
     + list_extended_cases("gamma-l2", "logistic", "poisson", "cloglog", "gamma-inverse"),
+    "jax": [("ridge", "weighted")],
+    "sklearn-torch": [
+        ("ridge", "weighted-no-intercept"),
+        ("logistic", "plain"),
+        ("poisson", "plain"),
+    ],
     "sklearnex": OLS_CASES,
     "torch-lstsq": OLS_CASES,
     "tensorflow-lstsq": OLS_CASES,

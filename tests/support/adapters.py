@@ -57,6 +57,8 @@ DECLARATIONS = {
     **dict.fromkeys(["numpy-lstsq", "torch-lstsq", "tensorflow-lstsq"], _DTYPES | {"ols"}),
     "torch-cg": _DTYPES | _LEAST_SQUARES | {"weighted"},
     "torch-cholesky": _DTYPES | {"ols", "ridge", "weighted"},
+    "jax": _DTYPES | _L1 | _ALL_GLMS - {"probit"},
+    "sklearn-torch": _DTYPES | {"ridge", "logistic", "poisson", "weighted"},
     "sklearnex": _DTYPES | {"ols", "ridge"},
     "pyfixest": {"float64", "ols", "poisson", "weighted", "supports_offset"},
     "r": {"float64", "ols"} | _ALL_GLMS,

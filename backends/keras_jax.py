@@ -1,0 +1,70 @@
+"""The Keras model of the `tensorflow` backend, on Keras' JAX back end."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+import jax
+import numpy as np
+
+from regbench.backends.keras import KerasSGD
+from regbench.backends.versions import require_version
+from regbench.protocol import Array, Unsupported
+
+
+class KerasOnJax(KerasSGD):
+    libraries = ("keras", "jax", "jaxlib")
+    # Probit is omitted: it is many times slower than every other family.
+    models = tuple(name for name in KerasSGD.models if name != "probit")
+    math_module: Any = jax.numpy
+    library_import = (
+        "import jax\nfrom itertools import count\n\n"
+        'jax.config.update("jax_enable_x64", True)\n'
+        'jax.config.update("jax_default_matmul_precision", "highest")'
+    )
+    repeat_expression = "(batch for _ in count())"
+
+    def start(self, device: str, threads: int) -> None:
+        require_version("JAX", jax.__version__, "0.8", "float64 in Keras")
+        with suppress(metadata.PackageNotFoundError):  # `import_keras` reports a missing library
+            require_version("Keras", metadata.version("keras"), "3.16", "this backend")
+        # XLA reads these on first use. By default, it takes every core and most GPU memory.
+        os.environ.update(PJRT_NPROC=str(threads), XLA_PYTHON_CLIENT_PREALLOCATE="false")
+        if device == "cpu":
+            jax.config.update("jax_platforms", "cpu")
+        elif jax.default_backend() != "gpu":
+            raise Unsupported(f"JAX {jax.__version__} sees no GPU. Install 'jax[cuda13]'")
+        jax.config.update("jax_default_matmul_precision", "highest")  # otherwise TF32 on a GPU
+        self.environment = {
+            "KERAS_BACKEND": "jax",
+            "KERAS_X64_MODE": "explicit_x64",  # otherwise it converts float64 to float32
+        }
+        # Keras imports TensorFlow if it can, and the two CUDA runtimes conflict in one process.
+        sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
+        self.import_keras()
+        jax.config.update("jax_enable_x64", True)  # Keras refuses to be imported with it
+        self.to_tensor(np.zeros(1))  # excludes runtime initialisation from the first transfer time
+
+    def to_tensor(self, values: Any) -> Any:
+        return jax.numpy.asarray(values)
+
+    def multiply(self, matrix: Any, column: Any) -> Any:
+        return matrix @ column
+
+    def to_numpy(self, tensor: Any) -> Array:
+        """Block until `tensor` is computed, and copy it to a float64 array on the host."""
+        return np.array(tensor, float)
+
+    def get_device(self, tensor: Any) -> str:
+        return "cuda" if tensor.device.platform == "gpu" else "cpu"
+
+    def synchronize(self) -> None:
+        jax.block_until_ready(jax.live_arrays())
+
+    def repeat_batch(self, batch: tuple[Any, ...]) -> Any:
+        return (batch for _ in itertools.count())
