@@ -64,6 +64,8 @@ DECLARATIONS = {
     "r": {"float64", "ols"} | _ALL_GLMS,
     "r-glmnet": {"float64"} | _L1 | _ALL_GLMS,
 }
+for _name in ("sklearn", "glum", "skglm", "torch", "tensorflow"):
+    DECLARATIONS[_name] = DECLARATIONS[_name] | {"supports_sparse"}
 
 
 def make_model_problem(model_name, weighted=False, offset=False, row_count=120, **fields):
