@@ -262,7 +262,7 @@ class _ProblemBuilder:
             self.notes.append(
                 f"The positive class of {name!r} is {classes[1]!r}, against {classes[0]!r}."
             )
-            return np.maximum(y, 0.0)
+            return np.where(y > 0, 1.0, 0.0)
         count = len(factor.levels or np.unique(y))
         advice = 'Define two with a formula such as "I(y > 0) ~ x".'
         if count == 2:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from itertools import product
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -106,9 +107,9 @@ def select_default_features(
     ]
 
 
-def _is_binary(column: Column) -> bool:
+def _is_binary(column: Column, codes: list[int]) -> bool:
     values = np.unique(column.values[~np.isnan(column.values)])
-    return len(values) == 2 if column.kind is ColumnKind.CATEGORY else values.tolist() == [0, 1]
+    return len(values) == 2 if column.kind is ColumnKind.CATEGORY else values.tolist() == codes
 
 
 def select_default_target(
@@ -117,9 +118,9 @@ def select_default_target(
     """Return the last numeric column, or the last one with two classes, and a note."""
     description = "two-class" if binary else "numeric"
     advice = f"Choose with {format_option('target')}."
-    for name, column in reversed([*columns.items()]):
+    for codes, (name, column) in product(([0, 1], [-1, 1]), reversed([*columns.items()])):
         is_numeric = column.kind is ColumnKind.NUMBER and not _is_row_index(column)
         is_candidate = name not in excluded and not _BLANK_NAME.fullmatch(name)
-        if is_candidate and (_is_binary(column) if binary else is_numeric):
+        if is_candidate and (_is_binary(column, codes) if binary else is_numeric):
             return name, f"The target is {name!r}, the last {description} column. {advice}"
     raise InputError(f"{source}: no {description} column to be the target. {advice}")

@@ -195,3 +195,9 @@ def test_binary_target_may_be_signs():
     problem = load_frame(np.eye(3), np.array([1, -1, 1]), Selection(), binary_target=True)
     assert problem.y.tolist() == [1, 0, 1]
     assert "is '1', against '-1'" in problem.notes[-1]
+
+
+@pytest.mark.parametrize(("names", "target"), [(["x", "sign"], "sign"), (["x", "y", "sign"], "y")])
+def test_signs_are_the_default_target_only_without_another(names, target):
+    frame = FRAME.assign(sign=[1, -1, -1, 1, 1, -1])[names]
+    assert load_frame(frame, None, Selection(), binary_target=True).target == target

@@ -76,8 +76,8 @@ def find_iterative_solver(fit: Fit, is_sparse: bool = False) -> IterativeSolver 
     if name == "sklearn.Ridge" and algorithm in _ITERATIVE_RIDGE_SOLVERS:
         return IterativeSolver('Pass solver="cholesky".', 1e-4)
     if name.endswith(".fit_regularized"):
-        tolerance = "cnvrg_tol" if name in _COORDINATE_DESCENT_METHODS else "acc"
-        return IterativeSolver(f"Pass {tolerance}=1e-12 and maxiter=10000 to fit_regularized.")
+        keyword = "cnvrg_tol" if name in _COORDINATE_DESCENT_METHODS else "acc"
+        return IterativeSolver(f"Pass {keyword}=1e-12 and maxiter=10000 to fit_regularized.")
     solver = _SOLVERS.get(name) or _SOLVERS.get(name.partition(".")[0])
     if solver is _SKLEARN_NEWTON:
         remedy = solver.remedy + " Pass max_iter=1000 too." * ("max_iter" in fit.parameters)
