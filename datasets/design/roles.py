@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from itertools import product
 from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 import pyarrow.compute as pc

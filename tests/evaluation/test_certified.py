@@ -117,6 +117,17 @@ def test_default_estimators_are_close(model, estimator):
     assert "cholesky" not in result.cause
 
 
+@pytest.mark.parametrize(("count", "factor"), [(1, -1), (30, -1), (3, 4), (2000, 0)])
+def test_wrong_coefficients_of_rare_columns_are_not_close(count, factor):
+    problem = make_text_problem(LOGISTIC, row_count=2000)
+    fit = fit_estimator(problem, LogisticRegression(alpha=LOGISTIC.alpha))
+    assert judge_fit(problem, fit, allow_close=True).verdict == "close"
+    rare = np.flatnonzero((problem.X != 0).sum(axis=0) <= 2)
+    fit.coef[rare[np.argsort(-np.abs(fit.coef[rare]))[:count]]] *= factor
+    result = judge_fit(problem, fit, allow_close=True)
+    assert (result.verdict, result.cause_kind) == ("disagree", "unknown")
+
+
 def test_distance_limit_grows_only_for_a_solver_that_met_its_stopping_rule():
     problem = make_text_problem(RIDGE, row_count=2000)
     fit = fit_estimator(problem, Ridge(0.5, tol=2e-2))

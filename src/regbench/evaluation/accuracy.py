@@ -12,6 +12,9 @@ from regbench.reference.interface import Reference
 
 # An answer whose R² is further than this below a stable solver's is never accepted.
 MAX_R2_LOSS = 0.05
+# Limits on `measure_penalized_errors`. scikit-learn's default tolerances leave up to about 0.15 and
+# 0.9 on text and indicators, and a coefficient of typical size with the wrong sign gives 2.
+MAX_PENALIZED_NORM_ERROR, MAX_PENALIZED_TERM_ERROR = 0.25, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +121,22 @@ def measure_errors(
         r2_uncentered=difference.r2_uncentered,
         worst_term=int(term_errors.argmax()) if term_errors.max() > mean_error else None,
     )
+
+
+@np.errstate(all="ignore")
+def measure_penalized_errors(reference: Reference, coef: Array) -> tuple[float, float]:
+    """Return ‖Δ‖ / ‖b‖ and max_j |Δ_j| / max(|b_j|, rms(b)), in the units of the penalty.
+
+    Unlike errors in the fitted values, these do not shrink with a column's count of non-zeros.
+    Both are 0 unless the reference is certified for its coefficients.
+    """
+    if reference.guarantee != "coefficients" or not reference.coef.any():
+        return 0.0, 0.0
+    scales = reference.problem.penalty_scales
+    sizes, errors = np.abs(reference.coef * scales), np.abs((coef - reference.coef) * scales)
+    norm = np.linalg.norm(sizes)
+    units = np.maximum(sizes, norm / math.sqrt(np.count_nonzero(sizes)))
+    return float(np.linalg.norm(errors) / norm), float((errors / units).max())
 
 
 def compute_sensitivities(reference: Reference) -> Array:

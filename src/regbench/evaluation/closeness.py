@@ -4,7 +4,13 @@ import math
 
 from regbench.errors import format_option
 from regbench.evaluation import diagnosis
-from regbench.evaluation.accuracy import ErrorMetrics, compute_min_r2
+from regbench.evaluation.accuracy import (
+    MAX_PENALIZED_NORM_ERROR,
+    MAX_PENALIZED_TERM_ERROR,
+    ErrorMetrics,
+    compute_min_r2,
+    measure_penalized_errors,
+)
 from regbench.evaluation.diagnosis import Cause
 from regbench.evaluation.objectives import Objective
 from regbench.evaluation.verdict import (
@@ -62,6 +68,9 @@ def is_close(objective: Objective, fit: Fit, errors: ErrorMetrics, cause: Cause)
 
 def _has_accurate_coefficients(objective: Objective, fit: Fit, errors: ErrorMetrics) -> bool:
     reference = objective.reference
+    norm_error, term_error = measure_penalized_errors(reference, fit.coef)
+    if norm_error > MAX_PENALIZED_NORM_ERROR or term_error > MAX_PENALIZED_TERM_ERROR:
+        return False
     if reference.l1:  # its standard errors assume the active set, so they are too small
         excess_objective = reference.measure_difference(fit.intercept, fit.coef).objective
         return excess_objective <= MAX_RELATIVE_ERROR**2 * abs(reference.r2 or 0.0)

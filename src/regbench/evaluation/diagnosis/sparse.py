@@ -10,7 +10,11 @@ from typing import override
 import numpy as np
 
 from regbench.errors import InputError
-from regbench.evaluation.accuracy import ErrorMetrics
+from regbench.evaluation.accuracy import (
+    MAX_PENALIZED_TERM_ERROR,
+    ErrorMetrics,
+    measure_penalized_errors,
+)
 from regbench.evaluation.diagnosis.cause import Cause
 from regbench.evaluation.diagnosis.causes import DIVERGED_ERROR, NOT_FINITE, REPORTED_FAILURE
 from regbench.evaluation.diagnosis.context import SearchContext, get_raw_parameters
@@ -205,4 +209,7 @@ def diagnose_sparse_fit(
         "No fault in the penalty, the intercept, the weights or the labels reproduces this answer. "
         "If the solver is iterative, tighten its tolerance and allow more steps."
     )
-    return diagnose_stopping_rule(context) or Cause(CauseKind.UNKNOWN, text)
+    # A wrong coefficient of a rare column meets any usual stopping rule.
+    has_outlier = measure_penalized_errors(reference, fit.coef)[1] > MAX_PENALIZED_TERM_ERROR
+    cause = None if has_outlier else diagnose_stopping_rule(context)
+    return cause or Cause(CauseKind.UNKNOWN, text)
