@@ -32,6 +32,7 @@ class KerasSGD(sgd.SGDBackend):
 
     models = settings.list_models(_BUILT_IN_LOSSES | sgd.LOSS_EXPRESSIONS, l1_families=[GAUSSIAN])
     training_api = "Model.fit"
+    uses_steps_per_execution = True
     keras: Any
     environment: dict[str, str]  # the variables that select the library and the device
     library_import: str
@@ -69,7 +70,8 @@ class KerasSGD(sgd.SGDBackend):
         if objective.task.solver:
             optimizer = keras.optimizers.Adam(stage.learning_rate)
         jit_compile = False if objective.task.is_sparse else "auto"  # XLA has no SparseTensor
-        model.compile(optimizer, loss, steps_per_execution=interval, jit_compile=jit_compile)
+        step_count = interval if self.uses_steps_per_execution else 1
+        model.compile(optimizer, loss, steps_per_execution=step_count, jit_compile=jit_compile)
 
         def check_convergence(epoch_index: int, logs: Any) -> None:
             parameters = np.concatenate([self.to_numpy(v.value).ravel() for v in model.weights])
@@ -132,7 +134,7 @@ class KerasSGD(sgd.SGDBackend):
         else:
             batch = f"batch = {inputs}, targets" + ", weights" * is_weighted
             setup = [batch, f"dataset = {self.repeat_expression}"]
-            compile_arguments += ", steps_per_execution={steps}"
+            compile_arguments += ", steps_per_execution={steps}" * self.uses_steps_per_execution
             fit_arguments = "dataset, steps_per_epoch={steps}, shuffle=False"
         training = sgd.format_stages(
             [

@@ -19,8 +19,8 @@ from regbench.protocol import Array, Unsupported
 
 class KerasOnJax(KerasSGD):
     libraries = ("keras", "jax", "jaxlib")
-    # Probit is omitted: it is many times slower than every other family.
-    models = tuple(name for name in KerasSGD.models if name != "probit")
+    # On JAX, Keras would stack `steps_per_execution` copies of X, and compile that operation.
+    uses_steps_per_execution = False
     math_module: Any = jax.numpy
     library_import = (
         "import jax\nfrom itertools import count\n\n"

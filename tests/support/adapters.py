@@ -57,7 +57,7 @@ DECLARATIONS = {
     **dict.fromkeys(["numpy-lstsq", "torch-lstsq", "tensorflow-lstsq"], _DTYPES | {"ols"}),
     "torch-cg": _DTYPES | _LEAST_SQUARES | {"weighted"},
     "torch-cholesky": _DTYPES | {"ols", "ridge", "weighted"},
-    "jax": _DTYPES | _L1 | _ALL_GLMS - {"probit"},
+    "jax": _DTYPES | _L1 | _ALL_GLMS,
     "sklearn-torch": _DTYPES | {"ridge", "logistic", "poisson", "weighted"},
     "sklearnex": _DTYPES | {"ols", "ridge"},
     "pyfixest": {"float64", "ols", "poisson", "weighted", "supports_offset"},
