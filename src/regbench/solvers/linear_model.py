@@ -54,7 +54,7 @@ class LinearModel:
         """The name of each coefficient: its column's label, or x0, x1 and so on."""
         return tuple(map(str, self.columns or (f"x{index}" for index in range(len(self.coef)))))
 
-    def predict(self, X: Any, offset: Any = 0.0) -> Array:
+    def predict(self, X: Any, offset: Any = None) -> Array:
         """Return the mean for each row of `X`, which is on the host: the inverse link of η.
 
         A data frame's columns are matched by label, if the model has `columns`.
@@ -68,7 +68,10 @@ class LinearModel:
         rows = rows.reshape(-1, 1) if rows.ndim == 1 else rows
         if rows.shape[1:] != self.coef.shape:
             raise InputError(f"X has shape {rows.shape}; expected (row_count, {len(self.coef)}).")
-        eta = self.intercept + rows @ self.coef + np.asarray(offset, float)
+        offsets = np.ravel(np.asarray(0 if offset is None else offset, float))
+        if len(offsets) not in (1, rows.shape[0]):
+            raise InputError(f"offset has {len(offsets)} values; expected {rows.shape[0]}.")
+        eta = self.intercept + rows @ self.coef + offsets
         return get_link(self.model.family).apply_inverse(eta)
 
 
