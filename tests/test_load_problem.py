@@ -1,5 +1,11 @@
 """`load_problem`, the scripts that start with it, and the term names of `fit_linear_model`."""
 
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,6 +48,26 @@ def test_script_starts_from_file(frame, tmp_path, options):
     )
 
 
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+@pytest.mark.parametrize(
+    ("file_name", "options"),
+    [
+        ("it's.csv", {"model": "poisson", "offset": "o", "weights": "w", **FEATURES}),
+        ("it's.csv", {"absorb": "g", **FEATURES}),
+        ("rows.svm", {}),
+    ],
+)
+def test_r_script_starts_from_file(frame, tmp_path, monkeypatch, file_name, options):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    frame.to_csv(tmp_path / "it's.csv", index=False)
+    X = sparse.random_array((80, 5), density=0.3, rng=0).toarray()
+    dump_svmlight_file(X, frame.y, str(tmp_path / "rows.svm"))
+    ((_, result),) = regbench.compare(tmp_path / file_name, backends=["r"], rounds=0, **options)
+    (script_path := tmp_path / "fit.R").write_text(f'{result.code}cat(sprintf("%.17g", coef))')
+    output = subprocess.check_output(["Rscript", script_path], text=True)
+    np.testing.assert_allclose([float(value) for value in output.split()], result.coef, 1e-9)
+
+
 def test_script_starts_from_sparse_file_and_builtin_data(frame, tmp_path):
     X = sparse.random_array((80, 5), density=0.3, rng=0).toarray()
     dump_svmlight_file(X, frame.y, path := str(tmp_path / "rows.svm"))
@@ -78,3 +104,13 @@ def test_predict_matches_columns_by_name(frame):
         model.predict(frame[["o", "x"]])
     with pytest.raises(regbench.InputError, match="terms has 1 names"):
         regbench.fit_linear_model(frame[["w", "x"]], frame.y, terms=["w"])
+
+
+def test_predict_takes_no_offset_or_one_for_each_row(frame):
+    problem = regbench.load_problem(frame, **FEATURES)
+    model = regbench.fit_linear_model(problem.X, problem.y)
+    expected = model.intercept + problem.X @ model.coef
+    np.testing.assert_allclose(model.predict(problem.X, problem.offset), expected)
+    np.testing.assert_allclose(model.predict(problem.X, frame[["o"]]), expected + frame.o)
+    with pytest.raises(regbench.InputError, match="offset has 3 values; expected 80"):
+        model.predict(problem.X, [1, 2, 3])

@@ -1,5 +1,6 @@
 """The first lines of each result's script, which load the data of the run."""
 
+import json
 from dataclasses import fields, replace
 
 from regbench.backends.scripts import format_call
@@ -27,23 +28,41 @@ def add_data_preamble(
         or (option.name == "model" and request.explicit_model)
     }
     arguments = repr(data_argument) if data_argument else "X, y"
+    variables = [v for v, name in _FIELD_BY_VARIABLE.items() if getattr(problem, name) is not None]
     lines = [
         "import regbench",
         f"problem = {format_call('regbench.load_problem', arguments, **options)}",
         "X, y = problem.X, problem.y"
         + "  # problem.test has the held-out rows" * bool(problem.test),
-        *(
-            f"{variable} = problem.{name}"
-            for variable, name in _FIELD_BY_VARIABLE.items()
-            if getattr(problem, name) is not None
-        ),
+        *(f"{variable} = problem.{_FIELD_BY_VARIABLE[variable]}" for variable in variables),
     ]
     marker = _R_MARKER * result.code.startswith(_R_MARKER)
-    comments = ["First set R variables to the arrays of the same names from this Python code."]
-    comments *= bool(marker)
     if not data_argument:
+        comments = ["First set R variables to the arrays of the same names from this Python code."]
+        comments *= bool(marker)
         comments.append("The data were in memory. Pass the arrays or frame of the run again:")
-    if comments:
         lines = [*(f"# {line}" for line in comments), *(f"#   {line}" for line in lines)]
+    elif marker:
+        lines += ["X = X.toarray()"] * problem.design.is_sparse
+        lines = _format_r_loader(lines, ["y", "X", *variables])
     code = result.code.removeprefix(marker).lstrip("\n")
     return replace(result, code=marker + "\n".join([*lines, "", code]))
+
+
+def _format_r_loader(python_lines: list[str], variables: list[str]) -> list[str]:
+    """Return R statements that run `python_lines` and copy `variables`, of which y is the first."""
+    exports = [f"{name}.astype(float).tofile(sys.argv[1] + {name!r})" for name in variables]
+    source = (json.dumps(line, ensure_ascii=False) for line in [*python_lines, *exports])
+    lines = [
+        "prefix <- tempfile()  # the next statement needs a `python` that has regbench",
+        'stopifnot(system2("python", c("-", shQuote(prefix)), input = c(',
+        ",\n".join(f"  {line}" for line in ['"import sys"', *source]),
+        ")) == 0)",
+        'read_array <- function(path) readBin(path, "double", file.size(path) / 8)',
+    ]
+    for name in variables:
+        values = f'read_array(paste0(prefix, "{name}"))'
+        is_matrix = name in ("X", "clusters", "absorbed")
+        values = f"matrix({values}, length(y), byrow = TRUE)" if is_matrix else values
+        lines.append(f"{name} <- {values}")
+    return lines
