@@ -8,6 +8,7 @@ declaration for which every check raises `Unsupported`.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -135,7 +136,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             for backend in BACKEND_PARAMETERS
             for check in CHECKS
         ]
-    metafunc.parametrize(("worker_pool", "check"), cases, indirect=["worker_pool"], scope="module")
+    metafunc.parametrize(("worker_pool", "check"), cases, indirect=["worker_pool"])
 
 
 def _list_cases(spec: BackendSpec, request: Request) -> list[Any]:
@@ -170,13 +171,29 @@ def _is_declared(problem: Problem, capabilities: Capabilities, request: Request)
 
 
 @pytest.fixture(scope="module")
-def worker_pool(request: Any) -> Iterator[WorkerPool]:
+def get_pool() -> Iterator[Callable[[BackendSpec, str], WorkerPool]]:
+    """Consecutive checks of one backend and device share its worker."""
+    cached: tuple[tuple[BackendSpec, str], WorkerPool] | None = None
+
+    def get_cached_pool(spec: BackendSpec, device: str) -> WorkerPool:
+        nonlocal cached
+        if not cached or cached[0] != (spec, device):
+            stack.close()
+            request = Request(device=device, dtype="all", rounds=1)
+            cached = (spec, device), stack.enter_context(WorkerPool([spec], request, 1))
+        return cached[1]
+
+    with ExitStack() as stack:
+        yield get_cached_pool
+
+
+@pytest.fixture
+def worker_pool(request: Any, get_pool: Callable[[BackendSpec, str], WorkerPool]) -> WorkerPool:
     """The parameter is (an entry point's name or a `BackendSpec`, a device)."""
     spec, device = request.param
     if isinstance(spec, str):
         spec = replace(parse_backend_spec(spec), required=False)
-    with WorkerPool([spec], Request(device=device, dtype="all", rounds=1), 1) as pool:
-        yield pool
+    return get_pool(spec, device)
 
 
 def list_requirements(problem: Problem, dtype: str) -> set[str]:

@@ -3,15 +3,14 @@
 import pytest
 
 from regbench import conformance, plugins
-from regbench.conformance import BACKEND_PARAMETERS, CHECKS, worker_pool  # noqa: F401
+from regbench.conformance import BACKEND_PARAMETERS, CHECKS, get_pool, worker_pool  # noqa: F401
 from regbench.runner.fitting import fit_problem
 from tests.support.adapters import DECLARATIONS
 
 pytestmark = pytest.mark.slow
 
 
-# These are slow to fit or to compile,
-# so they get each kind of check on only some families.
+# These are slow to fit or to compile, so they get each kind of check on only some families.
 SLOW_BACKENDS = ("torch", "tensorflow", "keras-torch", "numba", "glum", "r-glmnet")
 REDUCED_CHECKS = {"probit-proportions", "cloglog", "gamma-l1", "gamma-inverse", "tweedie-offset"}
 REDUCED_CHECKS |= {"negative-binomial-theta-penalised"}
@@ -52,7 +51,7 @@ def assert_declarations_match(pool):
     assert actual == DECLARATIONS[slot.spec.name]
 
 
-@pytest.mark.parametrize(("worker_pool", "check"), CASES, indirect=["worker_pool"], scope="module")
+@pytest.mark.parametrize(("worker_pool", "check"), CASES, indirect=["worker_pool"])
 def test_conforms(worker_pool, check):  # noqa: F811
     if check is None:
         assert_declarations_match(worker_pool)
