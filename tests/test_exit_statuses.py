@@ -52,7 +52,7 @@ def test_conformance_fails_a_refused_declaration(
     command += ["--tb=line", "-k", "plugged-cpu and (ols or ridge)"]
     process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert process.returncode == bool(expected_message), process.stdout
-    assert (expected_message or "2 passed") in process.stdout
+    assert (expected_message or "3 passed") in process.stdout
 
 
 def test_figures_runs_every_script_and_fails_if_one_crashed(tmp_path):

@@ -147,15 +147,14 @@ class _NewtonSolver:
         previous_size, total_curvature = distance or np.inf, np.inf
         for _ in range(MAX_PASSES):
             reuses_hessian = factor is not None and distance < MAX_REUSE_DISTANCE
-            if reuses_hessian:
-                negative_gradient = objective.compute_negative_gradient(parameters, self.column_rms)
+            if factor is not None and reuses_hessian:
+                negative_gradient = objective.compute_negative_gradient(parameters, factor)
             else:
                 loss, negative_gradient, hessian = objective.evaluate_at(parameters, "float64")
                 loss_scale = abs(accepted_loss) + min(total_weight, total_curvature)
                 if not loss <= accepted_loss + 1e-9 * loss_scale:
-                    if np.array_equal(
-                        parameters, accepted, equal_nan=True
-                    ):  # NaN at the null model
+                    is_null_model = np.array_equal(parameters, accepted, equal_nan=True)
+                    if is_null_model:
                         raise NonFiniteError("X, y or offset contains NaN or infinity")
                     fraction = 0.5 if loss < accepted_loss + loss_scale else 0.1
                     parameters = accepted + fraction * (parameters - accepted)

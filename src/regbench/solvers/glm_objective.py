@@ -84,10 +84,15 @@ class GlmObjective:
         shrinkage = self.penalty * parameters
         return Evaluation(loss + shrinkage @ parameters / 2, gradient - shrinkage, hessian)
 
-    def compute_negative_gradient(self, parameters: Array, column_rms: Array) -> Array:
-        """Evaluate in float64. A small shift is applied to the sums, so that X is not copied."""
+    def compute_negative_gradient(self, parameters: Array, factor: Array) -> Array:
+        """Evaluate in float64. A small shift is applied to the sums, so that X is not copied.
+
+        `factor` is T with TᵀT = H⁻¹. It gives each column's spread under the working weights.
+        """
         shift, coef = self.shift[1:-1], parameters[1:-1]
-        is_small = (np.abs(shift) <= MAX_DEFERRED_SHIFT * column_rms[1:-1]).all()
+        sensitivities = np.linalg.norm(factor, axis=0)
+        shift_effects = np.abs(shift) * sensitivities[1:-1]
+        is_small = (shift_effects <= MAX_DEFERRED_SHIFT * sensitivities[0]).all()
         deferred_shift = shift * is_small
         intercept = parameters[0] - deferred_shift @ coef
         block_rows = self.kernels.get_gram_block_rows(len(parameters), "float64")
