@@ -45,6 +45,11 @@ _DIRECT_SOLVERS = {
     "torch-lstsq": ("torch", "m.linalg.lstsq(m.tensor(X), m.tensor(y)).solution.numpy()"),
     "tensorflow-lstsq": ("tensorflow", "m.linalg.lstsq(X, y[:, None]).numpy()[:, 0]"),
 }
+_FEATURE_BACKENDS = {
+    "L1 logistic": "sklearn",
+    "fixed effects": "pyfixest",
+    "sparse category": "sklearn",
+}
 
 
 def time_command(
@@ -92,19 +97,27 @@ def _print_feature_table(directory: Path, pytest_command: tuple[object, ...]) ->
         "3 alphas, 5 folds": {"model": "ridge", "alpha": [0.1, 1, 10]},
         "HC3 standard errors": {"cov_type": "HC3"},
         "logistic": {"model": "logistic"},
+        "probit": {"model": "probit"},
+        "tweedie": {"model": "tweedie"},
+        "L1 logistic": {"model": "logistic", "alpha": 5, "l1_ratio": 1},
+        "fixed effects": {"absorb": "k"},
+        "sparse category": {"model": "ridge", "categorical": "k"},
     }
     print_header("Seconds", "Rows x 12", "Command line", "Python", "pytest")
     for row_count in (300, 700_000):
         values = np.random.default_rng(row_count).uniform(1, 2, (row_count, 13))
         values[:, -1] = values[:, -1] > 1.5  # a binary target suits every model
+        values[:, 10] = np.arange(row_count) // 30  # the column k is also a factor
         path, header = directory / "t.csv", ",".join([*"abcdefghijk", "w", "y"])
         np.savetxt(path, values, "%.6f", ",", header=header, comments="")
         for feature, options in features.items():
-            arguments = [str(path), "--target=y", "--backend=numpy"] + [
+            backend = _FEATURE_BACKENDS.get(feature, "numpy")
+            arguments = [str(path), "--target=y", f"--backend={backend}"] + [
                 f"--{name.replace('_', '-')}={','.join(map(str, np.ravel(value)))}"
                 for name, value in options.items()
             ]
-            call = f"import regbench; regbench.compare('t.csv', 'y', backends='numpy', **{options})"
+            keywords = {"backends": backend, **options}
+            call = f"import regbench; regbench.compare('t.csv', 'y', **{keywords})"
             times = (
                 time_command(directory, "regbench", "run", *arguments),
                 time_command(directory, "python", "-c", call),
