@@ -20,7 +20,7 @@ from regbench.execution.timing import Trial
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.protocol import Array, Fit
+from regbench.protocol import MAX_TERMS, Array, Fit
 from regbench.resources import get_free_memory
 from regbench.results.schema import Environment
 from regbench.worker.messages import (
@@ -317,6 +317,8 @@ def _get_skip_reason(slot: WorkerSlot, problem: Problem, dtype: str, scaling: bo
     if not (capabilities.supports_sparse or problem.design.can_densify):
         dense_bytes = row_count * term_count * np.dtype(dtype).itemsize
         return f"it takes no sparse X, and a dense copy would need {dense_bytes / 2**30:,.2f} GiB"
+    if term_count > MAX_TERMS and not capabilities.supports_sparse:
+        return f"it takes no sparse X, and a dense X has a limit of {MAX_TERMS:,} terms"
     if dtype not in capabilities.dtypes:
         return f"it does not compute in {dtype}"
     if scaling and any(
