@@ -28,11 +28,6 @@ class ClosedForm(Backend):
     def start(self, device: str, threads: int) -> None:
         self.kernels = type(self.kernels)(threads)
 
-    def load(self, task: Task) -> Task:
-        if not task.model.family.is_least_squares:
-            settings.require_small_gram(task, "Newton's method")
-        return task
-
     def fit(self, data: Task) -> Fit:
         intercept, coef, converged, method, theta = solve_task(data, self.kernels)
         return Fit(intercept, coef, converged, method=method, theta=theta)

@@ -102,8 +102,6 @@ class Statsmodels(Backend):
         return irls + [name for name in _OPTIMIZERS if name not in excluded]
 
     def load(self, task: Task) -> tuple[Task, _Call, CodeType, dict[str, Any]]:
-        if not task.model.family.is_least_squares:
-            settings.require_small_gram(task, "statsmodels")
         if task.model.estimates_theta:
             call = self._build_negative_binomial_call(task)
         elif not task.model.family.is_least_squares:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from regbench.protocol import Model, SolverSettings, Unsupported
-from tests.backends.test_scripts import convert_to_sparse, make_backend_parameter, make_wide_problem
+from regbench.protocol import SolverSettings
+from tests.backends.test_scripts import convert_to_sparse, make_backend_parameter
 from tests.support import adapters
 
 CASES = {
@@ -68,10 +68,3 @@ def test_the_settings_reach_the_library(name, model_name):
     strict = fit_every_solver(name, problem, 1e-9, 500)
     for solver, (actual, _) in fit_every_solver(name, problem, 0.5, 1).items():
         assert not np.array_equal(actual, strict[solver][0]), solver
-
-
-@pytest.mark.parametrize("name", ["numpy", "statsmodels"])
-def test_newton_solvers_skip_a_dense_copy_of_a_very_wide_glm(name):
-    task = adapters.make_task(make_wide_problem(Model("logistic", 1.0)))
-    with pytest.raises(Unsupported, match="limit is 5,000 terms"):
-        adapters.start_backend(name).load(replace(task, X=task.X.toarray()))

@@ -102,11 +102,16 @@ def test_steps_of_a_wide_fit_are_thinned_and_keep_both_ends():
 
 
 @pytest.mark.slow
-def test_a_dense_backend_is_skipped_if_the_dense_form_is_too_large():
-    problem = Problem("p", sparse.eye(6000), np.ones(6000), tuple(map(str, range(6000))))
+@pytest.mark.parametrize(
+    ("row_count", "reason"),
+    [(6000, "copy would need 0.27 GiB"), (9, "X has a limit of 3,000 terms")],
+)
+def test_a_dense_backend_is_skipped_if_the_dense_form_is_too_large(row_count, reason):
+    X = sparse.eye(row_count, 6000)
+    problem = Problem("p", X, np.ones(row_count), tuple(map(str, range(6000))))
     with (
         WorkerPool(resolve_backends([DenseRidge]), Request(device="cpu"), 1) as pool,
         pool.load_problem(problem, "float64", timed=False) as (trial,),
     ):
         assert trial.failure.is_skip
-        assert "no sparse X, and a dense copy would need 0.27 GiB" in str(trial.failure)
+        assert f"no sparse X, and a dense {reason}" in str(trial.failure)
