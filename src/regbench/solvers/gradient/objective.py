@@ -132,10 +132,15 @@ class StandardizedObjective:
             remainder = self._compute_column_means(values)
             values -= self.to_tensor(remainder)
             mean = mean + remainder
-        magnitude = self._compute_column_means(abs(values))  # prevents overflow in the squares
+        # One temporary array, updated in place: with two, PyTorch's peak memory varies by a copy.
+        squares = abs(values)
+        magnitude = self._compute_column_means(squares)  # prevents overflow in the squares
         magnitude[magnitude == 0] = 1
+        squares /= self.to_tensor(magnitude)
+        squares *= squares
+        scale = np.hypot(magnitude * np.sqrt(self._compute_column_means(squares)), l2**0.5)
+        del squares
         values /= self.to_tensor(magnitude)
-        scale = np.hypot(magnitude * np.sqrt(self._compute_column_means(values * values)), l2**0.5)
         scale[scale == 0] = 1
         values *= self.to_tensor(magnitude / scale)
         return mean, scale, values
