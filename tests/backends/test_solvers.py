@@ -63,7 +63,7 @@ def test_every_solver_reaches_the_optimum_and_is_reproduced(
     ("name", "model_name"),
     [("sklearn", "logistic"), ("statsmodels", "negative-binomial-estimated")],
 )
-def test_the_settings_reach_the_library(name, model_name):
+def test_the_settings_are_passed_to_the_library(name, model_name):
     problem = adapters.make_model_problem(model_name)
     strict = fit_every_solver(name, problem, 1e-9, 500)
     for solver, (actual, _) in fit_every_solver(name, problem, 0.5, 1).items():

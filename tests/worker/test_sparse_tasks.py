@@ -81,7 +81,7 @@ def test_a_matrix_of_zeros_is_shared(open_session):
     assert not open_session(SparseRidge(), problem).run_first_fit(False).fit.coef.any()
 
 
-def test_absorbed_codes_reach_the_backend(open_session):
+def test_absorbed_codes_are_passed_to_the_backend(open_session):
     class AbsorbingBackend(Backend):
         supports_absorbed = True
 

@@ -55,7 +55,7 @@ def select_reading(
     """Return the reading of `table`'s parsed columns on `problem`, which `request` loaded."""
     names = resolve_names(table, problem)
 
-    def read(codings: tuple[Coding, ...]) -> Reading:
+    def build_reading(codings: tuple[Coding, ...]) -> Reading:
         selection = replace(request.selection, codings=codings)
         coded = load_single_problem(replace(request, selection=selection)) if codings else problem
         mapping = map_terms(coded, names)
@@ -64,7 +64,7 @@ def select_reading(
     is_omitted = (np.nan_to_num(estimates) == 0) & ~(errors > 0)
     pairs = list(_iter_coding_pairs(names, is_omitted, table.estimator, problem))
     usual_codings, other_codings = (tuple(filter(None, (p[i] for p in pairs))) for i in (0, 1))
-    usual = read(usual_codings)
+    usual = build_reading(usual_codings)
     is_positional = any(coding[1] in _POSITIONAL_CONTRASTS for coding in usual_codings)
     if usual_codings == other_codings and not is_positional:
         return usual
@@ -74,9 +74,11 @@ def select_reading(
     readings = [usual]
     for codings in dict.fromkeys([other_codings, _replace_sum_with_helmert(other_codings)]):
         with suppress(InputError):  # another coding need not have the table's terms
-            readings += [read(codings)] if codings != usual_codings else []
+            readings += [build_reading(codings)] if codings != usual_codings else []
     reordered = [_infer_level_orders(reading, exact) for reading in readings]
-    readings += [read(c) for c, old in zip(reordered, readings, strict=True) if c != old.codings]
+    readings += [
+        build_reading(c) for c, old in zip(reordered, readings, strict=True) if c != old.codings
+    ]
     best = min(readings, key=lambda reading: reading.measure_distance(exact))
     if not _MIN_DISTANCE_RATIO * best.measure_distance(exact) < usual.measure_distance(exact):
         return usual

@@ -42,7 +42,7 @@ class CertifiedReference:
         self.problem = problem = objective.problem
         self._objective, self.likelihood = objective, objective.likelihood
         solver = NewtonSolver(objective, compute_eta_unit(problem))
-        (high, low), self.error_bound = solver.minimize(start, error_bound)
+        (high, low), self.error_bound = solver.minimize_objective(start, error_bound)
         self.guarantee: Guarantee = "coefficients" if objective.penalty.l2 else "fitted-values"
         self.dependent = np.arange(0 if objective.penalty.l2 else len(problem.terms))
         penalty = problem.model.penalty.to_mean(problem.total_weight)

@@ -47,12 +47,14 @@ class QuadraticModel:
         errors = gradient.errors + np.zeros(len(parameters))
         center_error = errors[0] + 2 * len(problem.y) * EPSILON * abs(self._center_slope)
         self._magnitudes = np.maximum(np.maximum(least, -most) + errors[1:] + center_error, 0)
-        self.decrement = self._measure(self._magnitudes, abs(self._center_slope) + errors[0])
+        self.decrement = self._compute_dual_norm(
+            self._magnitudes, abs(self._center_slope) + errors[0]
+        )
         self.decrement += 2 * math.sqrt((self._weights * gradient.eta_errors**2).sum())
-        self.resolved_decrement = self._measure(self._subgradient, self._center_slope)
-        self.entering_decrement = self._measure(self._subgradient * (self._coef == 0))
+        self.resolved_decrement = self._compute_dual_norm(self._subgradient, self._center_slope)
+        self.entering_decrement = self._compute_dual_norm(self._subgradient * (self._coef == 0))
 
-    def _measure(self, slopes: Array, center_slope: float = 0.0) -> float:
+    def _compute_dual_norm(self, slopes: Array, center_slope: float = 0.0) -> float:
         return math.sqrt(slopes @ (slopes / self._moduli) + center_slope**2 / self._center_modulus)
 
     def _bound_hessian(self) -> Array:
@@ -98,10 +100,10 @@ class QuadraticModel:
         fitted = distance / math.sqrt(self._total_weight)
         if not objective.penalty.l2:
             return fitted, fitted
-        center = math.hypot(fitted, distance * self._measure(objective.mean - self._mean))
+        center = math.hypot(fitted, distance * self._compute_dual_norm(objective.mean - self._mean))
         return center, distance * np.max(objective.std / np.sqrt(self._moduli), initial=0)
 
-    def solve(self, tolerance: float, count_product: Callable[[int], None]) -> Array:
+    def solve_step(self, tolerance: float, count_product: Callable[[int], None]) -> Array:
         """Return a step in the parameters that multiplies the decrement by about `tolerance`.
 
         `count_product` is called with the number of values that each Hessian product reads.

@@ -66,7 +66,7 @@ class NewtonSolver:
             length /= 2
         return length
 
-    def minimize(self, start: Array, target: float) -> tuple[DoubleDouble, float]:
+    def minimize_objective(self, start: Array, target: float) -> tuple[DoubleDouble, float]:
         """Return the parameters and their error bound, or raise `InputError`."""
         objective, parameters = self._objective, (start, np.zeros(len(start)))
         is_extended, nonlinearity, max_decrement = False, _MAX_TOLERANCE, 0.0
@@ -97,7 +97,7 @@ class NewtonSolver:
             max_decrement = max(model.decrement, 0 if is_extended else max_decrement)
             noise = (1e-15 if objective.penalty.l2 else 1e-12) * max_decrement / model.decrement
             forcing, floor = max(nonlinearity, _MAX_TOLERANCE * entering), max(0.2 / excess, noise)
-            step = model.solve(min(max(forcing, floor), _MAX_TOLERANCE), self._count_product)
+            step = model.solve_step(min(max(forcing, floor), _MAX_TOLERANCE), self._count_product)
             if not math.isfinite(size := np.max(model.rate * np.abs(objective.multiply(step)))):
                 break
             step *= self._search_line(high, step, gradient.eta, size)

@@ -61,7 +61,7 @@ def solve_glm(task: Task, kernels: NumpyKernels) -> Solution:
             is_exact = any(solver.fit_eta(bound).min() > bound for bound in ETA_THRESHOLDS)
             solver.converged &= is_exact
         else:
-            solver.solve()
+            solver.find_optimum()
         parameters = solver.parameters
         intercept = kernels.compute_accurate_dot(np.append(1.0, -shift[1:]), parameters)
     return Solution(intercept, parameters[1:-1], solver.converged, solver.method, theta)
@@ -124,7 +124,7 @@ class _NewtonSolver:
         self.parameters, self.converged = np.zeros(len(objective.shift)), False
         self.method = "Newton's method with Cholesky"
 
-    def solve(self) -> None:
+    def find_optimum(self) -> None:
         """Set `parameters` and `converged`, starting from the previous optimum if there is one."""
         task, start = self.objective.task, _Iterate(self.parameters) if self.converged else None
         if start is None and task.X.size >= MIN_WARM_START_CELLS:
@@ -135,7 +135,7 @@ class _NewtonSolver:
     def fit_eta(self, loss_parameter: float) -> Array:
         """Solve with this parameter of the loss, and return η."""
         self.objective = objective = replace(self.objective, loss_parameter=loss_parameter)
-        self.solve()
+        self.find_optimum()
         offset = 0.0 if objective.task.offset is None else objective.task.offset
         return objective.compute_linear_term(self.parameters) + offset
 
