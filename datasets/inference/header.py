@@ -84,6 +84,17 @@ def _is_header(top: _Row, below: list[_Row], numeric_columns: set[int]) -> bool 
     return True if (len(integers) > 2 or is_above_fractions) and not is_series else None
 
 
+def is_later_header(
+    cells: Sequence[str], next_cells: Sequence[str], numeric_columns: set[int], selection: Selection
+) -> bool:
+    """Test a row below a gap for distinct names or for years, above a row of ordinary numbers."""
+    row, below = _Row(cells, selection), _Row(next_cells, selection)
+    names = [cells[j] for j in row.words & numeric_columns]
+    has_names = 0 < len(names) == len(set(names)) and not row.numbers & numeric_columns
+    has_years = row.is_label_sequence() and row.get_increasing_values()[0] > 0
+    return bool(below.numbers) and (has_names or (has_years and not below.is_label_sequence()))
+
+
 def find_header(
     source: str, sample: Sequence[Sequence[str]], selection: Selection, first_row: int = 1
 ) -> Header:

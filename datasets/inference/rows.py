@@ -28,6 +28,17 @@ _STATISTIC = (
     r"|(valid |total )?n|(n(o|umber)?\.? ?(of )?)?obs(ervations)?|s\.?e\.?m?|c\.?v ?%?"
     r"|skew(ness)?|kurt(osis)?|correlation)[ :.]*$"
 )
+# Labels that are also ordinary levels, with the percentile that each can name. None counts NaNs.
+_PERCENTILE_LABELS = {
+    "low(est)?|smallest": 0,
+    r"q1|(1st|first|lower) qu(\.|artile)|25th percentile": 25,
+    "q2|50th percentile": 50,
+    r"q3|(3rd|third|upper) qu(\.|artile)|75th percentile": 75,
+    "high(est)?|largest": 100,
+    "(n[ _]?)?(miss(ing)?|blanks?|na'?s|nulls)( values| count)?": None,
+}
+# The quartiles of Excel's two functions, Tukey's hinges, and the default of SAS and Stata.
+_PERCENTILE_METHODS: tuple[Any, ...] = ("linear", "weibull", "hazen", "averaged_inverted_cdf")
 _MAX_FOOTER_ROWS = 8
 _MAX_GROUP_ROWS = 1_000
 _MAX_SCANNED_COLUMNS = 10
@@ -69,6 +80,42 @@ def _find_labels(columns: list[Column], is_kept: Array) -> dict[tuple[Column, st
             for row, label in zip(rows, column.text.take(rows).to_pylist(), strict=True):
                 if not code or len(label) != len(code[0]):
                     labels.setdefault((column, label.strip()), []).append(int(row))
+    return labels
+
+
+def _is_percentile(value: float, data: Array, percent: int | None) -> bool:
+    """Test whether `value` is that percentile of `data`, rounded, or else its count of NaNs."""
+    present = data[~np.isnan(data)]
+    if percent is None or not len(present):
+        return value == len(data) - len(present)
+    exact = np.array([np.percentile(present, percent, method=m) for m in _PERCENTILE_METHODS])
+    decimal_count = len(np.format_float_positional(value, 9).partition(".")[2])
+    return bool((abs(exact - value) <= 0.501 * 10.0**-decimal_count).any())
+
+
+def _find_percentile_labels(
+    columns: list[Column], numbers: list[Array], unlabeled: Array
+) -> dict[tuple[Column, str], list[int]]:
+    """Return the labels near the end that occur once, and that most of their row's values confirm.
+
+    `unlabeled` holds the rows that have no other label of a summary.
+    """
+    tail = unlabeled[4:][-_MAX_FOOTER_ROWS:]
+    candidates = [
+        (column, label, int(row), percent)
+        for column in columns
+        if column.text is not None and len(tail)
+        for row, label in zip(tail, column.text.take(tail).to_pylist(), strict=True)
+        for pattern, percent in _PERCENTILE_LABELS.items()
+        if re.fullmatch(f"(?i) *({pattern})[ :]*", label or "")
+        and pc.sum(pc.equal(column.text, label)).as_py() == 1
+    ]
+    labels = {}
+    for column, label, row, percent in candidates:
+        above = np.setdiff1d(unlabeled[unlabeled < row], [each[2] for each in candidates])
+        filled = [values for values in numbers if not np.isnan(values[row])]
+        if 2 * sum(_is_percentile(v[row], v[above], percent) for v in filled) > len(filled):
+            labels[column, label] = [row]
     return labels
 
 
@@ -194,6 +241,9 @@ def _classify_summary_rows(table: Table, columns: list[Column], selection: Selec
     with np.errstate(all="ignore"):
         labels, evidence = _find_labels(columns, is_kept), np.zeros(len(is_kept), dtype=int)
         unlabeled = np.delete(np.arange(len(evidence)), [*chain(*labels.values())])
+        percentile_labels = _find_percentile_labels(columns, numbers, unlabeled)
+        labels |= percentile_labels
+        evidence[min(chain(*percentile_labels.values()), default=len(evidence)) :] = 1
         for ordered_rows in (unlabeled, unlabeled[::-1]):  # sums below, then above, their groups
             rows, evidence_count = _classify_subtotals(numbers, ordered_rows)
             evidence[rows] = evidence[rows].clip(evidence_count)

@@ -2,20 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from regbench.datasets.inference.columns import infer_columns
+from regbench.datasets.inference.header import is_later_header
 from regbench.datasets.inference.numerals import is_number
-from regbench.datasets.table import ColumnKind, Table, convert_to_numpy
+from regbench.datasets.table import Column, ColumnKind, Table, convert_to_numpy, format_cell
 from regbench.errors import InputError, format_option
 from regbench.inputs.selection import Selection, match_rows
 from regbench.protocol import Array
 
 _MAX_SCALE_RATIO = 2  # annual returns are about √12 times as large as monthly ones
+_MAX_TESTED_GAPS = 50  # a double-spaced file has one at every row
+
+
+class _Breaks(NamedTuple):
+    """The visible numbers of the rows that separate sections."""
+
+    titles: Array
+    repeated_headers: Array
+    spaced_headers: Array  # the repeated headers that are directly below a blank row
+    other_headers: list[int]
 
 
 def _find_rows(arrays: Sequence[Any], test: Callable[[int, Any], Any], max_failures: int) -> Array:
@@ -62,18 +73,44 @@ def drop_layout_rows(
             )
     numbers = table.visible_row_numbers
     is_droppable = ~match_rows(selection.keep_rows, numbers)
+    is_below_blank = np.r_[False, filled_counts == 0][:-1]
+    is_set_apart = is_below_blank & (filled_counts == 1)
+    is_below_gap = is_droppable & (is_below_blank | np.roll(is_set_apart, 1)) & (filled_counts > 1)
+    is_below_gap &= ~match_rows(selection.drop_rows, numbers)
+    rows = np.flatnonzero((is_below_gap & ~is_repeat)[:-1])[:_MAX_TESTED_GAPS]
+    cells, next_cells = _format_rows(table, rows), _format_rows(table, rows + 1)
+    other_headers = [
+        numbers[row]
+        for row, *pair in zip(rows, cells, next_cells, strict=True)
+        if is_later_header(pair[0], pair[1], numeric_columns, selection)
+    ]
+    table = table.drop_rows(other_headers, "another header")
     table = table.drop_rows(numbers[is_repeat & is_droppable], "the header, repeated")
     table = table.drop_rows(numbers[is_text_line & is_droppable], "a title or footnote")
     table = table.drop_rows(numbers[filled_counts == 0])
     # In a text column, a title looks like a row with missing values, except by its neighbours.
     # A blank row above a repeated header counts as a title.
-    is_set_apart = np.roll(filled_counts == 0, 1) & (filled_counts == 1)
     is_above_header = np.roll(is_repeat, -1) & (filled_counts <= 1)
     is_title = is_droppable & (is_text_line | is_set_apart | is_above_header)
-    if (is_title | is_repeat)[: max(last_data_row, 0)].any():
+    if other_headers or (is_title | is_repeat)[: max(last_data_row, 0)].any():
         titles, headers = numbers[is_title], numbers[is_repeat]
-        _check_sections(source, table.drop_rows(titles), titles, headers, selection)
+        breaks = _Breaks(titles, headers, numbers[is_repeat & is_below_blank], other_headers)
+        _check_sections(source, table.drop_rows(titles), breaks, selection)
     return table
+
+
+def _format_rows(table: Table, rows: Array) -> list[tuple[str, ...]]:
+    columns = (array.take(rows).to_pylist() for array in table.arrays if len(rows))
+    return [*zip(*([format_cell(cell).strip() for cell in c] for c in columns), strict=True)]
+
+
+def _is_sorted(column: Column, rows: Array) -> bool:
+    """Test whether `rows` ascend or descend, as a counter, dates or names in order do."""
+    keys = column.values[rows]
+    if column.text is not None and (column.kind is ColumnKind.CATEGORY or column.error):
+        keys = convert_to_numpy(pc.rank(column.text.take(rows), tiebreaker="dense"))
+    steps = np.diff(keys[~np.isnan(keys)])
+    return bool((steps > 0).any() != (steps < 0).any())
 
 
 def _has_scale_change(columns: list[Array], above: Array, below: Array) -> bool:
@@ -94,10 +131,8 @@ def _has_scale_change(columns: list[Array], above: Array, below: Array) -> bool:
     return bool(ratios and abs(np.mean(ratios, axis=0)).min() > threshold)
 
 
-def _check_sections(
-    source: str, table: Table, titles: Array, headers: Array, selection: Selection
-) -> None:
-    """Stop at a section that differs from the one above. `titles` and `headers` are row numbers.
+def _check_sections(source: str, table: Table, breaks: _Breaks, selection: Selection) -> None:
+    """Stop at a section that differs from the one above.
 
     The form of a row label is its digit count, and whether it has letters. A counter gains one
     digit at a time, so only a difference of two, as from 200312 to 2000, is a change.
@@ -106,29 +141,37 @@ def _check_sections(
     table = table.drop_rows(numbers[match_rows(selection.drop_rows, numbers)])
     columns = [c for c in infer_columns(table, selection) if c.kind is not ColumnKind.EMPTY]
     numbers, forms = table.visible_row_numbers, np.zeros(len(table.row_numbers))
-    if columns and not (columns[0].kind is ColumnKind.NUMBER and (columns[0].values % 1 > 0).any()):
-        first = columns.pop(0)
+    if not columns:
+        return
+    first = columns[0]
+    if not (first.kind is ColumnKind.NUMBER and (first.values % 1 > 0).any()):
+        del columns[0]
         labels = pa.array(first.values).cast("string") if first.text is None else first.text
         forms += convert_to_numpy(pc.count_substring_regex(labels, "[0-9]"))
         forms += 100 * convert_to_numpy(pc.match_substring_regex(labels, r"\pL"))
     values = [column.values for column in columns if column.kind is ColumnKind.NUMBER]
-    starts = np.searchsorted(numbers, titles), np.searchsorted(numbers, headers)
-    sections = filter(len, np.split(np.arange(len(numbers)), np.union1d(*starts)))
-    is_kept, titled_starts = match_rows(selection.keep_rows, numbers), set(np.intersect1d(*starts))
-    changed = [
-        numbers[below]
+    starts = [set(np.searchsorted(numbers, rows).tolist()) for rows in breaks]
+    titled, repeated, spaced, renamed = starts
+    sections = filter(len, np.split(np.arange(len(numbers)), sorted(set().union(*starts))))
+    is_kept, titled_repeats = match_rows(selection.keep_rows, numbers), titled & repeated
+
+    def describe_change(above: Array, below: Array) -> str:
+        if abs(np.median(forms[above]) - np.median(forms[below])) >= 2 or (
+            below[0] in titled_repeats and _has_scale_change(values, above, below)
+        ):
+            return "the row labels change form or the columns change scale"
+        is_restart = below[0] in spaced and not _is_sorted(first, np.r_[above, below])
+        return "the rows follow a gap and a second header" * (is_restart or below[0] in renamed)
+
+    changes = [
+        (numbers[below], change)
         for above, below in pairwise(sections)
-        if not is_kept[below[0]]
-        and (
-            abs(np.median(forms[above]) - np.median(forms[below])) >= 2
-            or (below[0] in titled_starts and _has_scale_change(values, above, below))
-        )
+        if not is_kept[below[0]] and (change := describe_change(above, below))
     ]
-    if changed:
-        start, ranges = changed[0][0], tuple(f"{rows[0]}-{rows[-1]}" for rows in changed[:50])
+    if changes:
+        start, ranges = changes[0][0][0], tuple(f"{r[0]}-{r[-1]}" for r, _ in changes[:50])
         raise InputError(
-            f"{source}: from row {start}, the row labels change form or the columns change scale. "
-            "That has two readings: another table with "
-            f"{format_option('drop_rows', f'{start}-{numbers[-1]}')} or the same table with "
+            f"{source}: from row {start}, {changes[0][1]}. That has two readings: another table "
+            f"with {format_option('drop_rows', f'{start}-{numbers[-1]}')} or the same table with "
             f"{format_option('keep_rows', ranges)}"
         )

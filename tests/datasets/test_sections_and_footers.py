@@ -93,6 +93,81 @@ def test_pages_of_a_trend_are_pooled(load_content):
     assert len(load_content("".join(pages)).y) == 60
 
 
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("header", ["g,x,y", "G,X,Y", "g,y,x", "site,p,q", "g,2019,2020"])
+def test_header_below_a_blank_row_stops_and_each_range_resolves_it(tmp_path, header, suffix):
+    first, second, path = generate_frame(0, 9), generate_frame(1, 7), tmp_path / f"t.{suffix}"
+    frame = pd.concat([append_row(append_row(first, *[None] * 3), *header.split(",")), second])
+    (frame.to_csv if suffix == "csv" else frame.to_excel)(path, index=False)
+    with pytest.raises(InputError, match=r"second header.*--drop-rows 13-19 .*--keep-rows 13-19$"):
+        load_file(path, Selection())
+    np.testing.assert_allclose(load_file(path, Selection(drop_rows=("13-19",))).y, first.y)
+    assert len(load_file(path, Selection(keep_rows=("13-19",))).y) == 16
+
+
+def test_same_labels_below_a_second_header_stop(load_content):
+    with pytest.raises(InputError, match="second header"):
+        load_content(f"{format_section(YEARS)}\n{format_section(YEARS, seed=1)}")
+
+
+@pytest.mark.parametrize("labels", [YEARS[::-1], "abcdefghijklmnopqrst", np.arange(20) / 8])
+def test_sorted_labels_continue_below_a_second_header(load_content, labels):
+    content = f"{format_section(labels[:10])}\n{format_section(labels[10:], seed=1)}"
+    assert len(load_content(content).y) == 20
+
+
+@pytest.mark.parametrize("rows", ["0,1,2\n3,7,4\n", "1950,1970,2010\n1961,1985,2020\n"])
+def test_blocks_with_no_header_are_pooled(load_content, rows):
+    assert len(load_content("a,b,y\n" + f"{rows}\n" * 4).y) == 8
+
+
+PERCENTILES = {"Lowest": np.nanmin, "Highest": np.nanmax, "Missing": lambda c: c.isna().sum()}
+PERCENTILES |= {"Q1": lambda c: c.quantile(0.25), "Median": np.nanmedian, "Min": np.nanmin}
+PERCENTILES |= {"3rd Qu.": lambda c: np.nanpercentile(c, 75, method="weibull"), "Mean": np.nanmean}
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    seed=st.integers(0, 1000),
+    labels=st.lists(st.sampled_from(list(PERCENTILES)), min_size=1, max_size=6, unique=True),
+)
+def test_percentile_footer_is_never_fitted(tmp_path_factory, seed, labels):
+    frame = data = generate_frame(seed)
+    data.loc[: seed % 3 - 1, "x"] = np.nan
+    for label in labels:
+        frame = append_row(frame, label, *(round(PERCENTILES[label](data[c]), 2) for c in "xy"))
+    frame.to_csv(path := tmp_path_factory.getbasetemp() / "percentiles", index=False)
+    try:
+        problem = load_file(path, Selection())
+    except InputError as error:
+        request = build_request({"drop_rows": re.findall(r"--drop-rows (\S+)", str(error))})
+        problem = load_file(path, request.selection)
+    np.testing.assert_allclose(problem.y, data.dropna().y)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "Q1 Q2 Q3 Q4 " * 3 + "Q1",
+        "Q7 Q6 Q5 Q4 Q3 Q2 Q1",
+        "Lowest B C D Highest",
+        "a b " * 4 + "Missing",
+    ],
+)
+def test_percentile_label_with_ordinary_values_is_data(load_content, labels, seed):
+    frame = generate_frame(seed, len(labels.split())).assign(g=labels.split())
+    assert len(load_content(frame.to_csv(index=False)).y) == len(frame)
+
+
+def test_keep_rows_overrides_a_percentile_footer(load_content):
+    frame = generate_frame(0)
+    content = append_row(frame, "Highest", frame.x.max(), frame.y.max()).to_csv(index=False)
+    with pytest.raises(InputError, match=r"--keep-rows 32$"):
+        load_content(content)
+    assert len(load_content(content, keep_rows=(32,)).y) == 31
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_total_is_dropped_in_every_format(tmp_path, name):
     frame = generate_frame(0)
