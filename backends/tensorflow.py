@@ -9,12 +9,17 @@ from typing import Any
 os.environ["KERAS_BACKEND"] = "tensorflow"  # TensorFlow can import Keras; overrides keras.json
 
 import numpy as np
-import tensorflow as tf
 
 from regbench.backends import scripts
-from regbench.backends.keras import KerasSGD
-from regbench.backends.versions import require_version
+from regbench.backends.versions import hide_modules, require_version
 from regbench.protocol import Array, Backend, Fit, Task, Unsupported
+
+# TensorFlow and Keras import these if they are installed, which doubles the import time.
+# They serve model conversion, plots, notebooks and audio, and no fit calls them.
+with hide_modules("jax", "matplotlib", "IPython", "scipy.signal"):
+    import tensorflow as tf
+
+    from regbench.backends.keras import KerasSGD
 
 
 class TensorFlowBackend(Backend):

@@ -1,10 +1,26 @@
-"""The oldest library releases that the adapters can call."""
+"""The libraries that an adapter imports: their oldest usable releases, and optional ones."""
 
 from __future__ import annotations
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from regbench.protocol import Unsupported
+
+
+@contextmanager
+def hide_modules(*names: str) -> Iterator[None]:
+    """Make `import name` raise `ModuleNotFoundError` in the block, unless it is already imported."""
+    hidden: dict[str, Any] = {name: None for name in names if name not in sys.modules}
+    sys.modules.update(hidden)
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def require_version(library: str, installed: str, minimum: str, feature: str) -> None:

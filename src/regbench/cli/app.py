@@ -1,6 +1,8 @@
 """The commands' signatures. Their implementations are imported on use, to keep `--help` fast."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -221,6 +223,7 @@ def main() -> None:
     if os.name != "posix":
         sys.exit("regbench suspends idle workers with POSIX signals. On Windows, run it in WSL.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    atexit.register(gc.freeze)  # skips the final collections, which traverse every library
     try:
         app()
     except InputError as error:

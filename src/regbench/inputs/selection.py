@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal
-
-import numpy as np
 
 from regbench.errors import InputError, format_option
 from regbench.protocol import Array
@@ -51,12 +50,13 @@ class Selection:
                         "ascending range such as 8-12. Rows start at 1."
                     )
                 starts.append(rows.start)
-        is_conflict = match_rows(self.drop_rows, starts) & match_rows(self.keep_rows, starts)
-        if conflicts := np.compress(is_conflict, starts).tolist():
-            raise InputError(
-                f"Row {min(conflicts)} is in both {format_option('drop_rows')} and "
-                f"{format_option('keep_rows')}."
-            )
+        if self.drop_rows and self.keep_rows:
+            is_conflict = match_rows(self.drop_rows, starts) & match_rows(self.keep_rows, starts)
+            if is_conflict.any():
+                raise InputError(
+                    f"Row {min(compress(starts, is_conflict))} is in both "
+                    f"{format_option('drop_rows')} and {format_option('keep_rows')}."
+                )
         if self.formula and self.features:
             raise InputError(
                 f"Give {format_option('formula')} or {format_option('features')}, not both."
@@ -86,6 +86,8 @@ def parse_row_range(item: int | str) -> range:
 
 def match_rows(items: Sequence[int | str], numbers: Array | Sequence[int]) -> Array:
     """Return the mask of the `numbers` that lie in any of `items`. No range is expanded."""
+    import numpy as np  # `regbench --help` imports this module
+
     ranges = [*map(parse_row_range, items)]
     starts, stops = np.sort([[r.start for r in ranges], [r.stop for r in ranges]])
     return np.searchsorted(starts, numbers, "right") > np.searchsorted(stops, numbers, "right")
@@ -93,6 +95,8 @@ def match_rows(items: Sequence[int | str], numbers: Array | Sequence[int]) -> Ar
 
 def merge_row_ranges(numbers: Array) -> tuple[int | str, ...]:
     """Write ascending row `numbers` as option items: three or more consecutive ones as a range."""
+    import numpy as np
+
     runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
     groups = ([f"{run[0]}-{run[-1]}"] if len(run) > 2 else run.tolist() for run in runs)
     return tuple(item for group in groups for item in group)

@@ -19,13 +19,11 @@ from regbench.worker import loading, messages, versions
 from regbench.worker.adapters import build_backend, find_explicit_penalty
 from regbench.worker.answers import MAX_MESSAGE_LENGTH, AnswerShapeError, limit_warnings
 from regbench.worker.messages import Capabilities, Failure, FailureKind, PickleSource, StartRequest
-from regbench.worker.redaction import (
-    REDACTION_MARK,
-    list_literals,
-    redact_message,
-)
+from regbench.worker.redaction import REDACTION_MARK, list_literals, redact_message
 from regbench.worker.session import FitSession
 from regbench.worker.solver_options import pop_solver_settings
+
+_IMPORT_GC_THRESHOLD = 500_000  # collections take a tenth of an import, and free almost nothing
 
 
 class Server:
@@ -86,6 +84,8 @@ class Server:
 
     def _start_backend(self, request: StartRequest) -> Capabilities | Failure:
         start_time = thread_time()  # CPU time, because the workers import concurrently
+        default_thresholds = gc.get_threshold()
+        gc.set_threshold(_IMPORT_GC_THRESHOLD)
         try:
             target = loading.import_backend_object(request.source, self.write_stub)
         except InputError as error:
@@ -104,6 +104,8 @@ class Server:
             backend.start(request.device, request.thread_count)
         import_seconds = thread_time() - start_time
         gc.freeze()  # otherwise a full collection traverses the whole library during some fit
+        if gc.get_threshold()[0] == _IMPORT_GC_THRESHOLD:  # the backend has not set its own
+            gc.set_threshold(*default_thresholds)
         return Capabilities(
             models=tuple(backend.models),
             weighted=bool(backend.weighted),

@@ -6,11 +6,10 @@ import dis
 import hashlib
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from types import CodeType
 
@@ -91,8 +90,9 @@ def _find_local_modules(directory: Path) -> dict[Path, set[str]]:
     """Map each local file under `directory` that is imported, or will be, to its imports."""
     pending = list(filter(None, map(_get_path, list(sys.modules))))
     imports: dict[Path, set[str]] = {}
+    prefix = os.path.join(directory, "")  # `Path.parents` is slow for thousands of modules
     for path in pending:
-        if path not in imports and directory in path.parents and _is_local(path):
+        if path not in imports and str(path).startswith(prefix) and _is_local(path):
             imports[path] = _read_imports(path)
             for name in imports[path] - {"", *_UNRECORDED_PACKAGES}:
                 stem = directory.joinpath(*name.split("."))
@@ -116,16 +116,18 @@ def _find_version(name: str) -> str | None:
     # A variant such as tensorflow-cpu has another distribution name, but the same module.
     if version := getattr(sys.modules.get(name), "__version__", None):
         return str(version)
+    from importlib import metadata
+
     with suppress(metadata.PackageNotFoundError):
         return metadata.version(name)
-    distributions = _index_distributions().get(name, []) if name.isidentifier() else []
-    return metadata.version(distributions[0]) if len(set(distributions)) == 1 else None
-
-
-@cache
-def _index_distributions() -> dict[str, list[str]]:
-    """Map each top-level module to its distributions. Python 3.9 has no such index."""
-    return dict(getattr(metadata, "packages_distributions", dict)())
+    # `packages_distributions` parses every installed file's path, at 10 times the cost.
+    pattern = re.compile(rf"\n{re.escape(name)}(\n|/|\.py,|\.[^/,]*so,)")
+    owners = [
+        owner
+        for owner in metadata.distributions()
+        if pattern.search(f"\n{owner.read_text('top_level.txt') or owner.read_text('RECORD') or ''}\n")
+    ]
+    return owners[0].version if len({owner.metadata["Name"] for owner in owners}) == 1 else None
 
 
 def list_blas_builds() -> tuple[str, ...]:
