@@ -13,7 +13,7 @@ from regbench.protocol import Unsupported
 
 @contextmanager
 def hide_modules(*names: str) -> Iterator[None]:
-    """Make `import name` raise `ModuleNotFoundError` in the block, unless it is already imported."""
+    """Make `import name` raise `ModuleNotFoundError` in the block, unless `name` is loaded."""
     hidden: dict[str, Any] = {name: None for name in names if name not in sys.modules}
     sys.modules.update(hidden)
     try:

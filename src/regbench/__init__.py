@@ -1,9 +1,8 @@
 """Judge regression fits against the exact solution, and time them fairly."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from regbench.lazy_exports import build_attribute_loader
 
 if TYPE_CHECKING:
     from regbench.api import assert_agrees as assert_agrees
@@ -38,11 +37,5 @@ _MODULE_BY_NAME = {
     "verify_model": "porting.models",
 }
 __all__ = list(_MODULE_BY_NAME)
-
-
-def __getattr__(name: str) -> Any:
-    """Import on first use: a worker in another environment has no dependency but NumPy."""
-    if name not in _MODULE_BY_NAME:
-        raise AttributeError(f"module 'regbench' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"regbench.{_MODULE_BY_NAME[name]}"), name)
-    return value
+# A worker in another environment has no dependency but NumPy.
+__getattr__ = build_attribute_loader(__name__, _MODULE_BY_NAME)

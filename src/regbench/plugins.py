@@ -4,7 +4,6 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Literal
 
-
 _read_entry_points = cache(entry_points)  # one scan of the installed distributions for all groups
 
 

@@ -45,9 +45,8 @@ def convert_accepting_options(results: RunResults) -> RunResults:
     """Return a copy for display in Python: the saved `--rtol 1e-6` becomes `rtol=1e-6`."""
 
     def convert_option(result: Result) -> Result:
-        flag, _, value = (result.accepting_option or "").partition(" ")
-        keyword = flag.removeprefix("--").replace("-", "_")
-        return replace(result, accepting_option=f"{keyword}={value}") if value else result
+        tolerances = result.accepting_tolerances
+        return result.replace_tolerances(tolerances, as_keywords=True) if tolerances else result
 
     problems = (replace(p, results=tuple(map(convert_option, p.results))) for p in results.problems)
     return replace(results, problems=tuple(problems))

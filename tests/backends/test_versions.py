@@ -2,13 +2,14 @@
 
 import pkgutil
 from importlib import import_module
+from importlib.util import find_spec
 from unittest import mock
 
 import pytest
 import sklearn
 
 from regbench.backends.sklearn import Sklearn
-from regbench.backends.versions import require_version
+from regbench.backends.versions import hide_modules, require_version
 from regbench.protocol import Unsupported
 from tests.support import adapters
 
@@ -59,3 +60,13 @@ def start_with_version(class_name, module_name, version):
 def test_old_release_is_skipped(call_with_backend, name, class_name, module_name, version, minimum):
     with pytest.raises(Unsupported, match=f"requires {minimum} or later"):
         call_with_backend(name, start_with_version, class_name, module_name, version)
+
+
+def test_hidden_module_is_importable_again_and_an_imported_one_stays(tmp_path, monkeypatch):
+    (tmp_path / "optional_package.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    with hide_modules("optional_package", "pytest"):
+        assert import_module("pytest") is pytest
+        with pytest.raises(ModuleNotFoundError):
+            import_module("optional_package")
+    assert find_spec("optional_package")

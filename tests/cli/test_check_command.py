@@ -16,7 +16,7 @@ from regbench import InputError
 from regbench.checks import baseline, repeat
 from regbench.cli.app import app
 from regbench.inputs.request import DEFAULT_BACKENDS
-from regbench.runner import run
+from regbench.runner import fitting
 
 ACCURACY_BASELINE = Path(__file__).parents[2] / "benchmarks" / "baseline.json"
 pytestmark = pytest.mark.slow
@@ -110,14 +110,14 @@ def test_live_finds_a_known_failure_that_gets_worse():
 
 def test_ctrl_c_keeps_the_finished_problems(monkeypatch):
     invoke_cli("run", "line", "longley", "--backend", "numpy", "--rounds", "0", "--out", "before")
-    run_case = run.run_case
+    run_case = fitting.run_case
 
     def interrupt_second_problem(pool, case, problem):
         if case.name == "longley":
             raise KeyboardInterrupt
         return run_case(pool, case, problem)
 
-    monkeypatch.setattr(run, "run_case", interrupt_second_problem)
+    monkeypatch.setattr(fitting, "run_case", interrupt_second_problem)
     assert invoke_cli("check", "before", "--out", "o").exit_code == 130
     saved = regbench.load("o/current.json")
     assert [problem.name for problem in saved.problems] == ["line"]

@@ -204,3 +204,8 @@ def test_predictions_are_refused_with_fixed_effects():
     process = run_cli("run", "a.csv", "--formula", "y ~ x | firm", "--predictions", "b.csv")
     assert process.returncode == 2
     assert "only the slopes" in " ".join(process.stderr.split())
+
+
+def test_help_does_not_import_numpy():
+    command = [sys.executable, "-X", "importtime", "-m", "regbench", "--help"]
+    assert "numpy" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr

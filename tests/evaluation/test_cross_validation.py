@@ -28,8 +28,8 @@ def search_grid(exact_cvs, backend_cvs, **result_fields):
     return evaluate_grid_search("p", grid, None)
 
 
-def make_failure(option=None):
-    return make_result("disagree", cause="Wrong.", negligible=bool(option), accepting_option=option)
+def make_failure(**tolerances):
+    return make_result("disagree", cause="Wrong.").replace_tolerances(tolerances)
 
 
 def test_scores_are_averaged():
@@ -60,14 +60,14 @@ def test_failing_fold_fails_the_result_and_skipped_fold_does_not():
 
 
 def test_accepting_option_covers_every_fold():
-    folds = [make_failure("--rtol 1e-5"), make_failure("--stderr-tol 0.1"), make_result()]
-    result = merge_fold_results(make_failure("--rtol 1e-6"), folds, True)
+    folds = [make_failure(rtol=1e-5), make_failure(stderr_tol=0.1), make_result()]
+    result = merge_fold_results(make_failure(rtol=1e-6), folds, True)
     assert result.accepting_option == "--rtol 1e-5 --stderr-tol 0.1"
 
 
 def test_material_error_on_one_fold_is_not_negligible():
-    folds = [make_failure("--rtol 1e-5"), make_failure()]
-    result = merge_fold_results(make_failure("--rtol 1e-6"), folds, True)
+    folds = [make_failure(rtol=1e-5), make_failure()]
+    result = merge_fold_results(make_failure(rtol=1e-6), folds, True)
     assert not result.negligible
     assert result.accepting_option is None
     assert result.cause.startswith("On fold 2")

@@ -1,8 +1,10 @@
+import gc
 import sys
 from functools import partial
 
 import pytest
 
+import regbench
 from regbench import InputError
 from regbench.execution.backend_spec import parse_backend_spec
 from regbench.worker.adapters import build_backend
@@ -29,3 +31,16 @@ def test_version_of_a_local_module_changes_with_its_source(tmp_path, monkeypatch
 def test_path_that_names_no_user_is_refused(text):
     with pytest.raises(InputError, match=r"no file|not a Python interpreter"):
         parse_backend_spec(text)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("own_threshold", [None, 123])
+def test_fits_run_with_the_default_gc_threshold_or_the_backends_own(tmp_path, own_threshold):
+    (tmp_path / "probe.py").write_text(
+        "import gc\nfrom regbench.backends.numpy import ClosedForm\n"
+        + (f"gc.set_threshold({own_threshold})\n" if own_threshold else "")
+        + "class Probe(ClosedForm):\n    def describe(self, data, fit):\n"
+        f"        assert gc.get_threshold()[0] == {own_threshold or gc.get_threshold()[0]}\n"
+        "        return fit\n"
+    )
+    regbench.assert_agrees(f"{tmp_path}/probe.py:Probe", "line", rounds=0)

@@ -3,10 +3,13 @@
 import subprocess
 import sys
 from importlib import metadata
+from types import SimpleNamespace
 
 import pytest
 
 import regbench
+from regbench.worker.messages import PickleSource
+from regbench.worker.versions import collect_versions
 
 pytestmark = pytest.mark.slow
 ADAPTER = """
@@ -45,3 +48,22 @@ def test_imports_inside_a_function_are_recorded(tmp_path):
 def test_scripts_function_may_use_a_ufunc_after_importing_multiprocessing(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("file_name", "text", "expected"),
+    [
+        ("top_level.txt", "first\nown_solver", "1.5"),
+        ("RECORD", "own_solver/__init__.py,,", "1.5"),
+        ("RECORD", "first.py,,\nown_solver.py,,", "1.5"),
+        ("RECORD", "own_solver.cpython-314-x86_64-linux-gnu.so,,", "1.5"),
+        ("RECORD", "own_solver_tools/a.py,,\nvendor/own_solver.py,,", None),
+    ],
+)
+def test_module_has_its_distributions_version(tmp_path, monkeypatch, file_name, text, expected):
+    (directory := tmp_path / "another_name-1.5.dist-info").mkdir()
+    (directory / "METADATA").write_text("Name: another-name\nVersion: 1.5\n")
+    (directory / file_name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    backend = SimpleNamespace(libraries=("own_solver",))
+    assert collect_versions(PickleSource(b"", ()), backend).get("own_solver") == expected

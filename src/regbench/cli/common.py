@@ -1,6 +1,5 @@
 """Input paths, output files and progress messages, as every command handles them."""
 
-import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 
 from regbench.execution.backend_spec import BackendSpec
-from regbench.execution.process import UNREDACTED_LOGGER
+from regbench.execution.process import UNREDACTED_HANDLERS
 from regbench.formatting import escape_control_characters
 from regbench.inputs.request import Request
 from regbench.results.output import expand_home
@@ -35,17 +34,12 @@ def print_progress(message: str) -> None:
     console.print(escape_control_characters(message), style="dim")
 
 
-class _ProgressHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print_progress(record.getMessage())
-
-
 @contextmanager
 def show_unredacted_messages() -> Iterator[None]:
     """Print the backends' full errors, unless standard error goes to a file or a CI log."""
-    handler = _ProgressHandler() if sys.stderr.isatty() else logging.NullHandler()
-    UNREDACTED_LOGGER.addHandler(handler)
+    if sys.stderr.isatty():
+        UNREDACTED_HANDLERS.append(print_progress)
     try:
         yield
     finally:
-        UNREDACTED_LOGGER.removeHandler(handler)
+        UNREDACTED_HANDLERS.clear()

@@ -52,8 +52,8 @@ def merge_fold_results(result: Result, folds: Sequence[Result], itemized: bool) 
     }
     if not failures:
         return result
-    option = _merge_accepting_options([result, *failures.values()])
-    if result.verdict in PASSING_VERDICTS or (result.negligible and not option):
+    tolerances = _merge_tolerances([result, *failures.values()])
+    if result.verdict in PASSING_VERDICTS or (result.negligible and not tolerances):
         number, fold = min(failures.items(), key=lambda item: item[1].negligible)
         result = replace(
             result,
@@ -68,20 +68,14 @@ def merge_fold_results(result: Result, folds: Sequence[Result], itemized: bool) 
             joint_distance=fold.joint_distance,
             warnings=fold.warnings,
         )
-    return replace(result, negligible=option is not None, accepting_option=option)
+    return result.replace_tolerances(tolerances)
 
 
-def _merge_accepting_options(results: Sequence[Result]) -> str | None:
-    """Return options that accept every failing result, or None if one of them has no option."""
-    values: dict[str, str] = {}
-    for result in results:
-        if result.verdict in PASSING_VERDICTS:
-            continue
-        if result.accepting_option is None:
-            return None
-        flag, value = result.accepting_option.split()
-        values[flag] = max(value, values.get(flag, value), key=float)
-    return " ".join(f"{flag} {value}" for flag, value in sorted(values.items()))
+def _merge_tolerances(results: Sequence[Result]) -> dict[str, float]:
+    """Return tolerances that accept every failing result, or {} if none accepts one of them."""
+    accepting = [r.accepting_tolerances for r in results if r.verdict not in PASSING_VERDICTS]
+    items = sorted(item for tolerances in accepting for item in tolerances.items())
+    return dict(items) if all(accepting) else {}  # the last value of each name is the largest
 
 
 def evaluate_grid_search(

@@ -184,7 +184,7 @@ class ProblemEvaluator:
             cause = replace(cause, text=f"{excess} {cause.text}".lstrip())
         # Another family or θ can give nearly the same coefficients, but other standard errors.
         is_other_model = cause and CauseKind.OTHER_MODEL in cause.kinds
-        accepting_option = None if is_other_model else judgement.find_accepting_option()
+        accepting_tolerance = {} if is_other_model else judgement.find_accepting_tolerance()
         is_finite = math.isfinite(errors.error)
         with np.errstate(all="ignore"):
             deviance = objective.compute_deviance(fit.intercept, fit.coef) if is_finite else None
@@ -203,8 +203,6 @@ class ProblemEvaluator:
             max_prediction_error=self._compute_max_prediction_error(fit) if is_finite else None,
             max_stderr_distance=self._redact_distance(compute_stderr_distance(objective, errors)),
             joint_distance=self._redact_distance(objective.compute_joint_distance(errors)),
-            negligible=accepting_option is not None,
-            accepting_option=accepting_option,
             test=objective.compute_scores(fit.intercept, fit.coef) if is_finite else None,
             trace=self._build_trace(first),
             theta=finite_or_none(fit.theta),
@@ -217,7 +215,7 @@ class ProblemEvaluator:
             notes=judgement.notes,
             unjudged=judgement.unjudged,
             sketch=() if self._withholds_stderr else objective.compute_error_sketch(errors),
-        )
+        ).replace_tolerances(accepting_tolerance)
 
     def describe_reference(self) -> ReferenceSolution:
         solution = self.objective.describe_reference()

@@ -219,27 +219,23 @@ class Judgement:
         )
         return replace(cause, text=f"{small_effect} {cause.text}".lstrip())
 
-    def find_accepting_option(self) -> str | None:
-        """Return an option under which a negligible `disagree` is `agree`, after testing it."""
+    def find_accepting_tolerance(self) -> dict[str, float]:
+        """Return a tested tolerance under which a negligible `disagree` is `agree`, or {}."""
         if self._coef_verdict != Verdict.DISAGREE:
-            return None
+            return {}
         if not all(is_negligible(self._objective, errors) for errors in self._all_errors):
-            return None
-        candidates = {}
+            return {}
+        candidates = [{"stderr_tol": NEGLIGIBLE_STDERR_DISTANCE}]
         max_error = max(self._tolerance.rtol, *(errors.max_error for errors in self._all_errors))
         exponent = math.ceil(math.log10(min(max_error, 1.0)))
         if exponent <= _MAX_SUGGESTED_RTOL_EXPONENT:
-            candidates[f"--rtol 1e{exponent}"] = replace(
-                self._tolerance, rtol=float(f"1e{exponent}")
-            )
-        candidates[f"--stderr-tol {NEGLIGIBLE_STDERR_DISTANCE}"] = replace(
-            self._tolerance, stderr_tol=NEGLIGIBLE_STDERR_DISTANCE
-        )
-        for option, tolerance in candidates.items():
+            candidates.insert(0, {"rtol": float(f"1e{exponent}")})
+        for candidate in candidates:
+            tolerance = replace(self._tolerance, **candidate)
             retry = Judgement(self._objective, self._fits, self._dtype, tolerance, self._rounding)
             if retry.verdict == Verdict.AGREE:
-                return option
-        return None
+                return candidate
+        return {}
 
     def _get_diagnosis_rtol(self) -> float:
         """A hypothesis cannot reproduce a printed answer more closely than it is printed."""

@@ -216,7 +216,7 @@ def _apply_failure(result: Result, failure: _Comparison, row_count: int) -> Resu
     is_limited = failure.is_rounding and result.dtype == "float32"
     verdict = Verdict.LIMITED if is_limited else Verdict.DISAGREE
     if verdict == Verdict.DISAGREE:
-        result = replace(result, negligible=False, accepting_option=None)
+        result = result.replace_tolerances({})
     is_explained = (
         failure.is_rounding
         or CauseKind.OTHER_MODEL in result.cause_kinds
@@ -268,7 +268,7 @@ def _apply_exceptions(result: Result, predictions: Sequence[Prediction]) -> Resu
     """Make `result` `disagree`. A cause that it already has for that verdict is kept."""
     calls = join_names([f"{_describe_method(p)} raises {p.exception}" for p in predictions])
     message = f"For the rows that the model was fitted to, {calls}. Call it to see the traceback."
-    result = replace(result, negligible=False, accepting_option=None)
+    result = result.replace_tolerances({})
     if result.verdict == Verdict.DISAGREE:
         return replace(result, notes=(*result.notes, message))
     return _set_cause(result, message)

@@ -135,9 +135,7 @@ class SeparatedRows:
             max_prediction_error=finite_or_none(max_error),
             max_stderr_distance=None,
             joint_distance=None,
-            negligible=False,
-            accepting_option=None,
-        )
+        ).replace_tolerances({})
 
     def extend_reference(self, solution: ReferenceSolution) -> ReferenceSolution:
         """Move `solution`, an optimum of the remaining rows, to the limit."""

@@ -1,7 +1,6 @@
 """The parent's handle on one worker process: start-up, calls with timeouts, and termination."""
 
 import json
-import logging
 import os
 import pickle
 import shutil
@@ -12,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -35,8 +35,8 @@ from regbench.worker.messages import (
 )
 from regbench.worker.redaction import REDACTION_MARK, redact_message
 
-# Receives the messages that results hold in redacted form. No application's handler inherits it.
-UNREDACTED_LOGGER = logging.Logger("regbench.unredacted", logging.INFO)
+# Each receives, in full, the messages that results hold in redacted form.
+UNREDACTED_HANDLERS: list[Callable[[str], None]] = []
 _MIN_START_TIMEOUT_SECONDS = 60
 _POLL_INTERVAL_SECONDS = 0.5
 _CLEANUP_TIMEOUT_SECONDS = 2
@@ -195,8 +195,8 @@ class Worker:
         return reply
 
     def _log_unredacted(self, message: str) -> None:
-        if message:
-            UNREDACTED_LOGGER.info("%s: %s", self.spec.name, message)
+        for handle_message in UNREDACTED_HANDLERS if message else ():
+            handle_message(f"{self.spec.name}: {message}")
 
     def _build_exit_error(self) -> WorkerError:
         with suppress(subprocess.TimeoutExpired):

@@ -5,12 +5,15 @@ increment `FORMAT_VERSION` and add a migration to `storage`.
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import zip_longest
-from typing import Literal
+from typing import Literal, Self
 
+import numpy as np
+
+from regbench.errors import format_flag
 from regbench.inputs.request import Request
 from regbench.protocol import Model, SolverControl
 from regbench.results.cause_kinds import CauseKind
@@ -135,10 +138,30 @@ class Result:
     unjudged: tuple[str, ...] = ()  # reported values that the verdict does not cover
     theta: float | None = None  # the backend's estimate, for a negative binomial model
     sketch: tuple[float, ...] = ()  # random projections of √W (η − η*) / σ; certified only
+    # `accepting_option` as data, such as {"rtol": 1e-6}
+    accepting_tolerances: dict[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def key(self) -> tuple[str, str, str]:
         return self.backend, self.device, self.dtype
+
+    def replace_tolerances(
+        self, tolerances: Mapping[str, float], as_keywords: bool = False
+    ) -> Self:
+        """Return a copy that `tolerances` accept. With none, its error is not negligible."""
+        options = []
+        for name, value in sorted(tolerances.items()):
+            text = min(
+                str(value), np.format_float_scientific(value, trim="-", exp_digits=1), key=len
+            )
+            options.append(f"{name}={text}" if as_keywords else f"{format_flag(name)} {text}")
+        option = (", " if as_keywords else " ").join(options) or None
+        return replace(
+            self,
+            negligible=bool(option),
+            accepting_option=option,
+            accepting_tolerances={**tolerances},
+        )
 
 
 class SolverStatus(StrEnum):

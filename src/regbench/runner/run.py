@@ -10,7 +10,6 @@ from itertools import product
 from typing import Self
 
 from regbench.errors import InputError
-from regbench.evaluation import cross_validation
 from regbench.execution.backend_spec import BackendSpec
 from regbench.execution.pool import WorkerPool
 from regbench.formatting import join_names
@@ -18,7 +17,6 @@ from regbench.inputs.problem import Dataset, Problem
 from regbench.inputs.request import Request
 from regbench.results.schema import Environment, ProblemResult, RunResults, select_format_version
 from regbench.runner.cases import Case, get_thread_counts, plan_cases
-from regbench.runner.fitting import run_case
 from regbench.runner.pipelines import format_problem_name, split_case
 from regbench.worker.messages import ModuleSource
 
@@ -101,6 +99,8 @@ def _run_cases_locally(
 ) -> Generator[tuple[Case, list[ProblemResult], Environment], None, None]:
     for threads in get_thread_counts(plan.request):
         with WorkerPool(plan.specs, plan.request, threads, python) as pool:
+            from regbench.runner.fitting import run_case  # concurrently with the workers' imports
+
             cases = [case for case in plan.cases if case.threads == threads]
             environment = pool.start_workers()
             if resumed:
@@ -173,6 +173,8 @@ def build_results(
     environments: Mapping[str | None, Environment],
 ) -> RunResults:
     """Assemble the finished problems, in the order of `cases`, with each completed grid search."""
+    from regbench.evaluation import cross_validation
+
     searches = []
     for search_name in dict.fromkeys(case.search for case in cases if case.search):
         names = [case.name for case in cases if case.search == search_name]

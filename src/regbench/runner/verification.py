@@ -73,8 +73,6 @@ def _reject_missing_stderr(result: Result, cov_type: str, other_type: str | None
             "only the coefficients."
         )
     if result.verdict in FAILING_VERDICTS:  # no tolerance makes it pass
-        return replace(
-            result, cause=f"{result.cause} {cause}", negligible=False, accepting_option=None
-        )
+        return replace(result, cause=f"{result.cause} {cause}").replace_tolerances({})
     kind = CauseKind.STANDARD_ERRORS
     return replace(result, verdict=verdict, cause=cause, cause_kind=kind, cause_kinds=(kind,))

@@ -90,7 +90,7 @@ def _find_local_modules(directory: Path) -> dict[Path, set[str]]:
     """Map each local file under `directory` that is imported, or will be, to its imports."""
     pending = list(filter(None, map(_get_path, list(sys.modules))))
     imports: dict[Path, set[str]] = {}
-    prefix = os.path.join(directory, "")  # `Path.parents` is slow for thousands of modules
+    prefix = str(directory).rstrip("/") + "/"  # `Path.parents` is slow for thousands of modules
     for path in pending:
         if path not in imports and str(path).startswith(prefix) and _is_local(path):
             imports[path] = _read_imports(path)
@@ -125,7 +125,9 @@ def _find_version(name: str) -> str | None:
     owners = [
         owner
         for owner in metadata.distributions()
-        if pattern.search(f"\n{owner.read_text('top_level.txt') or owner.read_text('RECORD') or ''}\n")
+        if pattern.search(
+            f"\n{owner.read_text('top_level.txt') or owner.read_text('RECORD') or ''}\n"
+        )
     ]
     return owners[0].version if len({owner.metadata["Name"] for owner in owners}) == 1 else None
 

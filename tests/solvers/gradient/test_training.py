@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from regbench.protocol import Fit, Model
+from regbench.protocol import Fit, Model, Task
 from regbench.solvers.gradient.curvature import Curvature, estimate_curvature
 from regbench.solvers.gradient.objective import StandardizedObjective, convert_task, soft_threshold
 from regbench.solvers.gradient.schedule import SGDOptions, compute_convergence_rate, tune_stage
@@ -182,3 +182,22 @@ def test_training_finds_the_optimum_when_one_outlier_resembles_a_separated_row()
     X[np.argmax(problem.y), 0] = 1e3 * X[:, 0].std() * np.sign(np.cov(X[:, 0], problem.y)[0, 1])
     training, result = train_and_judge(replace(problem, X=X))
     assert (training.failure, result.verdict) == (None, "agree")
+
+
+def test_standardization_allocates_one_temporary_copy_of_the_design():
+    """With two successive temporaries, PyTorch's peak memory varies between identical runs."""
+    allocated_shapes = []
+
+    class RecordingArray(np.ndarray):
+        def __array_ufunc__(self, ufunc, method, *inputs, out=None):
+            result = ufunc(*map(np.asarray, inputs), out=out and np.asarray(out[0]))
+            if out is None:
+                allocated_shapes.append(result.shape)
+            return result.view(RecordingArray)
+
+    values = np.random.default_rng(0).normal(size=(30, 5))
+    task = Task(values[:, 1:], values[:, 0])
+    tensors = replace(convert_task(task, NUMPY_LIBRARY), X=task.X.view(RecordingArray))
+    library = SimpleNamespace(to_tensor=np.asarray, to_numpy=np.array)
+    StandardizedObjective(tensors, library)
+    assert allocated_shapes.count(task.X.shape) == 2  # the standardised copy and one temporary

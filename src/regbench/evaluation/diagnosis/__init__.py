@@ -3,11 +3,11 @@
 Each function's module is imported on first use, so a run in which every fit agrees starts sooner.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from regbench.evaluation.diagnosis.cause import Cause as Cause
 from regbench.evaluation.diagnosis.cause import Experiment as Experiment
+from regbench.lazy_exports import build_attribute_loader
 
 if TYPE_CHECKING:
     from regbench.evaluation.diagnosis.causes import diagnose_fit as diagnose_fit
@@ -29,9 +29,4 @@ _MODULE_BY_FUNCTION = {
     "explain_rounding": "sparse",
     "has_reported_failure": "stopping",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_BY_FUNCTION:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULE_BY_FUNCTION[name]}"), name)
+__getattr__ = build_attribute_loader(__name__, _MODULE_BY_FUNCTION)
