@@ -141,23 +141,32 @@ def load_sized_problem(row_count: int, term_count: int) -> Problem:
     return replace(problem, name=f"{row_count:,} × {term_count:,}")
 
 
+def measure_read_seconds(X: Array) -> float:
+    """Return the floor for any solver: the time of one BLAS dot product of X with itself."""
+    cells = X.ravel("K")
+    return statistics.median(timeit.repeat(partial(np.dot, cells, cells), number=1, repeat=9))
+
+
 def compare_speed(shapes: Shapes) -> None:
     """Least squares on correlated, offset columns. A peer's time counts even if it disagrees."""
     ratios: dict[tuple[str, str], list[float]] = {}
     with start_pool([*OWN_BACKENDS, *PEERS], round_count=7) as pool:
-        print_header("ms", *OWN_BACKENDS, *PEERS, "Peer / ours", "Our fewest digits")
+        print_header("ms", "Reading X", *OWN_BACKENDS, *PEERS, "Peer / ours", "Our fewest digits")
         for shape in shapes or SHAPES:
             problem = load_sized_problem(*shape)
             for order in ("C", "F"):
                 problem = replace(problem, X=np.asarray(problem.X, order=order))
+                read_time = measure_read_seconds(problem.X)
                 results = fit_all_backends(pool, problem)
                 times = {name: get_median_seconds(result) for name, result in results.items()}
                 peer_time, own_time = (min(map(times.get, s)) for s in (PEERS, OWN_BACKENDS))
-                for scope in ["all shapes"] + ["from 1e6 cells"] * (problem.X.size >= 1e6):
+                scopes = ["all shapes", f"{order} order"]
+                for scope in scopes + ["from 1e6 cells"] * (problem.X.size >= 1e6):
                     ratios.setdefault(("ours", scope), []).append(peer_time / own_time)
                     ratios.setdefault(("numpy", scope), []).append(peer_time / times["numpy"])
                 print_row(
                     f"{problem.name}, {order}",
+                    format_milliseconds(read_time),
                     *map(format_result, results.values()),
                     f"{peer_time / own_time:.2f}",
                     f"{min(results[name].digits for name in OWN_BACKENDS):.1f}",

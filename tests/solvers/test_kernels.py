@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -48,6 +49,23 @@ def test_gram_matches_the_plain_product(backend, order, dtype, shape, weighted):
     task = make_task(*shape, weighted, order, dtype)
     shift, gram = backend.kernels.compute_gram(backend.load(task), dtype)
     assert_gram_matches(task, shift, gram, dtype)
+
+
+@pytest.mark.slow
+@given(
+    row_count=st.integers(1, 2_200),
+    term_count=st.integers(1, 40) | st.integers(1, 260),
+    weighted=st.booleans(),
+    order=st.sampled_from(["C", "F", "reversed"]),
+    dtype=st.sampled_from(["float64", "float32"]),
+)
+@settings(max_examples=120, deadline=None, derandomize=True)
+def test_compiled_gram_matches_for_any_shape(row_count, term_count, weighted, order, dtype):
+    """Covers every remainder of the tiles, the vectors, the blocks and the partial sums."""
+    task = make_task(row_count + 1, term_count, weighted, "F" if order == "F" else "C")
+    if order == "reversed":
+        task = replace(task, X=task.X[::-1, ::-1])
+    assert_gram_matches(task, *start_backend("numba").kernels.compute_gram(task, dtype), dtype)
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -14,15 +14,16 @@ from regbench.solvers import normal
 from regbench.solvers import numba_passes as passes
 from regbench.solvers.kernels import NumpyKernels
 from regbench.solvers.normal import DirectSolution, compute_accurate_dot, solve_with_factor
+from regbench.solvers.numba_gram import accumulate_gram
 
-MAX_GRAM_WIDTH = 64  # past these widths, BLAS is faster
+MAX_GRAM_WIDTH = 256  # past these widths, BLAS is faster
 MAX_SOLVE_WIDTH = 160
 _EMPTY_BY_DTYPE = {dtype: np.empty(0, dtype) for dtype in ("float64", "float32")}
 
 
 class NumbaKernels(NumpyKernels):
     name = "Numba"
-    min_mixed_precision_terms = 90
+    min_mixed_precision_terms = 130
 
     def limit_blas_threads(self, task: Task) -> AbstractContextManager[Any]:
         return self.pool.limit_blas_threads(task.X, is_narrow=False)  # such a pass is compiled
@@ -52,10 +53,10 @@ class NumbaKernels(NumpyKernels):
         prototype = _EMPTY_BY_DTYPE[dtype]
         weights = _EMPTY_BY_DTYPE["float64"] if task.weights is None else task.weights
         if self.pool.count_ranges(X) == 1:
-            return passes.accumulate_gram(X, y, weights, task.intercept, 0, len(y), prototype)  # type: ignore[no-any-return]
+            return accumulate_gram(X, y, weights, task.intercept, 0, len(y), prototype)  # type: ignore[no-any-return]
 
         def accumulate_rows(start: int, stop: int) -> Any:
-            return passes.accumulate_gram(X, y, weights, task.intercept, start, stop, prototype)
+            return accumulate_gram(X, y, weights, task.intercept, start, stop, prototype)
 
         (shift, gram), *partial_results = self.pool.map_row_ranges(accumulate_rows, X)
         for _, partial_gram in partial_results:
