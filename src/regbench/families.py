@@ -53,7 +53,7 @@ class Family:
     parameter_bounds: tuple[float, float] = (1.0, 1.0)  # between which the diagnosis estimates it
 
     def with_parameter(self, parameter: float | None) -> Family:
-        return replace(self, parameter=parameter)
+        return self if parameter == self.parameter else replace(self, parameter=parameter)
 
     @property
     def is_least_squares(self) -> bool:
