@@ -8,7 +8,10 @@ jax[cuda13].
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from itertools import chain
+from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
 
@@ -20,6 +23,7 @@ from regbench.results.schema import FAILING_VERDICTS, Result, Verdict
 
 CUDA_BACKENDS = ["torch", "keras-torch", "torch-cg", "torch-lstsq", "torch-cholesky"]
 CUDA_BACKENDS += ["jax", "sklearn-torch"]
+DIRECT_BACKEND = "torch-cholesky"
 SCALE_BACKENDS = ["numpy", "sklearn", "torch", "torch-lstsq", "torch-cholesky"]
 BENCHMARKS_DIRECTORY = Path(__file__).parent
 
@@ -29,7 +33,7 @@ def run_python(*arguments: object) -> int:
 
 
 def run_gpu_tests() -> int:
-    return run_python("-m", "pytest", "tests", "-m", "gpu", "-q", "-n", 6, "--tb=short", "-rfEs")
+    return run_python("-m", "pytest", "tests", "-m", "gpu", "-q", "-n", 6, "--tb=short", "-rfE")
 
 
 def run_default_comparison() -> int:
@@ -37,20 +41,25 @@ def run_default_comparison() -> int:
         return run_python("-m", "regbench", "run", "--out", output_directory)
 
 
+def fit_suite(suite: str, backend: str) -> list[tuple[str, Result]]:
+    results = regbench.compare(
+        suite, backends=backend, device="cuda", dtype="all", rounds=0, threads=1
+    )
+    return [(problem.name, fit) for problem, fit in results if fit.verdict is not Verdict.SKIPPED]
+
+
 def print_failures(suite: str) -> int:
     """List the failures on CUDA. These suites contain problems that libraries get wrong.
 
-    Returns 1 if any fit raised, or if regbench's own solver disagrees.
+    Returns 1 if any fit raised, or if regbench's own direct solver disagrees.
     """
-    results = regbench.compare(
-        suite, backends=CUDA_BACKENDS, device="cuda", dtype="all", rounds=0, threads=2
-    )
-    fitted = [pair for pair in results if pair[1].verdict is not Verdict.SKIPPED]
-    failures = [pair for pair in fitted if pair[1].verdict in FAILING_VERDICTS]
-    for problem, result in failures:
-        print(problem.name, result.backend, result.dtype, result.verdict, result.cause)
-    print(f"{len(failures)} of {len(fitted)} fits failed")
-    return int(any(result.verdict is Verdict.ERROR or result.own_solver for _, result in failures))
+    with ProcessPoolExecutor(len(CUDA_BACKENDS), get_context("spawn")) as executor:
+        fits = list(chain.from_iterable(executor.map(partial(fit_suite, suite), CUDA_BACKENDS)))
+    failures = [(name, fit) for name, fit in fits if fit.verdict in FAILING_VERDICTS]
+    for name, fit in failures:
+        print(name, fit.backend, fit.dtype, fit.verdict, fit.cause)
+    print(f"{len(failures)} of {len(fits)} fits failed")
+    return int(any(f.verdict is Verdict.ERROR or f.backend == DIRECT_BACKEND for _, f in failures))
 
 
 def format_timing(result: Result) -> str:

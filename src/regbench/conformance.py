@@ -246,12 +246,12 @@ def _check_refusal(pool: WorkerPool, problem: Problem, result: Result) -> None:
 
 def test_conforms(worker_pool: WorkerPool, check: str) -> None:
     """One worker fits every check, which also exposes state kept from an earlier problem."""
-    if CHECKS[check].design.is_sparse:
-        worker_pool.start_workers()
-        capabilities = worker_pool.slots[0].worker.capabilities
-        if not (capabilities and capabilities.supports_sparse):
-            pytest.skip("it does not declare supports_sparse")
     try:
+        if CHECKS[check].design.is_sparse:
+            worker_pool.start_workers()
+            capabilities = worker_pool.slots[0].worker.capabilities
+            if not (capabilities and capabilities.supports_sparse):
+                pytest.skip("it does not declare supports_sparse")
         evaluator, results = fit_problem(worker_pool, CHECKS[check])
     except DeviceUnavailableError as error:
         pytest.skip(str(error))
