@@ -46,7 +46,9 @@ def assert_same_solution(actual, expected):
     differences = [reference.measure_difference(*answer) for reference in (actual, expected)]
     assert differences[0].fitted == differences[1].fitted
     assert differences[0].objective == differences[1].objective
-    np.testing.assert_allclose(actual.correlation, expected.correlation, atol=1e-14)
+    np.testing.assert_allclose(
+        *(r.compute_correlations(slice(None)) for r in (actual, expected)), atol=1e-14
+    )
 
 
 @pytest.mark.slow

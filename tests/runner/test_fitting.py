@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import regbench
+from regbench.reference import gram
+from regbench.runner import run
 from tests.evaluation.test_separated_rows import make_rare_level_problem
 
 pytestmark = pytest.mark.slow
@@ -34,3 +36,40 @@ def test_a_rare_level_is_judged_in_each_fold():
     ((saved, result),) = regbench.compare(problem.X, problem.y, **options)
     assert (saved.reference.separated_rows, result.verdict) == (4, "agree")
     assert result.cv.log_loss_mean == pytest.approx(saved.reference.cv.log_loss_mean)
+
+
+@pytest.mark.parametrize("model", ["ridge", "logistic"])
+def test_a_search_gives_the_results_of_separate_runs(model, monkeypatch):
+    monkeypatch.setattr(run, "_MAX_BATCH_ALPHAS", 2)
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(60, 3)), generator.integers(2, size=60)
+    options = {"backends": "numpy", "model": model, "cv": 3, "test_size": 0.2, "rounds": 0}
+    for problem, result in regbench.compare(X, y, alpha=[0.5, 20, 300], **options):
+        ((expected, own_result),) = regbench.compare(X, y, alpha=problem.model.alpha, **options)
+        assert (problem.reference, problem.profile) == (expected.reference, expected.profile)
+        assert (result.verdict, result.cv) == ("agree", own_result.cv)
+
+
+def test_a_search_sums_each_row_twice_and_judges_each_fold(monkeypatch):
+    def fit_ridge(X, y, alpha):
+        is_wrong = alpha == 3 and X[0, 0] != 0  # the first fold has no row 0
+        centered = X - X.mean(axis=0)
+        coef = np.linalg.solve(centered.T @ centered + alpha * np.eye(2), centered.T @ y)
+        intercept = y.mean() - X.mean(axis=0) @ coef
+        X[:] = 0  # the next alpha must get the original values
+        return intercept + is_wrong, coef
+
+    def count_rows(inputs, *arguments):
+        row_counts.append(len(inputs[0]))
+        return sum_rows(inputs, *arguments)
+
+    generator, row_counts, sum_rows = np.random.default_rng(0), [], gram._sum_rows
+    monkeypatch.setattr(gram, "_sum_rows", count_rows)
+    X, y = np.c_[np.arange(50.0), generator.normal(size=50)], generator.normal(size=50)
+    options = {"backends": fit_ridge, "model": "ridge", "cv": 5, "rounds": 0}
+    assert not regbench.compare(X, y, alpha=[1, 2, 4], **options).exit_status
+    assert sum(row_counts) == 2 * len(y)
+    results = [result for _, result in regbench.compare(X, y, alpha=[1, 3, 4], **options)]
+    assert [result.verdict for result in results] == ["agree", "disagree", "agree"]
+    assert results[1].cause.startswith("On fold 1 of 5")
+    assert results[1].max_prediction_error == pytest.approx(1)

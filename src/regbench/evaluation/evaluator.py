@@ -186,6 +186,9 @@ class ProblemEvaluator:
         is_other_model = cause and CauseKind.OTHER_MODEL in cause.kinds
         accepting_tolerance = {} if is_other_model else judgement.find_accepting_tolerance()
         is_finite = math.isfinite(errors.error)
+        # A fold's largest error costs a pass over its rows, and is reported only if the fold fails.
+        is_passing_fold = objective.problem.fold_parent and judgement.verdict == Verdict.AGREE
+        has_max_error = is_finite and not is_passing_fold
         with np.errstate(all="ignore"):
             deviance = objective.compute_deviance(fit.intercept, fit.coef) if is_finite else None
         return Result(
@@ -200,7 +203,7 @@ class ProblemEvaluator:
             deviance=finite_or_none(deviance),
             digits=count_digits(errors.error),
             worst_term=judgement.worst_term,
-            max_prediction_error=self._compute_max_prediction_error(fit) if is_finite else None,
+            max_prediction_error=self._compute_max_prediction_error(fit) if has_max_error else None,
             max_stderr_distance=self._redact_distance(compute_stderr_distance(objective, errors)),
             joint_distance=self._redact_distance(objective.compute_joint_distance(errors)),
             test=objective.compute_scores(fit.intercept, fit.coef) if is_finite else None,

@@ -6,8 +6,9 @@ is withheld: the correlations of a one-row category disclose that whole row.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -40,16 +41,41 @@ class _ColumnStatistics:
 @np.errstate(all="ignore")
 def compute_profile(problem: Problem, reference: Reference, points: bool) -> Profile:
     """Describe the columns and the residuals. `points` allows single rows of a private table."""
+    points, solution = points or not problem.private, reference.factorization.columns
+    describe_columns = partial(_describe_columns, problem, solution, points)
+    profile, sample = problem.compute_once(("profile", points), describe_columns)
+    if profile.target and problem.model.family.is_least_squares:
+        profile = replace(
+            profile, sse=finite_or_none(solution.sse), sst=finite_or_none(solution.sst)
+        )
+    if not sample or not np.isfinite(residuals := reference.compute_residuals(sample)).all():
+        return profile
+    predicted, plot_target = reference.predict(sample), _select_target_plot(problem, points)
+    return replace(
+        profile,
+        actual=plot_target(predicted, sample.y),
+        residuals=plot_target(predicted, residuals),
+        residual_histogram=_compute_histogram(residuals, points),
+    )
+
+
+def _select_target_plot(problem: Problem, points: bool) -> Callable[[Array, Array], Scatter]:
+    """Single rows of a binary target show nothing, so it is always averaged over groups."""
+    return _list_points if points and not problem.model.family.is_binary else _average_groups
+
+
+def _describe_columns(
+    problem: Problem, solution: LeastSquaresSolution, points: bool
+) -> tuple[Profile, Problem | None]:
+    """Return what does not depend on alpha, and the sampled rows unless the target is withheld."""
     if problem.model.family.is_least_squares and problem.offset is not None:
         y, label = problem.y - problem.offset, f"{problem.target} − offset"  # as in `reference`
         problem = replace(problem, y=y, target=label, offset=None, test=None)
-    points, row_count = points or not problem.private, len(problem.y)
-    shares = problem.row_weights / problem.total_weight
+    row_count, shares = len(problem.y), problem.row_weights / problem.total_weight
     profile = Profile(missing=dict(problem.missing), points=points)
     if not points and 1 / (shares @ shares) < 2 * MIN_GROUP_SIZE - 1e-6:  # Kish's effective size
-        return profile
+        return profile, None
 
-    solution, family = reference.factorization.columns, problem.model.family
     statistics = _compute_statistics(problem, solution, shares)
     is_withheld = np.zeros(len(statistics.mean), bool)
     if not points:
@@ -65,8 +91,7 @@ def compute_profile(problem: Problem, reference: Reference, points: bool) -> Pro
     size_limit = max(MAX_SCATTER_POINTS, 100 * MAX_SAMPLE_SIZE // len(problem.terms))
     sample_size = min(row_count, MAX_SAMPLE_SIZE, size_limit)
     sample = problem.select_rows(np.random.default_rng(0).choice(row_count, sample_size, False))
-    # Single rows of a binary target show nothing, so it is always averaged over groups.
-    plot_target = _list_points if points and not family.is_binary else _average_groups
+    plot_target = _select_target_plot(problem, points)
 
     def describe_column(position: int, index: int) -> ColumnProfile:
         is_term, is_plotted = position > 0, position <= MAX_PLOTTED_TERMS
@@ -95,22 +120,12 @@ def compute_profile(problem: Problem, reference: Reference, points: bool) -> Pro
     target, *terms = (describe_column(*pair) for pair in enumerate(order.tolist()))
     profile = replace(
         profile,
-        sse=finite_or_none(solution.sse) if family.is_least_squares else None,
-        sst=finite_or_none(solution.sst) if family.is_least_squares else None,
         sampled=sample_size,
         target=target,
         terms=tuple(terms),
         correlations=tuple(tuple(map(finite_or_none, row)) for row in correlations),
     )
-    predicted, residuals = reference.predict(sample), reference.compute_residuals(sample)
-    if is_withheld[-1] or not np.isfinite(residuals).all():
-        return profile
-    return replace(
-        profile,
-        actual=plot_target(predicted, sample.y),
-        residuals=plot_target(predicted, residuals),
-        residual_histogram=_compute_histogram(residuals, points),
-    )
+    return profile, None if is_withheld[-1] else sample
 
 
 def _get_column(problem: Problem, index: int) -> Array:
@@ -139,9 +154,8 @@ def _compute_statistics(
     minimum = np.append(X.min(axis=0), problem.y.min())
     maximum = np.append(X.max(axis=0), problem.y.max())
     if problem.intercept:
-        return _ColumnStatistics(
-            minimum, maximum, solution.mean, solution.std, solution.correlation[-1]
-        )
+        (correlation,) = solution.compute_correlations(slice(-1, None))
+        return _ColumnStatistics(minimum, maximum, solution.mean, solution.std, correlation)
     # Without an intercept, the reference's moments are about zero.
     mean = np.append(shares @ X, shares @ problem.y).clip(minimum, maximum)
     squares, products = np.zeros((2, len(mean)))
@@ -161,7 +175,7 @@ def _compute_correlations(
     indices: Array,
 ) -> Array:
     if problem.intercept:
-        return np.asarray(solution.correlation[np.ix_(indices, indices)])
+        return solution.compute_correlations(indices)[:, indices]
     correlations = np.zeros((len(indices), len(indices)))
     for block in _iter_scaled_blocks(problem, shares, statistics.mean, statistics.std):
         correlations += block[:, indices].T @ block[:, indices]

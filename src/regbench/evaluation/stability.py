@@ -205,7 +205,8 @@ class BaseStabilityBound[ReferenceType: Reference](RoundingBound[ReferenceType])
 
     @cached_property
     def _correlation(self) -> Array:
-        return np.nan_to_num(self.reference.factorization.columns.correlation[:-1, :-1])
+        columns = self.reference.factorization.columns
+        return np.nan_to_num(columns.compute_correlations(slice(-1))[:, :-1])
 
     @cached_property
     def _sensitivities(self) -> Array:

@@ -82,6 +82,7 @@ class WorkerPool:
         self._machine, self._shared_file = describe_machine(), SharedArrayFile()
         all_devices = ("cpu", "cuda") if self._machine.gpu else ("cpu",)
         self.slots: list[WorkerSlot] = []
+        self._keeps_arrays = False
         with ExitStack() as stack:
             stack.callback(self.close)
             for device in all_devices if request.device == "all" else (request.device,):
@@ -209,10 +210,12 @@ class WorkerPool:
         timed: bool = True,
         scaling: bool = False,
         only: Container[tuple[str, str]] | None = None,
+        is_last_fit: bool = False,
     ) -> Iterator[list[Trial]]:
         """Yield one trial per slot, or per (backend, device) in `only`, after its first fit.
 
         With `scaling`, a backend skips shapes at least as large as one on which it timed out.
+        `is_last_fit` says that the caller will take no sample.
         """
         self.start_workers()
         slots = [s for s in self.slots if only is None or (s.spec.name, s.device) in only]
@@ -222,13 +225,22 @@ class WorkerPool:
                 trial.failure = _build_skip_error(reason)
         active_trials = [trial for trial in trials if not trial.failure]
         if active_trials:
-            self._run_first_fits(active_trials, problem, dtype, timed)
+            self._run_first_fits(active_trials, problem, dtype, timed, is_last_fit)
         yield trials
         for trial in active_trials:
             trial.unload_task()
         for slot, trial in zip(slots, trials, strict=True):
             if (timed or scaling) and trial.failure and trial.failure.kind is FailureKind.TIMEOUT:
                 slot.timed_out_shapes.append((dtype, len(problem.y), len(problem.terms)))
+        if not self._keeps_arrays:
+            self._shared_file.clear()
+
+    @contextmanager
+    def keep_arrays(self) -> Iterator[None]:
+        """Keep the shared file between loads, so that all alphas of a problem use one copy."""
+        self._keeps_arrays = True
+        yield
+        self._keeps_arrays = False
         self._shared_file.clear()
 
     @contextmanager
@@ -255,7 +267,7 @@ class WorkerPool:
         )
 
     def _run_first_fits(
-        self, trials: Sequence[Trial], problem: Problem, dtype: str, timed: bool
+        self, trials: Sequence[Trial], problem: Problem, dtype: str, timed: bool, is_last_fit: bool
     ) -> None:
         load_request = self._write_problem(problem, dtype)
         if timed:
@@ -272,7 +284,7 @@ class WorkerPool:
                 columns = _select_source_columns(trial.worker, problem.inputs or problem)
                 trial.load_task(replace(load_request, source_columns=columns))
             if not trial.failure:
-                trial.run_first_fit(describe=timed)
+                trial.run_first_fit(describe=timed, is_last=is_last_fit)
             if timed and not trial.failure:
                 trial.measure_peak_memory()
             if trial.failure:

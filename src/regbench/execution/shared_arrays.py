@@ -20,6 +20,8 @@ class SharedArrayFile:
 
     def __init__(self) -> None:
         self.file: IO[bytes]
+        self._contents: object = None  # identifies the rows and the dtype that `_layouts` describes
+        self._layouts: dict[str, ArrayLayout | SparseLayout] = {}
         if hasattr(os, "memfd_create"):  # in memory, but not limited by the size of /dev/shm
             self.file = os.fdopen(os.memfd_create("regbench"), "w+b")
         else:
@@ -27,7 +29,11 @@ class SharedArrayFile:
 
     def write_problem(self, problem: Problem, dtype: str) -> dict[str, ArrayLayout | SparseLayout]:
         """Replace the contents by the arrays of `problem`. Return the layouts by `Task` field."""
-        self.clear()
+        contents = problem.compute_once(("shared file", dtype), object)
+        if contents is self._contents:
+            return self._layouts
+        self._contents = None
+        self.file.seek(0)  # overwriting is faster than allocating new pages
         layouts = {
             name: self._append_values(values, "int64" if name in _CODE_FIELDS else dtype)
             for name in ("X", "y", "weights", "offset", *_CODE_FIELDS)
@@ -35,7 +41,8 @@ class SharedArrayFile:
         }
         if problem.inputs:
             layouts["inputs"] = self._append_values(problem.inputs.X, dtype)
-        self.file.flush()
+        self.file.truncate()
+        self._contents, self._layouts = contents, layouts
         return layouts
 
     def _append_values(self, values: Any, dtype: str) -> ArrayLayout | SparseLayout:
@@ -55,5 +62,6 @@ class SharedArrayFile:
         return ArrayLayout(values.shape, dtype, byte_offset, is_fortran)
 
     def clear(self) -> None:
+        self._contents = None
         self.file.seek(0)
         self.file.truncate()

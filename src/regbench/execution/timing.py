@@ -84,9 +84,9 @@ class Trial:
             self.transfer_seconds, self.loaded_bytes = reply.transfer_seconds, reply.loaded_bytes
             self.solvers, self.source_columns = reply.solvers, request.source_columns
 
-    def run_first_fit(self, describe: bool = True) -> None:
+    def run_first_fit(self, describe: bool = True, is_last: bool = False) -> None:
         with self._store_failure():
-            reply = self.worker.call(messages.FirstFitRequest(), self.timeout + 1)
+            reply = self.worker.call(messages.FirstFitRequest(is_last), self.timeout + 1)
             self._check_fit_time(reply.seconds)
             self.first_seconds, self.first_includes_setup = reply.seconds, reply.includes_setup
             self.modifies_data = reply.modifies_data

@@ -76,7 +76,8 @@ class Design:
     def multiply_deviations(self, centers: Array, coef: Array) -> Array:
         """Return |X - `centers`| `coef`."""
         if not self.is_sparse:
-            return np.asarray(np.abs(self._values - centers) @ coef)
+            deviations = self._values - centers
+            return np.asarray(np.abs(deviations, out=deviations) @ coef)
         excess, column_centers = self._values.copy(), centers[self._values.indices]
         excess.data = np.abs(excess.data - column_centers) - np.abs(column_centers)
         return np.asarray(excess @ coef + np.abs(centers) @ coef)

@@ -1,11 +1,13 @@
 """A regression problem: validated float64 data, and the model to fit to it."""
 
+import copy
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
@@ -181,8 +183,30 @@ class Problem:
             raise InputError(f"{self.name}: clusters must be non-negative integer codes.")
 
     @cached_property
+    def shared_values(self) -> dict[Hashable, Any]:
+        """What does not depend on alpha. `replace_alpha` shares it, and `replace` discards it."""
+        return {}
+
+    def compute_once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return `compute()`, which must not depend on alpha, from `shared_values` if possible."""
+        if key not in self.shared_values:
+            self.shared_values[key] = compute()
+        return cast(T, self.shared_values[key])
+
+    def replace_alpha(self, alpha: float) -> "Problem":
+        problem, test = copy.copy(self), self.test and self.test.replace_alpha(alpha)
+        model = replace(self.model, alpha=alpha)
+        vars(problem).update(model=model, test=test, shared_values=self.shared_values)
+        return problem
+
+    @property
+    def fold_parent(self) -> "Problem | None":
+        """For a result of `iter_folds`, the problem that has its rows and those of `test`."""
+        return self.shared_values.get("fold_parent")
+
+    @cached_property
     def design(self) -> Design:
-        return Design(self.X)
+        return self.compute_once("design", lambda: Design(self.X))
 
     @cached_property
     def row_weights(self) -> Array:
@@ -207,7 +231,8 @@ class Problem:
     def penalty_scales(self) -> Array:
         """The penalty applies to `coef` times these: ones, unless the model has `standardize`."""
         if self.model.standardize:
-            return self.design.compute_column_scales(self.row_weights)
+            compute_scales = partial(self.design.compute_column_scales, self.row_weights)
+            return self.compute_once("penalty_scales", compute_scales)
         return np.ones(len(self.terms))
 
     def check_target_range(self) -> None:
@@ -261,12 +286,15 @@ class Problem:
             frame[self.target] = self.y
         return frame
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """A hash of the fitted values that does not depend on their memory layout.
 
         A sparse X that fits the dense reference has the hash of its dense form.
         """
+        return self.compute_once("fingerprint", self._compute_fingerprint)
+
+    def _compute_fingerprint(self) -> str:
         header: tuple[object, ...] = (self.X.shape, self.intercept)
         if self.offset is not None:  # distinguishes an offset from weights with the same values
             header += ("offset",)
@@ -291,14 +319,14 @@ class Problem:
             digest.update(self.clusters.astype("<i8").tobytes())
         return self.source_fingerprint or digest.hexdigest()[:32]
 
-    def select_rows(self, rows: Array) -> "Problem":
-        """Return the problem on `rows` (indexes or a mask). Level codes are renumbered."""
+    def select_rows(self, rows: Array | slice, **changes: Any) -> "Problem":
+        """Return the problem on `rows` (indexes, a mask or a slice). Level codes are renumbered."""
         arrays = {name: getattr(self, name) for name in _ROW_FIELDS}
         selected = {name: values[rows] for name, values in arrays.items() if values is not None}
         for name in ("clusters", "absorbed"):
             if (codes := getattr(self, name)) is not None:
                 selected[name] = encode_clusters(list(codes[rows].T))
-        return replace(self, row_numbers=self.source_row_numbers[rows], **selected)
+        return replace(self, row_numbers=self.source_row_numbers[rows], **selected, **changes)
 
     def drop_zero_weights(self) -> "Problem":
         if self.weights is None or self.weights.all():
@@ -307,7 +335,7 @@ class Problem:
         if not len(indexes):
             raise InputError(f"{self.name}: every weight is zero, so there are no rows to fit.")
         note = f"Left out {len(self.y) - len(indexes):,} row(s) with a weight of zero."
-        return replace(self.select_rows(indexes), notes=(*self.notes, note))
+        return self.select_rows(indexes, notes=(*self.notes, note))
 
     def split_test_rows(self, test_size: float, seed: int) -> "Problem":
         """Hold out the same rows as scikit-learn's `train_test_split`."""
@@ -317,17 +345,19 @@ class Problem:
             raise InputError(f"{self.name}: {option} leaves no rows to fit.")
         order = np.random.RandomState(seed).permutation(len(self.y))
         test = self.select_rows(order[:test_count])
-        return replace(self.select_rows(order[test_count:]), test=test)
+        return self.select_rows(order[test_count:], test=test)
 
     def iter_folds(self, count: int) -> Iterator["Problem"]:
         """Yield the folds of scikit-learn's `KFold(count)`: contiguous, not shuffled."""
         if count > len(self.y):
             option = format_option("cv", count)
             raise InputError(f"{self.name}: {option} is more than its {len(self.y)} rows.")
-        rows = np.arange(len(self.y))
-        for test_rows in np.array_split(rows, count):
-            test = self.select_rows(test_rows)
-            yield replace(self.select_rows(np.delete(rows, test_rows)), test=test)
+        size, remainder = divmod(len(self.y), count)
+        for start, stop in pairwise(k * size + min(k, remainder) for k in range(count + 1)):
+            test = self.select_rows(slice(start, stop))
+            fold = self.select_rows(np.r_[:start, stop : len(self.y)], test=test)
+            fold.shared_values["fold_parent"] = self
+            yield fold
 
 
 def encode_clusters(label_columns: list[Array]) -> Array:

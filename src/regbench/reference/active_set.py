@@ -99,9 +99,9 @@ def _estimate_solution(moments: Moments, l1: Array, l2: Array) -> Array:
     diagonal = l2 + _FLOAT_RIDGE
     # For a wide table this holds the rows A, and otherwise their Gram matrix AᵀA.
     if moments.is_wide:
-        matrix = np.ascontiguousarray(moments.standardized_rows[:, :-1])
+        matrix = moments.standardized_rows[:, :-1]
     else:
-        matrix = np.ascontiguousarray(moments.covariance.approximation[:-1, :-1])
+        matrix = moments.covariance.approximation[:-1, :-1]
 
     def multiply_hessian(coef: Array) -> Array:
         product = matrix @ coef

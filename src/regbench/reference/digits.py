@@ -4,7 +4,7 @@ Numbers are split into signed 22-bit digits, most significant first, along a new
 product of two digits is at most 2**42, so float64 sums 2,048 of them exactly, in any order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ DIGIT_BITS = 22
 EXACT_SUM_LENGTH = 2048
 MAX_DIGITS = 12  # 263 bits below a column's largest value; lower bits are truncated
 _HALF_BASE = 1 << (DIGIT_BITS - 1)
+_BLOCK_CELLS = 2**17  # of an int32 digit matrix, converted to float64 within the cache
 
 
 def compute_column_maxima(X: Array) -> Array:
@@ -82,7 +83,7 @@ def multiply_digits(left: Array, right: Array) -> Array:
 
 
 def propagate_carries(sums: dict[int, Array]) -> dict[int, Array]:
-    """Reduce int64 sums, keyed by digit index, to int32 digits. This empties `sums`."""
+    """Reduce integer sums, keyed by digit index, to int32 digits. This empties `sums`."""
     digits, index = {}, max(sums)
     carry = np.zeros_like(sums[index])
     while sums or carry.any():
@@ -105,19 +106,24 @@ class DigitMatrix:
 
     def __init__(self, digits: Sequence[Array] | Array) -> None:
         self._digit_count, self._row_count = len(digits), len(digits[0])
-        self._blocks: list[tuple[int, slice, Any]] = []
+        self._blocks: list[tuple[int, slice, slice, Any]] = []
         for index, digit in enumerate(digits):
             for start in range(0, digit.shape[1], EXACT_SUM_LENGTH):
                 columns = slice(start, start + EXACT_SUM_LENGTH)
-                self._blocks.append((index, columns, self._compress_block(digit[:, columns])))
+                for rows, block in self._iter_blocks(digit[:, columns]):
+                    self._blocks.append((index, rows, columns, block))
 
     @staticmethod
-    def _compress_block(block: Array) -> Any:
-        if not is_sparse(block):
-            return np.asarray(block, float)
-        from scipy.sparse import csr_array
+    def _iter_blocks(matrix: Array) -> Iterator[tuple[slice, Any]]:
+        """Yield views of the rows of `matrix`, or one copy if it is sparse."""
+        if is_sparse(matrix):
+            from scipy.sparse import csr_array
 
-        return csr_array(block, dtype=float)
+            yield slice(None), csr_array(matrix, dtype=float)
+            return
+        size = len(matrix) if matrix.dtype == float else _BLOCK_CELLS // matrix.shape[1]
+        for start in range(0, len(matrix), size):
+            yield slice(start, start + size), matrix[start : start + size]
 
     def __matmul__(self, right: Array) -> Array:
         # A refinement step has few significant bits, so drop the trailing zeros that all share.
@@ -127,7 +133,7 @@ class DigitMatrix:
         stacked = digits.transpose(1, 0, 2).reshape(len(right), -1)
         count, _, column_count = digits.shape
         sums = np.zeros((self._row_count, self._digit_count + count - 1, column_count), np.int64)
-        for index, columns, block in self._blocks:
+        for index, rows, columns, block in self._blocks:
             product = (block @ stacked[columns]).reshape(-1, count, column_count)
-            sums[:, index : index + count] += product.astype(np.int64)
+            sums[rows, index : index + count] += product.astype(np.int64)
         return (join_digits(sums.transpose(1, 0, 2)) << zero_count).reshape(-1, *right.shape[1:])

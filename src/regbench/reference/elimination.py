@@ -22,6 +22,7 @@ from regbench.reference.fixed_point import (
 )
 
 _MAX_REFINEMENT_STEPS = 100
+_INVERSE_BLOCK_ROWS = 256  # `np.linalg.inv` would hold three more copies of the whole matrix
 
 
 @dataclass(frozen=True)
@@ -60,18 +61,20 @@ def solve_normal_equations(
     basis, factors = [remaining[:0]], [np.zeros((term_count, 0))]
     null_vectors, null_norms = [np.zeros((term_count, 0))], [np.zeros(0)]
     while len(remaining):
-        combinations = np.eye(term_count) if transform is None else to_floats(transform)
+        combinations = None if transform is None else to_floats(transform)
         norms = np.sqrt(np.maximum(matrix.approximation.diagonal(), 0))
-        noise = input_errors @ np.abs(combinations)
+        noise = input_errors if combinations is None else input_errors @ np.abs(combinations)
         is_independent = norms > noise
-        null_vectors.append(combinations[:, ~is_independent])
+        selection = (np.arange(len(norms))[:, None] == np.flatnonzero(~is_independent)) * 1.0
+        null_vectors.append(selection if combinations is None else combinations[:, ~is_independent])
         null_norms.append(norms[~is_independent])
         if not is_independent.any():
             break
         pivots, upper = select_pivots(matrix.approximation.__getitem__, norms, noise)
-        factor = scatter_rows(np.linalg.inv(upper), pivots, len(remaining))
+        factor = scatter_rows(_invert_upper(upper), pivots, len(remaining))
+        del upper  # it is as large as `factor`
         basis.append(remaining[pivots])
-        factors.append(factor if transform is None else combinations @ factor)
+        factors.append(factor if combinations is None else combinations @ factor)
 
         is_independent[pivots] = False
         others = np.flatnonzero(is_independent)
@@ -89,6 +92,7 @@ def solve_normal_equations(
         matrix, right_side = SymmetricOperator.from_entries(complement[:, :-1]), complement[:, -1]
         remaining = remaining[others]
     indices, factor = np.sort(np.concatenate(basis)), np.hstack(factors)
+    del factors
     null_space = np.hstack(null_vectors)
     dependent = find_dependent_columns(indices, factor, null_space, np.concatenate(null_norms))
     return Solution(coef, indices, factor, null_space, dependent)
@@ -99,7 +103,8 @@ def find_dependent_columns(
 ) -> Array:
     """Return the columns outside `basis`, and those inside it that a null vector involves."""
     # A dependency that holds only up to rounding gives every other column a coefficient this big.
-    spurious = np.outer(np.linalg.norm(inverse_factor[basis], axis=1), 2 * residual_norms)
+    row_norms = np.sqrt(np.einsum("ij,ij->i", inverse_factor, inverse_factor))
+    spurious = np.outer(row_norms[basis], 2 * residual_norms)
     is_dependent = np.ones(len(null_space), bool)
     is_dependent[basis] = (np.abs(null_space[basis]) > spurious + 2.0**-ZERO_THRESHOLD_BITS).any(1)
     return np.flatnonzero(is_dependent)
@@ -127,7 +132,21 @@ def select_pivots(
         # Defer a column that nears its accumulated noise; the next pass applies the rank rule.
         noise_variances += (upper[count] / upper[count, pivot]) ** 2 * noise_variances[pivot]
         variances[variances < 30**2 * noise_variances] = 0
-    return np.array(pivots), np.triu(upper[: len(pivots), pivots]) * scales[pivots]
+    indices = np.array(pivots)
+    for count, row in enumerate(upper[: len(pivots)]):  # permute the columns in place
+        row[count : len(pivots)] = row[indices[count:]] * scales[indices[count:]]
+        row[:count] = 0
+    return indices, upper[: len(pivots), : len(pivots)]
+
+
+def _invert_upper(upper: Array) -> Array:
+    """Invert an upper triangular matrix in place, by back substitution on blocks of rows."""
+    for start in reversed(range(0, len(upper), _INVERSE_BLOCK_ROWS)):
+        rows, below = slice(start, stop := start + _INVERSE_BLOCK_ROWS), slice(stop, None)
+        diagonal = upper[rows, rows]
+        sides = np.hstack([np.eye(len(diagonal)), -upper[rows, below] @ upper[below, below]])
+        upper[rows, start:] = np.linalg.solve(diagonal, sides)
+    return upper
 
 
 def _refine_solution(matrix: SymmetricOperator, factor: Array, sides: Array) -> tuple[Array, Array]:

@@ -66,10 +66,12 @@ class SymmetricOperator:
         return self.compute_approximation()
 
     def select_submatrix(self, indices: Array) -> "SymmetricOperator":
+        is_leading = np.array_equal(indices, np.arange(len(indices)))  # then a view suffices
+        block = (slice(len(indices)),) * 2 if is_leading else np.ix_(indices, indices)
         return SymmetricOperator(
             len(indices),
             lambda right: self.multiply(scatter_rows(right, indices, self.size))[indices],
-            lambda: self.approximation[np.ix_(indices, indices)],
+            lambda: self.approximation[block],
         )
 
     def add_diagonal(self, diagonal: Array) -> "SymmetricOperator":

@@ -6,9 +6,10 @@ times 2 ** (exponents[i] + exponents[j] + shift). The exponent of the column of 
 
 import itertools
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -31,36 +32,65 @@ from regbench.resources import count_usable_cores
 
 # 64 blocks of 12 digit pairs, each up to 2**53, fit in an int64.
 _CHUNK_ROWS = 64 * EXACT_SUM_LENGTH
+# A wider matrix is summed in panels of this many rows, from blocks of this many rows of X. The
+# products of all its digits at once would take 16 times the memory of one float64 matrix.
+_PANEL_SIZE, _PANEL_BLOCK_ROWS = 256, 512
+
+type Rows = tuple[Array, Array, Array | None]  # X, y and the weights
 
 
 @dataclass(frozen=True)
 class Gram:
     """The matrix itself, with size term_count + 2."""
 
-    digits: list[Array]  # int32 matrices, most significant first
+    digits: dict[int, Array]  # int32 matrices; key k has the unit 2 ** (weight_exponent - 22 k)
     exponents: Array
-    shift: int
+    weight_exponent: int
+
+    @property
+    def shift(self) -> int:
+        return self.weight_exponent - DIGIT_BITS * max(self.digits)
+
+    @cached_property
+    def _ordered_digits(self) -> list[Array]:
+        return [self.digits[index] for index in sorted(self.digits)]
 
     @cached_property
     def _matrix(self) -> DigitMatrix:
-        return DigitMatrix(self.digits)
+        return DigitMatrix(self._ordered_digits)
 
     def multiply_integers(self, right: Array) -> Array:
         return self._matrix @ right
 
     def get_rows(self, indices: Array | slice) -> Array:
-        return join_digits([digit[indices] for digit in self.digits])
+        return join_digits([digit[indices] for digit in self._ordered_digits])
 
     def compute_diagonal(self) -> Array:
-        return join_digits([digit.diagonal() for digit in self.digits])
+        return join_digits([digit.diagonal() for digit in self._ordered_digits])
 
     def compute_mean_products(self) -> Array:
         """Return the matrix divided by its last entry, the total weight, in float64."""
         total = np.zeros(self.digits[0].shape)
-        for digit in reversed(self.digits):
+        for digit in reversed(self._ordered_digits):
             total *= 2.0**-DIGIT_BITS
             total += digit
-        return np.asarray(total / total[-1, -1])
+        total /= total[-1, -1]
+        return total
+
+    def subtract_rows(self, removed: Rows, remaining: Rows) -> "Gram":
+        """Return the matrix of the `remaining` rows, which with `removed` are all of its rows.
+
+        If an outlier's scale has truncated or underflowed other values, they are summed anew.
+        """
+        if max(self.digits) < 2 * (MAX_DIGITS - 1):
+            part = _sum_rows(removed, self.exponents, self.weight_exponent).digits
+            differences = {k: self.digits.get(k, 0) - part.get(k, 0) for k in self.digits | part}
+            gram = replace(self, digits=propagate_carries(differences))
+            X, y, _ = remaining
+            is_zero = gram.compute_diagonal() == 0
+            if not (X[:, is_zero[:-2]].any() or (is_zero[-2] and y.any())):
+                return gram
+        return compute_exact_gram(*remaining)
 
 
 class FactoredGram:
@@ -128,45 +158,57 @@ def _compute_exponents(feature_maxima: Array, y: Array) -> Array:
 
 
 def compute_exact_gram(X: Array, y: Array, weights: Array | None) -> Gram:
-    chunks = [slice(start, start + _CHUNK_ROWS) for start in range(0, len(y), _CHUNK_ROWS)]
-    shift = 0
-    if weights is not None:
-        shift = int(compute_digit_exponents(weights.max()))
-        weights = np.ldexp(weights, -shift)
-        shift += DIGIT_BITS  # `_multiply_by_weights` adds a leading digit
-    sum_products = _sum_sparse_products if is_sparse(X) else _sum_dense_products
+    maxima = list(_map_chunks(lambda rows: compute_column_maxima(X[rows]), len(y)))
+    # `_multiply_by_weights` adds a leading digit.
+    exponent = 0 if weights is None else int(compute_digit_exponents(weights.max())) + DIGIT_BITS
+    return _sum_rows((X, y, weights), _compute_exponents(np.max(maxima, axis=0), y), exponent)
 
-    def compute_chunk_digits(rows: slice) -> dict[int, Array]:
-        chunk_weights = None if weights is None else weights[rows]
-        scales = np.ldexp(1.0, -exponents)
-        return propagate_carries(sum_products(X[rows], y[rows], chunk_weights, scales))
 
+def _map_chunks[T](function: Callable[[slice], T], row_count: int) -> Iterator[T]:
+    """BLAS parallelises a tall, thin product badly, so give each thread its own rows."""
+    chunks = [slice(start, start + _CHUNK_ROWS) for start in range(0, row_count, _CHUNK_ROWS)]
     if len(chunks) == 1:
-        exponents = _compute_exponents(compute_column_maxima(X), y)
-        digits = compute_chunk_digits(chunks[0])
-    else:  # BLAS parallelises a tall, thin product badly, so give each thread its own rows
-        sums = _allocate_sums(X.shape[1] + 2)
-        with ThreadPoolExecutor(count_usable_cores()) as pool, threadpool_limits(1):
-            maxima = list(pool.map(lambda rows: compute_column_maxima(X[rows]), chunks))
-            exponents = _compute_exponents(np.max(maxima, axis=0), y)
-            for chunk_digits in pool.map(compute_chunk_digits, chunks):
-                for index, digit in chunk_digits.items():
-                    sums[index] += digit
-        digits = propagate_carries(sums)
-    ordered = [digits[index] for index in sorted(digits)]
-    return Gram(ordered, exponents, shift - DIGIT_BITS * max(digits))
+        yield function(chunks[0])
+        return
+    with ThreadPoolExecutor(count_usable_cores()) as pool, threadpool_limits(1):
+        yield from pool.map(function, chunks)
 
 
-def _allocate_sums(width: int) -> dict[int, Array]:
-    """Return int64 sums of digit products. Key k has the unit 2 ** (-22 k)."""
-    return defaultdict(lambda: np.zeros((width, width), np.int64))
+def _sum_rows(inputs: Rows, exponents: Array, weight_exponent: int) -> Gram:
+    """Sum each panel from its diagonal rightwards, and copy it to the lower triangle."""
+    X, y, weights = inputs
+    width, scales, has_few_nonzeros = len(exponents), np.ldexp(1.0, -exponents), is_sparse(X)
+    panel_count = 1 if has_few_nonzeros else -(-width // _PANEL_SIZE)
+    sum_products = _sum_sparse_products if has_few_nonzeros else _sum_dense_products
+
+    def sum_chunk(start: int, stop: int, rows: slice) -> dict[int, Array]:
+        scaled = None if weights is None else np.ldexp(weights[rows], DIGIT_BITS - weight_exponent)
+        sums = _allocate_digits((stop - start, width - start), np.int64)
+        sum_products((X[rows, start:], y[rows], scaled), scales[start:], sums)
+        return propagate_carries(sums)
+
+    digits = _allocate_digits((width, width), np.int32)
+    for start, stop in itertools.pairwise(width * k // panel_count for k in range(panel_count + 1)):
+        chunks = _map_chunks(partial(sum_chunk, start, stop), len(y))
+        panel = next(chunks)
+        for chunk in chunks:
+            panel = propagate_carries({k: panel.get(k, 0) + chunk.get(k, 0) for k in panel | chunk})
+        for index in list(panel):
+            digits[index][start:stop, start:] = digit = panel.pop(index)
+            digits[index][stop:, start:stop] = digit[:, stop - start :].T
+    return Gram(dict(digits), exponents, weight_exponent)
 
 
-def _sum_dense_products(
-    X: Array, y: Array, weights: Array | None, scales: Array
-) -> dict[int, Array]:
-    width, sums = len(scales), _allocate_sums(len(scales))
-    batch_size = EXACT_SUM_LENGTH * max(1, 24 // width)  # amortises Python's overhead
+def _allocate_digits(shape: tuple[int, int], dtype: type) -> dict[int, Array]:
+    """Return a matrix of zeros for each digit index k, which has the unit 2 ** (-22 k)."""
+    return defaultdict(lambda: np.zeros(shape, dtype), {0: np.zeros(shape, dtype)})
+
+
+def _sum_dense_products(inputs: Rows, scales: Array, sums: dict[int, Array]) -> None:
+    """Add the digit products to `sums`, whose rows are the first columns of [X, y, 1]."""
+    (X, y, weights), (height, width) = inputs, sums[0].shape
+    block_size = EXACT_SUM_LENGTH if height == width else _PANEL_BLOCK_ROWS
+    batch_size = block_size * max(1, 24 // width)  # amortises Python's overhead
     # The cost is quadratic in the digit count, and few rows have a value that needs more digits.
     for digit_count in (3, 4, MAX_DIGITS) if width < 300 else (4, 5, MAX_DIGITS):
         is_deferred = np.zeros(len(y), bool)
@@ -174,7 +216,7 @@ def _sum_dense_products(
         batched_count = len(y) - len(y) % batch_size
         edges = [
             *range(0, batched_count, batch_size),
-            *range(batched_count, len(y), EXACT_SUM_LENGTH),
+            *range(batched_count, len(y), block_size),
             len(y),
         ]
         for rows in itertools.starmap(slice, itertools.pairwise(edges)):
@@ -187,29 +229,28 @@ def _sum_dense_products(
             if len(right) == digit_count < MAX_DIGITS:
                 is_deferred[rows] = (remainder != 0).any(axis=0)
                 right[:, :, np.flatnonzero(is_deferred[rows])] = 0
-            left = right if weights is None else _multiply_by_weights(right, weights[rows])
+            left = right[:, :height]
+            left = left if weights is None else _multiply_by_weights(left, weights[rows])
             a, b = (
-                digits.reshape(len(digits) * width, -1, min(count, EXACT_SUM_LENGTH))
+                digits.reshape(len(digits) * digits.shape[1], -1, min(count, block_size))
                 for digits in (left, right)
             )
             product = a.transpose(1, 0, 2) @ b.transpose(1, 2, 0)
-            pairs = product.reshape(-1, len(left), width, len(right), width)
+            pairs = product.reshape(-1, len(left), height, len(right), width)
             for i, j in np.ndindex(len(left), len(right)):
                 sums[i + j] += pairs[:, i, :, j].sum(axis=0, dtype=np.int64)
+            del product, pairs  # before the next block allocates its own
         X, y = X[is_deferred], y[is_deferred]
         weights = None if weights is None else weights[is_deferred]
         if not len(y):
             break
-    return sums
 
 
-def _sum_sparse_products(
-    X: Array, y: Array, weights: Array | None, scales: Array
-) -> dict[int, Array]:
+def _sum_sparse_products(inputs: Rows, scales: Array, sums: dict[int, Array]) -> None:
     """Multiply only nonzero digits, which suits indicator columns."""
     from scipy.sparse import csr_array
 
-    width, sums = len(scales), _allocate_sums(len(scales))
+    (X, y, weights), width = inputs, len(scales)
 
     def stack_digits(digits: Array, rows: Array, columns: Array) -> Any:
         indices, entries = np.nonzero(digits)
@@ -217,12 +258,12 @@ def _sum_sparse_products(
         shape = EXACT_SUM_LENGTH, len(digits) * width
         return csr_array((digits[indices, entries], positions), shape=shape)
 
-    sums[0] += 0  # zero weights can leave a chunk with no product
     for start in range(0, len(y), EXACT_SUM_LENGTH):
         span = slice(start, start + EXACT_SUM_LENGTH)
         block = np.column_stack([X[span], y[span], np.ones(len(y[span]))])
         rows, columns = np.divmod(np.flatnonzero(block != 0), width)
         right = split_floats(block[rows, columns] * scales[columns])
+        sums[2 * len(right) - 2] += 0  # the last index shows truncation, even if its sum is zero
         left = right if weights is None else _multiply_by_weights(right, weights[span][rows])
         product = (stack_digits(left, rows, columns).T @ stack_digits(right, rows, columns)).tocoo()
         (left_index, i), (right_index, j) = (np.divmod(axis, width) for axis in product.coords)
@@ -230,7 +271,6 @@ def _sum_sparse_products(
         for index in np.flatnonzero(np.bincount(indices)).tolist():
             mask = indices == index
             np.add.at(sums[index], (i[mask], j[mask]), product.data[mask].astype(np.int64))
-    return sums
 
 
 def _multiply_by_weights(digits: Array, weights: Array) -> Array:

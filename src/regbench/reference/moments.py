@@ -10,7 +10,7 @@ from regbench.penalties import Penalty
 from regbench.protocol import Array
 from regbench.reference.double_double import add_floats
 from regbench.reference.fixed_point import BITS, ONE, SymmetricOperator, to_floats
-from regbench.reference.gram import FactoredGram, Gram, SplitTargetGram, compute_exact_gram
+from regbench.reference.gram import FactoredGram, Gram, Rows, SplitTargetGram, compute_exact_gram
 from regbench.reference.norms import compute_root_mean_square
 from regbench.reference.rank import BINARY_ROUNDING, estimate_input_errors
 from regbench.reference.rational import (
@@ -32,6 +32,36 @@ def split_target(problem: Problem) -> tuple[Array, Array | float]:
     return (problem.y, 0.0) if problem.offset is None else add_floats(problem.y, -problem.offset)
 
 
+def _select_inputs(problem: Problem, is_split: bool, columns: Array | slice = slice(None)) -> Rows:
+    """With `is_split`, the rounding error of y - offset follows the `columns` of X."""
+    X, (target, remainder) = problem.design.to_dense()[:, columns], split_target(problem)
+    return np.column_stack([X, remainder]) if is_split else X, target, problem.weights
+
+
+def _build_gram(problem: Problem, is_factored: bool, columns: Array | slice) -> _AnyGram:
+    is_split = bool(np.any(split_target(problem)[1]))
+    build_gram = FactoredGram if is_factored else compute_exact_gram
+    gram = build_gram(*_select_inputs(problem, is_split, columns))
+    return SplitTargetGram(gram) if is_split else gram
+
+
+def _compute_shared_gram(problem: Problem, is_factored: bool) -> _AnyGram:
+    """All alphas share the matrix. A fold's is its parent's minus that of its held-out rows."""
+
+    def compute_gram() -> _AnyGram:
+        parent, test = problem.fold_parent, problem.test
+        if is_factored or not (parent and test and parent.design.fits_dense_reference):
+            return _build_gram(problem, is_factored, slice(None))
+        total = _compute_shared_gram(parent, is_factored=False)
+        parts = total.parts if isinstance(total, SplitTargetGram) else total
+        assert isinstance(parts, Gram)
+        is_split = parts is not total
+        gram = parts.subtract_rows(*(_select_inputs(rows, is_split) for rows in (test, problem)))
+        return SplitTargetGram(gram) if is_split else gram
+
+    return problem.compute_once(("gram", is_factored), compute_gram)
+
+
 class Moments:
     """Moments of the columns [X, y - offset]. Without an intercept they are about zero.
 
@@ -48,7 +78,7 @@ class Moments:
         row_count, self.term_count = problem.design.shape
         self.is_wide = self.term_count > max(row_count, MAX_EXPLICIT_TERMS)
         self.target, self.target_remainder = split_target(problem)
-        self.gram = gram = self._build_gram(problem.design.to_dense(), self.is_wide)
+        self.gram = gram = self._compute_gram()
         exponents, (*totals, count) = gram.exponents[:-1], gram.get_rows(_LAST_ROW)[0]
 
         self.total_weight = count * power_of_two(gram.shift)
@@ -85,12 +115,8 @@ class Moments:
         self.units = np.array([get_binary_exponent(size) // 2 for size in sizes])
         self.covariance = self._build_covariance(gram, self.units)
 
-    def _build_gram(self, X: Array, is_factored: bool) -> _AnyGram:
-        build_gram = FactoredGram if is_factored else compute_exact_gram
-        if not np.any(self.target_remainder):
-            return build_gram(X, self.target, self.problem.weights)
-        columns = np.column_stack([X, self.target_remainder])
-        return SplitTargetGram(build_gram(columns, self.target, self.problem.weights))
+    def _compute_gram(self) -> _AnyGram:
+        return _compute_shared_gram(self.problem, self.is_wide)
 
     def _build_covariance(self, gram: _AnyGram, units: Array) -> SymmetricOperator:
         """Centre and scale: (count S - t tᵀ) / count², for Gram matrix S and column sums t."""
@@ -119,7 +145,9 @@ class Moments:
             products = gram.compute_mean_products()
             means, squares = products[-1, :-1] * self.problem.intercept, products.diagonal()[:-1]
             scales = np.ldexp(1.0, shifts)
-            covariance: Array = (products[:-1, :-1] - np.outer(means, means)) * scales
+            covariance: Array = np.outer(-means, means)
+            covariance += products[:-1, :-1]
+            covariance *= scales
             covariance *= scales[:, None]
             # Centring in float64 cancels in columns that lie far from zero.
             if len(offset := np.flatnonzero(means**2 > 0.9 * squares)):
@@ -135,7 +163,7 @@ class Moments:
         """Return the covariance of the terms `indices`."""
         if not (self.is_wide and len(indices)):
             return self.covariance.select_submatrix(indices)
-        gram = self._build_gram(self.problem.design.to_dense()[:, indices], is_factored=False)
+        gram = _build_gram(self.problem, False, indices)
         covariance = self._build_covariance(gram, self.units[np.append(indices, -1)])
         return covariance.select_submatrix(np.arange(len(indices)))
 

@@ -211,7 +211,9 @@ class LeastSquaresSolution:
 
     def has_unique_predictions(self, test: Problem) -> bool:
         """Return whether all optimal fits predict the same for the rows of `test`."""
-        X = test.design.to_dense()[test.row_weights > 0]
+        X = test.design.to_dense()
+        if self.null_space.size:  # otherwise `is_estimable` reads no row
+            X = X[test.row_weights > 0]
         return is_estimable(X, self.mean[:-1], self.norm[:-1], self.null_space)
 
     @cached_property
@@ -262,21 +264,21 @@ class LeastSquaresSolution:
             return factor
         return np.block([[1.0, -self.mean[:-1] @ factor], [np.zeros((len(factor), 1)), factor]])
 
-    @cached_property
     @np.errstate(all="ignore")
-    def correlation(self) -> Array:
-        """The correlation matrix of [X, y]; NaN for a constant column."""
+    def compute_correlations(self, rows: Array | slice) -> Array:
+        """Return `rows` of the correlation matrix of [X, y]; NaN for a constant column."""
         covariance = self._moments.covariance.approximation
         std = np.sqrt(covariance.diagonal())
-        correlation: Array = covariance / std
-        correlation /= std[:, None]
+        correlation: Array = covariance[rows] / std
+        correlation /= std[rows, None]
         return np.clip(correlation, -1, 1, out=correlation)
 
     @cached_property
     def vif(self) -> Array:
         """Each term's variance inflation factor; infinite for a dependent term."""
-        std = np.ldexp(self.std, -self._moments.units)[:-1, None]
-        vif: Array = ((self._unpenalized.inverse_factor * std) ** 2).sum(axis=1)
+        std, factor = np.ldexp(self.std, -self._moments.units), self._unpenalized.inverse_factor
+        scaled = factor * std[:-1, None]
+        vif: Array = np.square(scaled, out=scaled).sum(axis=1)
         vif[self._unpenalized.dependent] = np.inf
         return vif
 
@@ -289,14 +291,15 @@ class LeastSquaresSolution:
         std = np.pad(self.std[:-1], (ones, 0))
         mean = np.pad(self.mean[:-1], (ones, 0), constant_values=1)
         scale = float(max(std.max(), np.abs(mean).max()))
-        gram = np.pad(self.correlation[:-1, :-1], (ones, 0))
-        gram = gram * np.outer(std / scale, std / scale) + np.outer(mean / scale, mean / scale)
-        factor = np.ldexp(self._unpenalized.inverse_factor, -self._moments.units[:-1, None])
-        return (
-            math.sqrt(compute_spectral_norm(gram))
-            * scale
-            * compute_spectral_norm(self.with_intercept(factor))
+        gram = np.pad(self.compute_correlations(slice(-1))[:, :-1], (ones, 0))
+        gram *= np.outer(std / scale, std / scale)
+        gram += np.outer(mean / scale, mean / scale)
+        norm = math.sqrt(compute_spectral_norm(gram)) * scale
+        del gram  # the factor is as large
+        factor = self.with_intercept(
+            np.ldexp(self._unpenalized.inverse_factor, -self._moments.units[:-1, None])
         )
+        return norm * compute_spectral_norm(factor)
 
 
 def finite_or_none(value: float | None) -> float | None:

@@ -33,6 +33,7 @@ class Case:
     search: str | None  # the name of the grid search that it belongs to
     load_unencoded: Callable[[], Problem] | None = None
     data_argument: str | None = None  # the DATA argument that loads it alone; None for memory
+    alpha: float = 0.0
 
 
 def load_suites() -> dict[str, dict[str, Dataset]]:
@@ -130,7 +131,7 @@ def plan_cases(
                 if dataset.load_unencoded:
                     load = partial(_load_problem, dataset.load_unencoded, request, model)
                     case = replace(case, load_unencoded=load)
-                cases.append(replace(case, data_argument=argument))
+                cases.append(replace(case, data_argument=argument, alpha=model.alpha))
     return cases
 
 
@@ -140,7 +141,8 @@ def _load_problem(load: Callable[[Selection], Problem], request: Request, model:
         options = f"{format_option('cov_type', 'cluster')} and {format_option('cluster')}"
         raise InputError(f"{options} go together. Give both, or neither.")
     if problem.absorbed is not None:
-        request.check_absorbed_effects(model)
+        for search_model in request.list_models(model):
+            request.check_absorbed_effects(search_model)
     if model != problem.model:
         problem = replace(problem, model=model)
     if request.test_size:

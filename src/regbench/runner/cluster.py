@@ -19,7 +19,7 @@ from regbench.inputs.request import Request
 from regbench.resources import count_usable_cores
 from regbench.results.schema import Environment, ProblemResult
 from regbench.runner.cases import Case
-from regbench.runner.fitting import run_case
+from regbench.runner.fitting import run_cases
 from regbench.runner.pipelines import split_case
 
 
@@ -74,5 +74,5 @@ def _run_case_on_host(
         fcntl.flock(lock, fcntl.LOCK_EX)
         with WorkerPool(specs, request, case.threads) as pool:
             environment = pool.start_workers()
-            problems = [run_case(*arguments) for arguments in split_case(pool, case)]
+            problems = [run_cases(view, [(c, p)])[0] for view, c, p in split_case(pool, case)]
     return [replace(problem, host=socket.gethostname()) for problem in problems], environment

@@ -1,7 +1,8 @@
 """Fit one problem with every worker, then judge the answers."""
 
 from collections.abc import Container, Sequence
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 
@@ -51,7 +52,9 @@ def _run_trials(
     """Return the finished trials, by dtype."""
     request, trials = pool.request, {}
     for dtype in request.dtypes:
-        with pool.load_problem(problem, dtype, timed, scaling) as trials[dtype]:
+        with pool.load_problem(problem, dtype, timed, scaling, is_last_fit=not timed) as trials[
+            dtype
+        ]:
             timing.run_interleaved_rounds(trials[dtype], request.rounds if timed else 0)
     return trials
 
@@ -116,8 +119,25 @@ def judge_trial(
     return replace(result, seconds=trial.seconds, memory=trial.memory, own_solver=trial.own_solver)
 
 
+def run_cases(pool: WorkerPool, cases: Sequence[tuple[Case, Problem]]) -> list[ProblemResult]:
+    """Fit, time and judge problems that differ only in alpha, then each fold at every alpha."""
+    fold_count, (first_case, first) = pool.request.fold_count, cases[0]
+    with pool.keep_arrays() if fold_count else nullcontext():
+        records = [_FoldRecord(run_case(pool, case, problem)) for case, problem in cases]
+        for fold in (first.inputs or first).iter_folds(fold_count) if fold_count else ():
+            for record, (_, problem) in zip(records, cases, strict=True):
+                own_fold = fold.replace_alpha(problem.model.alpha)
+                record.judge_fold(pool, own_fold, bool(first.inputs), first_case.scaling)
+    first.shared_values.clear()  # the plan may keep `first` until the run ends
+    # The score of a very small fold would disclose a private row's residual.
+    is_itemized = (
+        pool.request.points or not first.private or len(first.y) >= MIN_GROUP_SIZE * fold_count
+    )
+    return [record.merge_folds(is_itemized) if fold_count else record.whole for record in records]
+
+
 def run_case(pool: WorkerPool, case: Case, problem: Problem) -> ProblemResult:
-    """Fit, time and judge `problem`, then each of its cross-validation folds."""
+    """Fit, time and judge `problem`, without its folds."""
     request = pool.request
     validate_cov_type(problem, request)
     validate_problem(problem)
@@ -136,64 +156,58 @@ def run_case(pool: WorkerPool, case: Case, problem: Problem) -> ProblemResult:
             for result, trial in zip(results, all_trials, strict=True)
         ]
         load = solver_load if solver_load.is_busy else load
-    problem_result = replace(
+    return replace(
         build_problem_result(case, evaluator, results, solvers),
         pace=calibration_time,
         other_load=load.cores,
         busy=load.is_busy,
     )
-    if not request.fold_count:
-        return problem_result
-    return _cross_validate(pool, case, problem, problem_result)
 
 
-def _cross_validate(
-    pool: WorkerPool, case: Case, problem: Problem, problem_result: ProblemResult
-) -> ProblemResult:
-    """Fit and judge each fold, untimed, and add the folds' scores and failures."""
-    request, results, notes = pool.request, problem_result.results, problem_result.notes
-    reference_scores: list[Scores | None] = []
-    fold_results: list[list[Result]] = []
-    for number, fold in enumerate((problem.inputs or problem).iter_folds(request.fold_count), 1):
+@dataclass
+class _FoldRecord:
+    """The result for the `whole` problem at one alpha, and those of the folds so far."""
+
+    whole: ProblemResult
+    reference_scores: list[Scores | None] = field(default_factory=list)
+    fold_results: list[list[Result]] = field(default_factory=list)
+
+    def judge_fold(self, pool: WorkerPool, fold: Problem, is_pipeline: bool, scaling: bool) -> None:
+        """Fit and judge the next fold, untimed."""
+        results, scores = self.whole.results, None
         try:
-            fold = transform_problem(pool, fold) if problem.inputs else fold
+            fold = transform_problem(pool, fold) if is_pipeline else fold
             validate_problem(fold)
         except WorkerError as error:
-            reference_scores.append(None)
-            fold_results.append([Result(*r.key, Verdict.ERROR, str(error)) for r in results])
-            continue
+            own_results = [Result(*result.key, Verdict.ERROR, str(error)) for result in results]
         except SeparationError as error:
-            notes += (
-                f"Fold {number} is not fitted, so there is no cross-validation score. {error}",
-            )
-            reference_scores.append(None)
-            fold_results.append([Result(*result.key, Verdict.SKIPPED) for result in results])
-            continue
-        diagnosed_keys = {
-            result.key
-            for result in chain(results, *fold_results)
-            if result.verdict in FAILING_VERDICTS and not result.negligible
-        }
-        trials = _run_trials(pool, fold, timed=False, scaling=case.scaling)
-        evaluator, own_results = _judge_trials(pool, fold, trials, diagnosed_keys)
-        reference_scores.append(evaluator.describe_reference().test)
-        fold_results.append([replace(result, coef=()) for result in own_results])
-    # The score of a very small fold would disclose a private row's residual.
-    is_itemized = (
-        request.points
-        or not problem.private
-        or len(problem.y) >= MIN_GROUP_SIZE * request.fold_count
-    )
-    reference_cv = cross_validation.aggregate_fold_scores(reference_scores, is_itemized)
-    return replace(
-        problem_result,
-        notes=notes,
-        reference=replace(problem_result.reference, cv=reference_cv),
-        results=tuple(
-            cross_validation.merge_fold_results(result, own_folds, is_itemized)
-            for result, *own_folds in zip(results, *fold_results, strict=True)
-        ),
-    )
+            number = len(self.fold_results) + 1
+            note = f"Fold {number} is not fitted, so there is no cross-validation score. {error}"
+            self.whole = replace(self.whole, notes=(*self.whole.notes, note))
+            own_results = [Result(*result.key, Verdict.SKIPPED) for result in results]
+        else:
+            diagnosed_keys = {
+                result.key
+                for result in chain(results, *self.fold_results)
+                if result.verdict in FAILING_VERDICTS and not result.negligible
+            }
+            trials = _run_trials(pool, fold, timed=False, scaling=scaling)
+            evaluator, own_results = _judge_trials(pool, fold, trials, diagnosed_keys)
+            scores = evaluator.describe_reference().test
+        self.reference_scores.append(scores)
+        self.fold_results.append([replace(result, coef=()) for result in own_results])
+
+    def merge_folds(self, is_itemized: bool) -> ProblemResult:
+        """Return `whole` with the folds' scores and failures."""
+        reference_cv = cross_validation.aggregate_fold_scores(self.reference_scores, is_itemized)
+        return replace(
+            self.whole,
+            reference=replace(self.whole.reference, cv=reference_cv),
+            results=tuple(
+                cross_validation.merge_fold_results(result, own_folds, is_itemized)
+                for result, *own_folds in zip(self.whole.results, *self.fold_results, strict=True)
+            ),
+        )
 
 
 def build_problem_result(

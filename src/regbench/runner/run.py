@@ -4,9 +4,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
-from itertools import product
+from itertools import batched, groupby, product
 from typing import Self
 
 from regbench.errors import InputError
@@ -19,6 +19,9 @@ from regbench.results.schema import Environment, ProblemResult, RunResults, sele
 from regbench.runner.cases import Case, get_thread_counts, plan_cases
 from regbench.runner.pipelines import format_problem_name, split_case
 from regbench.worker.messages import ModuleSource
+
+# Alphas that run together share their folds, but an interruption loses the results of them all.
+_MAX_BATCH_ALPHAS = 10
 
 
 @dataclass(frozen=True)
@@ -99,18 +102,37 @@ def _run_cases_locally(
 ) -> Generator[tuple[Case, list[ProblemResult], Environment], None, None]:
     for threads in get_thread_counts(plan.request):
         with WorkerPool(plan.specs, plan.request, threads, python) as pool:
-            from regbench.runner.fitting import run_case  # concurrently with the workers' imports
+            from regbench.runner.fitting import run_cases  # while the workers import
 
             cases = [case for case in plan.cases if case.threads == threads]
             environment = pool.start_workers()
             if resumed:
                 _check_resumable(resumed, plan.request, environment)
-            for case in cases:
-                problems = [
-                    _find_reusable_result(resumed, part, problem) or run_case(view, part, problem)
-                    for view, part, problem in split_case(pool, case)
-                ]
-                yield case, problems, environment
+            # A pipeline's columns come from fitting it, so they can depend on alpha.
+            size = 1 if any(slot.is_pipeline for slot in pool.slots) else _MAX_BATCH_ALPHAS
+            for _, search in groupby(cases, lambda case: case.search or case.name):
+                for batch in batched(search, size):
+                    parts = [
+                        _run_alphas(partial(run_cases, view), part, problem, batch[1:], resumed)
+                        for view, part, problem in split_case(pool, batch[0])
+                    ]
+                    for case, *problems in zip(batch, *parts, strict=True):
+                        yield case, problems, environment
+
+
+def _run_alphas(
+    run_cases: Callable[[list[tuple[Case, Problem]]], list[ProblemResult]],
+    case: Case,
+    problem: Problem,
+    other_cases: Sequence[Case],
+    resumed: RunResults | None,
+) -> list[ProblemResult]:
+    """Return the results of `case`, and of `other_cases`, which differ from it only in alpha."""
+    pairs = [(case, problem), *((c, problem.replace_alpha(c.alpha)) for c in other_cases)]
+    saved = [_find_reusable_result(resumed, *pair) for pair in pairs]
+    pending = [pair for pair, result in zip(pairs, saved, strict=True) if not result]
+    results = iter(run_cases(pending) if pending else ())
+    return [result or next(results) for result in saved]
 
 
 def iter_problems(plan: RunPlan, results: RunResults) -> Iterator[Problem]:

@@ -212,6 +212,8 @@ class TransformRequest(WorkerRequest[TransformReply]):
 class FirstFitRequest(WorkerRequest[FirstFitReply]):
     """Fit once, and record the warnings and the peak memory."""
 
+    is_last: bool = False  # no fit follows, so the data are assumed modified, and not compared
+
 
 @dataclass(frozen=True)
 class DescribeRequest(WorkerRequest[Fit]):

@@ -74,7 +74,7 @@ class Server:
             return self.session.transform_inputs(request)
         if isinstance(request, messages.FirstFitRequest):
             is_first_in_process, self.has_fitted = not self.has_fitted, True
-            return self.session.run_first_fit(is_first_in_process)
+            return self.session.run_first_fit(is_first_in_process, request.is_last)
         if isinstance(request, messages.DescribeRequest):
             return self.session.describe_first_fit()
         if isinstance(request, messages.MemoryRequest):

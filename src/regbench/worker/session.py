@@ -173,17 +173,21 @@ class FitSession:
         fits, self._new_fits = tuple(self._new_fits), []
         return fits
 
-    def run_first_fit(self, is_first_in_process: bool) -> FirstFitReply:
+    def run_first_fit(self, is_first_in_process: bool, is_last: bool = False) -> FirstFitReply:
         module_count = len(sys.modules)
         with answers.record_warnings(self.warnings, self.request.is_private):
             seconds, fit = self._time_fit()
         self._imported_modules = len(sys.modules) > module_count
         self._first_peak_bytes = self._get_added_bytes()
         device_bytes = self.backend.device_memory()
-        originals = self._map_arrays(mmap.ACCESS_READ)
         # A data frame is rebuilt for each fit, because a step may assign to its columns.
-        self._modifies_data = self.request.source_columns is not None or not all(
-            map(_are_arrays_equal, _list_buffers(self._arrays), _list_buffers(originals))
+        is_assumed_modified = is_last or self.request.source_columns is not None
+        self._modifies_data = is_assumed_modified or not all(
+            map(
+                _are_arrays_equal,
+                _list_buffers(self._arrays),
+                _list_buffers(self._map_arrays(mmap.ACCESS_READ)),
+            )
         )
         self._undescribed_fit: Any = self._record_answer(fit)
         (self._first_answer,) = self._pop_new_fits()

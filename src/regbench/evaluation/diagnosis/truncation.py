@@ -38,7 +38,7 @@ class Spectrum:
         std = self.reference.std[:-1] / self.scales
         mean = np.append(1.0, self.reference.mean[:-1]) * self.has_ones
         unit = max(std.max(), np.abs(mean).max())  # prevents overflow in the squares
-        correlation = np.nan_to_num(self.reference.correlation[:-1, :-1])
+        correlation = np.nan_to_num(self.reference.compute_correlations(slice(-1))[:, :-1])
         gram = np.pad(correlation * np.outer(std / unit, std / unit), (1, 0))
         gram += np.outer(mean / unit, mean / unit)
         return float(unit * math.sqrt(compute_spectral_norm(gram)))
