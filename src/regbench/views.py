@@ -5,9 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from regbench.errors import InputError
-from regbench.reports.formats.csv import build_frame
-from regbench.reports.formats.notebook import render_notebook
-from regbench.reports.registry import REPORT_RENDERERS
 from regbench.results import storage
 from regbench.results.schema import Result, RunResults
 
@@ -24,6 +21,8 @@ class Results(RunResults):
 
     def render(self, suffix: str) -> str:
         """Return the report in one format: txt, html, md, csv or xml."""
+        from regbench.reports.registry import REPORT_RENDERERS
+
         if suffix not in REPORT_RENDERERS:
             raise InputError(
                 f"suffix is {suffix!r}; expected one of {', '.join(REPORT_RENDERERS)}."
@@ -32,12 +31,16 @@ class Results(RunResults):
 
     def to_frame(self) -> "pd.DataFrame":
         """Return one row for each problem, backend, device and precision."""
+        from regbench.reports.formats.csv import build_frame
+
         return build_frame(self)
 
     def __repr__(self) -> str:
-        return REPORT_RENDERERS["txt"](convert_accepting_options(self))
+        return self.from_run(convert_accepting_options(self)).render("txt")
 
     def _repr_html_(self) -> str:
+        from regbench.reports.formats.notebook import render_notebook
+
         return render_notebook(convert_accepting_options(self))
 
 

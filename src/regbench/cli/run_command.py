@@ -15,9 +15,7 @@ from regbench.cli.common import (
 from regbench.errors import InputError
 from regbench.execution.backend_spec import resolve_backends
 from regbench.inputs.request import Request
-from regbench.reports.formats.csv import write_predictions
 from regbench.reports.formats.terminal import print_results
-from regbench.reports.registry import REPORT_RENDERERS
 from regbench.results import output
 from regbench.results.schema import ProblemResult, RunResults
 from regbench.results.storage import RESULTS_FILENAME, load_results, save_results
@@ -42,7 +40,9 @@ class RunWriter:
         self.saved_problem_count = len(results.problems)
 
     def write_report(self, results: RunResults) -> None:
-        output.write_text(self.report_path, REPORT_RENDERERS["html"](results))
+        from regbench.reports.formats.html import render_html
+
+        output.write_text(self.report_path, render_html(results))
 
 
 def run_request(
@@ -103,6 +103,8 @@ def run_request(
         if with_report:
             writer.write_report(results)
     if predictions_path:
+        from regbench.reports.formats.csv import write_predictions
+
         problems, keys = iter_problems(plan, results), [result.key for _, result in results]
         with output.open_output(predictions_path) as file:
             write_predictions(file, zip(problems, results.problems, strict=True), keys)

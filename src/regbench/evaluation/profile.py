@@ -255,9 +255,10 @@ def _average_groups(x: Array, y: Array) -> Scatter:
             break
         starts.append(start)
     scale = np.ptp(y) or 1.0  # keeps the squares within float64's range
-    x_means = np.array([group.mean() for group in np.split(x, starts[1:])])
-    y_means = np.array([group.mean() for group in np.split(y, starts[1:])])
-    y_stds = np.array([group.std() * scale for group in np.split(y / scale, starts[1:])])
+    sizes = np.diff([*starts, len(x)])
+    x_means, y_means = np.add.reduceat([x, y], starts, axis=1) / sizes
+    deviations = (y - np.repeat(y_means, sizes)) / scale
+    y_stds = np.sqrt(np.add.reduceat(deviations**2, starts) / sizes) * scale
     y_span = np.ptp(y_means) + y_stds.max()
     return Scatter(
         _round_to_span(x_means, np.ptp(x_means) or np.ptp(x), 4),

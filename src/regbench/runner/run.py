@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from itertools import batched, groupby, product
 from typing import Self
@@ -22,6 +22,7 @@ from regbench.worker.messages import ModuleSource
 
 # Alphas that run together share their folds, but an interruption loses the results of them all.
 _MAX_BATCH_ALPHAS = 10
+_get_version = cache(version)  # reading the metadata takes 6% of a small verification
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,9 @@ def _has_saved_terms(problem: Problem, saved: ProblemResult) -> bool:
 
 
 def _add_regbench_version(environment: Environment) -> Environment:
-    return replace(environment, versions={"regbench": version("regbench"), **environment.versions})
+    return replace(
+        environment, versions={"regbench": _get_version("regbench"), **environment.versions}
+    )
 
 
 def build_results(
