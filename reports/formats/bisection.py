@@ -1,4 +1,4 @@
-"""The reports of a bisection: terminal, HTML and Markdown."""
+"""The reports of a bisection: terminal and Markdown."""
 
 from rich.console import Console
 from rich.text import Text
@@ -6,7 +6,6 @@ from rich.text import Text
 from regbench.reports.content import bisection_summary, text
 from regbench.reports.formats import markdown
 from regbench.reports.formats.console import INDENT, print_finding, print_paragraph, print_table
-from regbench.reports.formats.html import render_template
 from regbench.results.bisection import BisectionResult
 
 
@@ -23,12 +22,6 @@ def print_bisection(bisection: BisectionResult, console: Console) -> None:
     if command := bisection_summary.format_pin_command(bisection):
         # Unwrapped, so that the command can be copied.
         console.print(Text(f"To avoid it: {text.escape_line(command)}"), soft_wrap=True)
-
-
-def render_bisection_html(bisection: BisectionResult) -> str:
-    return render_template(
-        "bisection.html", bisection=bisection, bisection_summary=bisection_summary
-    )
 
 
 def render_bisection_markdown(bisection: BisectionResult) -> str:

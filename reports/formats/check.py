@@ -1,4 +1,4 @@
-"""The reports of a regression check: terminal, HTML, Markdown and JUnit."""
+"""The reports of a regression check: terminal, Markdown and JUnit."""
 
 from rich.console import Console
 
@@ -6,7 +6,6 @@ from regbench.reports.content import check_summary, text
 from regbench.reports.content.style import Style
 from regbench.reports.formats import junit, markdown
 from regbench.reports.formats.console import print_finding, print_paragraph, print_table
-from regbench.reports.formats.html import render_template
 from regbench.results.comparison import CheckResult, ResultComparison
 
 _JUNIT_OUTCOMES: dict[Style, junit.Outcome] = {Style.DISAGREE: "failure", Style.AGREE: None}
@@ -24,10 +23,6 @@ def print_check(check: CheckResult, console: Console) -> None:
         print_finding(console, finding)
     headline_style = "bold red" if check.exit_status else "bold"
     print_paragraph(console, check_summary.format_headline(check), headline_style)
-
-
-def render_check_html(check: CheckResult) -> str:
-    return render_template("check.html", check=check, check_summary=check_summary)
 
 
 def render_check_markdown(check: CheckResult) -> str:

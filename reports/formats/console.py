@@ -1,6 +1,7 @@
 """Terminal output primitives. Users' text is wrapped in `Text`, so Rich never parses its markup."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Callable, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -22,6 +23,13 @@ COLORS = {
 }
 INDENT = 2
 _COLUMN_GAP = 2
+
+
+def render_text[Report](print_report: Callable[[Report, Console], None], report: Report) -> str:
+    """Return what `print_report` prints, in 80 columns and without colour."""
+    file = io.StringIO()
+    print_report(report, Console(file=file, width=80, color_system=None, force_jupyter=False))
+    return file.getvalue()
 
 
 def print_paragraph(console: Console, text: str, style: str = "", indent: int = 0) -> None:

@@ -1,14 +1,10 @@
-"""The reports of a comparison of two models: terminal, JSON, HTML, Markdown and JUnit."""
+"""The reports of a comparison of two models: terminal, Markdown and JUnit."""
 
-import io
-
-import msgspec
 from rich.console import Console
 
 from regbench.reports.content import diff_summary
 from regbench.reports.formats import junit, markdown
 from regbench.reports.formats.console import print_finding, print_paragraph, print_table
-from regbench.reports.formats.html import render_template
 from regbench.results.difference import DiffResult
 from regbench.results.schema import Verdict
 
@@ -26,24 +22,6 @@ def print_diff(diff: DiffResult, console: Console) -> None:
         print_finding(console, finding)
     style = "bold red" if diff.exit_status else "bold"
     print_paragraph(console, diff_summary.format_headline(diff), style)
-
-
-def render_diff_text(diff: DiffResult) -> str:
-    file = io.StringIO()
-    print_diff(diff, Console(file=file, width=80, color_system=None, force_jupyter=False))
-    return file.getvalue()
-
-
-def render_diff_json(diff: DiffResult) -> str:
-    return msgspec.json.encode(diff).decode() + "\n"
-
-
-def render_diff_html(diff: DiffResult) -> str:
-    return render_template("diff.html", diff=diff, diff_summary=diff_summary)
-
-
-def render_diff_notebook(diff: DiffResult) -> str:
-    return render_template("diff_notebook.html", diff=diff, diff_summary=diff_summary)
 
 
 def render_diff_markdown(diff: DiffResult) -> str:

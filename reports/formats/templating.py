@@ -1,36 +1,18 @@
 """The Jinja environment of the HTML reports, and the layout calculations of its templates."""
 
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import jinja2
 from markupsafe import Markup
 
 from regbench.formatting import escape_control_characters, join_names
-from regbench.reports.charts import (
-    backend_plots,
-    data_plots,
-    scaling_plots,
-    search_plots,
-    solver_plots,
-)
+from regbench.reports import charts, content
 from regbench.reports.charts.axis import Axis
 from regbench.reports.charts.palette import Palette
-from regbench.reports.content import (
-    coefficients,
-    column_statistics,
-    findings,
-    ranking,
-    regression_summary,
-    scoreboard,
-    scores,
-    solvers,
-    speed,
-    sweeps,
-    tables,
-    text,
-    timing_tables,
-)
+from regbench.reports.content import ranking, tables
 from regbench.reports.content.style import get_result_style
 from regbench.reports.content.table import Table
 from regbench.results.schema import FAILING_VERDICTS, ProblemResult, Verdict
@@ -43,7 +25,10 @@ _MAX_UNWRAPPED_LENGTH = 24  # of a text cell
 
 @cache
 def get_template_environment() -> jinja2.Environment:
-    """Return an environment that escapes every value written. Pages extend `base.html`."""
+    """Return an environment that escapes every value written. Pages extend `base.html`.
+
+    Every module of `charts` and `content` is a global.
+    """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parents[1] / "templates"),
         autoescape=True,
@@ -51,12 +36,9 @@ def get_template_environment() -> jinja2.Environment:
         finalize=_escape_value,
         trim_blocks=True,
     )
-    modules = (
-        *(backend_plots, data_plots, scaling_plots, search_plots, solver_plots),
-        *(coefficients, findings, ranking, regression_summary, scores, speed, sweeps),
-        *(column_statistics, scoreboard, solvers, tables, text, timing_tables),
-    )
-    environment.globals.update({module.__name__.rpartition(".")[2]: module for module in modules})
+    for package in (charts, content):
+        for _, name, _ in iter_modules(package.__path__):
+            environment.globals[name] = import_module(f"{package.__name__}.{name}")
     environment.globals.update(
         FAILING_VERDICTS=FAILING_VERDICTS,
         MIN_GROUP_SIZE=MIN_GROUP_SIZE,

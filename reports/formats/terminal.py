@@ -1,7 +1,5 @@
 """The terminal report of a run."""
 
-import io
-
 from rich.console import Console
 
 from regbench.reports.content import findings, scores, speed, tables, text, timing_tables
@@ -16,12 +14,6 @@ from regbench.reports.formats.console import (
     print_table,
 )
 from regbench.results.schema import ProblemResult, RunResults
-
-
-def render_text(results: RunResults) -> str:
-    file = io.StringIO()
-    print_results(results, Console(file=file, width=80, color_system=None, force_jupyter=False))
-    return file.getvalue()
 
 
 def print_results(results: RunResults, console: Console) -> None:

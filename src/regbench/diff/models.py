@@ -19,7 +19,7 @@ from regbench.fitted.objectives import read_declaration
 from regbench.fitted.prediction_methods import unwrap_predict_method
 from regbench.porting.models import TERMS_ADVICE, get_model_name, verify_model, wrap_tensor_function
 from regbench.porting.objectives import list_model_options
-from regbench.reports.formats.difference import render_diff_notebook
+from regbench.reports.formats.html import render_template
 from regbench.reports.registry import DIFF_RENDERERS
 from regbench.results.difference import DiffResult
 from regbench.results.schema import ProblemResult
@@ -42,7 +42,7 @@ class ModelComparison(DiffResult):
         return self.render("txt")
 
     def _repr_html_(self) -> str:
-        return render_diff_notebook(self)
+        return render_template("diff_notebook.html", diff=self)
 
 
 def compare_models(
