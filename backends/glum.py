@@ -9,7 +9,7 @@ from glum import GeneralizedLinearRegressor
 
 from regbench import families
 from regbench.backends import scripts, settings
-from regbench.protocol import Backend, Fit, SolverControl, Task
+from regbench.protocol import Fit, SolverControl, Task
 
 # glum's `family` and `link`. Its negative binomial parameter is 1 / θ.
 _FAMILIES = {
@@ -28,7 +28,7 @@ _SOLVERS: dict[str, SolverControl] = {
 }
 
 
-class Glum(Backend):
+class Glum(settings.TunedBackend):
     """`defaults=True` keeps glum's own stopping rule."""
 
     libraries = ("glum", "tabmat")
@@ -39,9 +39,6 @@ class Glum(Backend):
     supports_sparse = True
     solvers = _SOLVERS
     copies = 2.2
-
-    def __init__(self, defaults: bool = False) -> None:
-        self.uses_defaults = settings.parse_boolean_option("defaults", defaults)
 
     def list_solvers(self, task: Task) -> list[str]:
         if task.model.penalty.l1:

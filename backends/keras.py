@@ -7,7 +7,11 @@ from __future__ import annotations
 
 import gc
 import importlib
+import itertools
 import os
+import sys
+from contextlib import suppress
+from importlib import metadata
 from typing import Any, Callable
 
 import numpy as np
@@ -36,15 +40,25 @@ class KerasSGD(sgd.SGDBackend):
     keras: Any
     environment: dict[str, str]  # the variables that select the library and the device
     library_import: str
-    repeat_expression: str  # `repeat_batch`, as source text
+    repeat_expression = "(batch for _ in count())"  # `repeat_batch`, as source text
 
     def import_keras(self) -> None:
         os.environ.update(self.environment)
         self.keras = importlib.import_module("keras")
 
+    def import_keras_without_tensorflow(self, **environment: str) -> None:
+        # Earlier releases lack KERAS_X64_MODE, and Keras 2 cannot be imported without TensorFlow.
+        with suppress(metadata.PackageNotFoundError):  # `import_keras` reports a missing library
+            require_version("Keras", metadata.version("keras"), "3.16", "this backend")
+        # Without this mode, Keras converts float64 to float32.
+        self.environment = {**environment, "KERAS_X64_MODE": "explicit_x64"}
+        # Keras imports TensorFlow if it can, and the two CUDA runtimes conflict in one process.
+        sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
+        self.import_keras()
+
     def repeat_batch(self, batch: tuple[Any, ...]) -> Any:
         """Return an endless dataset of `batch`. Arrays would be sliced and copied at each step."""
-        raise NotImplementedError
+        return (batch for _ in itertools.count())
 
     def load(self, task: Task) -> TaskTensors:
         if "erfc" in _format_loss(task):

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-import sys
-from contextlib import suppress
-from importlib import metadata
 from typing import Any
 
 import jax
@@ -27,12 +23,9 @@ class KerasOnJax(KerasSGD):
         'jax.config.update("jax_enable_x64", True)\n'
         'jax.config.update("jax_default_matmul_precision", "highest")'
     )
-    repeat_expression = "(batch for _ in count())"
 
     def start(self, device: str, threads: int) -> None:
         require_version("JAX", jax.__version__, "0.8", "float64 in Keras")
-        with suppress(metadata.PackageNotFoundError):  # `import_keras` reports a missing library
-            require_version("Keras", metadata.version("keras"), "3.16", "this backend")
         # XLA reads these on first use. By default, it takes every core and most GPU memory.
         os.environ.update(PJRT_NPROC=str(threads), XLA_PYTHON_CLIENT_PREALLOCATE="false")
         if device == "cpu":
@@ -40,13 +33,7 @@ class KerasOnJax(KerasSGD):
         elif jax.default_backend() != "gpu":
             raise Unsupported(f"JAX {jax.__version__} sees no GPU. Install 'jax[cuda13]'")
         jax.config.update("jax_default_matmul_precision", "highest")  # otherwise TF32 on a GPU
-        self.environment = {
-            "KERAS_BACKEND": "jax",
-            "KERAS_X64_MODE": "explicit_x64",  # otherwise it converts float64 to float32
-        }
-        # Keras imports TensorFlow if it can, and the two CUDA runtimes conflict in one process.
-        sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
-        self.import_keras()
+        self.import_keras_without_tensorflow(KERAS_BACKEND="jax")
         jax.config.update("jax_enable_x64", True)  # Keras refuses to be imported with it
         self.to_tensor(np.zeros(1))  # excludes runtime initialisation from the first transfer time
 
@@ -65,6 +52,3 @@ class KerasOnJax(KerasSGD):
 
     def synchronize(self) -> None:
         jax.block_until_ready(jax.live_arrays())
-
-    def repeat_batch(self, batch: tuple[Any, ...]) -> Any:
-        return (batch for _ in itertools.count())

@@ -10,14 +10,14 @@ import pandas as pd
 from pyfixest import LsmrDemeaner, feols, fepois, ssc
 
 from regbench.backends import scripts, settings
-from regbench.protocol import Backend, Fit, Task, Unsupported
+from regbench.protocol import Fit, Task, Unsupported
 
 _FUNCTIONS = {"ols": feols, "poisson": fepois}
 _CONSTRUCTORS = {"demeaner": LsmrDemeaner, "ssc": ssc}  # by the keyword that takes the object
 _MAX_ITERATIONS = 100  # of IWLS; the default is 25
 
 
-class Pyfixest(Backend):
+class Pyfixest(settings.TunedBackend):
     """`defaults=True` keeps pyfixest's own tolerances. The formula has only generated names."""
 
     libraries = ("pyfixest",)
@@ -27,9 +27,6 @@ class Pyfixest(Backend):
     supports_absorbed = True
     dtypes = ("float64",)
     copies = 7.0
-
-    def __init__(self, defaults: bool = False) -> None:
-        self.uses_defaults = settings.parse_boolean_option("defaults", defaults)
 
     def _choose_arguments(self, task: Task) -> dict[str, Any]:
         """Return the keywords of the fit. Those in `_CONSTRUCTORS` hold their own keywords."""

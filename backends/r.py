@@ -19,7 +19,7 @@ import numpy as np
 
 from regbench import families
 from regbench.backends import scripts, settings
-from regbench.protocol import MODEL_PRESETS, Array, Backend, Fit, Task, Unsupported
+from regbench.protocol import MODEL_PRESETS, Array, Fit, Task, Unsupported
 
 _FAMILIES = {
     families.LOGISTIC: "binomial",
@@ -94,7 +94,7 @@ class RSession:
         return ".".join(str(int(component)) for component in self.evaluate_code(code)[1])
 
 
-class R(Backend):
+class R(settings.TunedBackend):
     """`defaults=True` calls `glm` once, and takes the covariance from its last iteration."""
 
     models = tuple(
@@ -111,9 +111,6 @@ class R(Backend):
         "!isFALSE(model$converged) && is.null(model$th.warn)"
         f' && !identical(get0("restart"), {settings.MAX_SCORING_ITERATIONS}L)'
     )
-
-    def __init__(self, defaults: bool = False) -> None:
-        self.uses_defaults = settings.parse_boolean_option("defaults", defaults)
 
     def start(self, device: str, threads: int) -> None:
         self.session = RSession(self.packages[0])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from regbench.families import GAMMA, POISSON, TWEEDIE, Family
-from regbench.protocol import EXACT_FIT_RESIDUAL, MODEL_PRESETS, Array, Task, Unsupported
+from regbench.protocol import EXACT_FIT_RESIDUAL, MODEL_PRESETS, Array, Backend, Task, Unsupported
 
 # A stopping rule tests the last step, which slow convergence makes much smaller than the error.
 STDERR_FRACTION = 0.003
@@ -18,6 +18,13 @@ _MAX_SAMPLED_TERMS = 500
 # Fisher scoring converges linearly on a non-canonical link: this gains 11 digits at a rate of 0.95.
 MAX_SCORING_ITERATIONS = 500
 MAX_GRAM_TERMS = 5_000  # the Gram matrix then takes 200 MB, and solvers copy it
+
+
+class TunedBackend(Backend):
+    """An adapter that sets its library's stopping rules, unless it is given `defaults=True`."""
+
+    def __init__(self, defaults: bool = False) -> None:
+        self.uses_defaults = parse_boolean_option("defaults", defaults)
 
 
 def list_models(

@@ -7,14 +7,14 @@ from types import CodeType
 
 from regbench.backends import scripts, settings
 from regbench.families import GAMMA, GAUSSIAN, LOGISTIC, POISSON
-from regbench.protocol import Backend, Fit, SolverControl, Task, Unsupported
+from regbench.protocol import Fit, SolverControl, Task, Unsupported
 
 _DATAFITS = {GAUSSIAN: "Quadratic", LOGISTIC: "Logistic", POISSON: "Poisson", GAMMA: "Gamma"}
 _IMPORT = "from skglm import GeneralizedLinearEstimator, datafits, penalties, solvers"
 _SOLVERS: dict[str, SolverControl] = dict.fromkeys(("AndersonCD", "ProxNewton", "FISTA"), "tol")
 
 
-class Skglm(Backend):
+class Skglm(settings.TunedBackend):
     """`defaults=True` keeps the solver's own stopping rule."""
 
     libraries = ("skglm", "numba")
@@ -25,9 +25,6 @@ class Skglm(Backend):
     supports_sparse = True
     solvers = _SOLVERS
     copies = 2.2
-
-    def __init__(self, defaults: bool = False) -> None:
-        self.uses_defaults = settings.parse_boolean_option("defaults", defaults)
 
     def start(self, device: str, threads: int) -> None:
         self.namespace: dict[str, object] = {}

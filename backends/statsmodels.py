@@ -17,7 +17,7 @@ from regbench import families
 from regbench.backends import scripts, settings
 from regbench.backends.versions import require_version
 from regbench.families import GAUSSIAN
-from regbench.protocol import MODEL_PRESETS, Backend, Fit, SolverControl, SolverSettings, Task
+from regbench.protocol import MODEL_PRESETS, Fit, SolverControl, SolverSettings, Task
 
 _EPS = float(np.finfo(float).eps)  # statsmodels iterates in float64, whatever the input's dtype
 _MAX_COORDINATE_UPDATES = 200_000  # each constructs a model object, in about 0.15 ms
@@ -63,7 +63,7 @@ class _Call:
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
-class Statsmodels(Backend):
+class Statsmodels(settings.TunedBackend):
     """`defaults=True` keeps the default stopping rules, and uses a discrete model if possible.
 
     `zero_tol` and `maxiter` are passed to the coordinate descent.
@@ -80,7 +80,7 @@ class Statsmodels(Backend):
     def __init__(
         self, defaults: bool = False, zero_tol: float | None = None, maxiter: int | None = None
     ) -> None:
-        self.uses_defaults = settings.parse_boolean_option("defaults", defaults)
+        super().__init__(defaults)
         if zero_tol is not None and not (isinstance(zero_tol, (int, float)) and zero_tol >= 0):
             raise ValueError(f"zero_tol is {zero_tol!r}; expected a non-negative number")
         if maxiter is not None and not (type(maxiter) is int and maxiter > 0):

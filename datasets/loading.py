@@ -39,16 +39,12 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def read_cells(path: Path, encoding: str | None = None) -> list[list[str]]:
     """Split a small delimited file into rows of trimmed cells. Blank rows are omitted."""
-    import csv
-    import io
+    from regbench.datasets.readers.formats import open_input
+    from regbench.datasets.readers.text import TextFile, infer_delimiter, split_rows
 
-    from regbench.datasets.readers.text import infer_delimiter, split_rows
-
-    lines = io.StringIO(read_text(path, encoding), newline="").readlines()
-    try:
+    with open_input(path) as content_path:
+        lines = list(TextFile.open(path.name, content_path, encoding).iter_lines())
         return [row for row in split_rows(lines, infer_delimiter(lines)) if any(row)]
-    except csv.Error as error:
-        raise InputError(f"{path.name}: {error}. Correct that line.") from None
 
 
 def selects_everything(selection: Selection) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from regbench.datasets import loading
-from regbench.datasets.design import builder, roles
+from regbench.datasets.design import builder
 from regbench.datasets.design.source import SourceColumns
 from regbench.datasets.design.terms import Factor
 from regbench.datasets.readers.formats import read_table
@@ -27,11 +27,7 @@ class _UnencodedBuilder(builder._ProblemBuilder):
         if self.table.sparse_columns:
             raise InputError(f"{self.source}: sparse columns have no unencoded form.")
         features = self.resolver.resolve_names(self.selection.features, "features")
-        if (target := self.target) is None:
-            target, note = roles.select_default_target(
-                self.source, self.columns, {*features, *self.reserved}, self.binary_target
-            )
-            self.notes.append(note)
+        target = self._select_target(features)
         features = features or [n for n in self.columns if n not in (target, *self.reserved)]
         columns = self._select_complete_rows([target])
         source = SourceColumns.from_table(self.table, self.columns)

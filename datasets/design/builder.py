@@ -92,6 +92,15 @@ class _ProblemBuilder:
             name: declare_categorical(self.columns[name], self.selection) for name in names
         }
 
+    def _select_target(self, features: Sequence[str]) -> str:
+        if self.target is not None:
+            return self.target
+        target, note = roles.select_default_target(
+            self.source, self.columns, {*features, *self.reserved}, self.binary_target
+        )
+        self.notes.append(note)
+        return target
+
     def _select_default_features(self, excluded: Sequence[str]) -> list[str]:
         features, notes = roles.select_default_features(
             self.columns, {*excluded, *self.reserved}, self.categorical
@@ -178,12 +187,7 @@ class _ProblemBuilder:
         if names and (sparse := self.table.sparse_columns):
             names = sorted({*names}.difference(sparse.names))
         features = self.resolver.resolve_names(names, "features")
-        if (target := self.target) is None:
-            excluded = {*features, *self.reserved}
-            target, note = roles.select_default_target(
-                self.source, self.columns, excluded, self.binary_target
-            )
-            self.notes.append(note)
+        target = self._select_target(features)
         features = features if self.selection.features else self._select_default_features([target])
         columns = self._select_complete_rows([*features, target])
         factors = {name: self._encode_factor(name, columns[name]) for name in features}

@@ -252,7 +252,8 @@ def _read_body(
     )
 
 
-def _read_table(file: TextFile, selection: Selection) -> Table:
+def read_delimited(source: str, path: Path, selection: Selection) -> Table:
+    file = TextFile.open(source, path, selection.encoding)
     header_row = selection.header_row if isinstance(selection.header_row, int) else 0
     lines, delimiter = _split_sample(file, header_row)
     line_offsets = [0, *(last_line for last_line, _ in iter_records(lines, delimiter))]
@@ -275,10 +276,3 @@ def _read_table(file: TextFile, selection: Selection) -> Table:
     table = replace(table, notes=header.notes, encoding=file.encoding)
     table = drop_layout_rows(file.source, table, names, header.numeric_columns, selection)
     return body.renumber_rows(table)
-
-
-def read_delimited(source: str, path: Path, selection: Selection) -> Table:
-    try:
-        return _read_table(TextFile.open(source, path, selection.encoding), selection)
-    except csv.Error as error:
-        raise InputError(f"{source}: {error}. Correct that line.") from None

@@ -1,6 +1,7 @@
 """Identify a file's format from its first bytes, decompress it, and call its reader."""
 
 import bz2
+import csv
 import gzip
 import lzma
 import re
@@ -145,6 +146,8 @@ def open_input(path: Path) -> Iterator[Path]:
             "known table format. If it is text, "
             f"name its encoding with {format_option('encoding', 'NAME')}, or save it as UTF-8."
         ) from None
+    except csv.Error as error:
+        raise InputError(f"{path.name}: {error}. Correct that line.") from None
     except (*_READ_ERRORS, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({reason}).") from None

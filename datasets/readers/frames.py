@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from regbench.arrays import fits_dense_limits
 from regbench.datasets.readers.columnar import convert_arrow_table
 from regbench.datasets.sparse_columns import SparseColumns, separate_sparse_columns
 from regbench.datasets.table import Table, convert_cells, make_unique_names
 from regbench.errors import InputError
 from regbench.inputs.selection import Selection
-from regbench.protocol import MAX_DENSIFIED_CELLS, MAX_TERMS
 
 # Each argument beside X, and the field of `Selection` that names its columns.
 _SELECTION_FIELDS = {
@@ -115,8 +115,7 @@ def _separate_sparse_features(
     names = make_unique_names([*map(str, X.columns)])
     has_role = np.isin(names, [*argument_names, *selection.role_columns])
     is_sparse &= ~has_role
-    is_small = X.shape[1] <= MAX_TERMS and X.size <= MAX_DENSIFIED_CELLS
-    if not is_sparse.any() or (is_small and not (is_sparse | has_role).all()):
+    if not is_sparse.any() or (fits_dense_limits(*X.shape) and not (is_sparse | has_role).all()):
         return X, None
     X = X.set_axis(names, axis=1)
     frame = X.loc[:, is_sparse]

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import chain
 
 from regbench.inputs.request import Request
 from regbench.reports.charts import data_plots
-from regbench.reports.charts.axis import Axis, format_integer_tick
+from regbench.reports.charts.axis import Axis, Value, format_integer_tick
 from regbench.reports.charts.chart import Chart, Point
 from regbench.reports.charts.palette import Palette, Series
 from regbench.reports.content import text
 from regbench.reports.content.ranking import get_warm_timings
 from regbench.reports.content.timing_tables import list_error_bounds
-from regbench.results.schema import ProblemResult, Result, Verdict
+from regbench.results.schema import ProblemResult, Verdict
 
 _MIN_PLOTTED_ERROR = 1e-16  # an error of zero has no position on a logarithmic axis
 _ANIMATION_SECONDS = 5
@@ -64,29 +66,22 @@ def _plot_accuracy(
     return chart
 
 
-def _collect_error_curves(
-    problem: ProblemResult, palette: Palette, list_points: Callable[[Result], Iterable[Point]]
-) -> dict[Series, list[Point]]:
-    curves: dict[Series, list[Point]] = {
-        palette.get_series(result): [
-            (x, max(error, _MIN_PLOTTED_ERROR))
-            for x, error in list_points(result)
-            if error is not None
-        ]
-        for result in problem.results
-    }
-    return {series: points for series, points in curves.items() if points}
-
-
-def _list_step_errors(result: Result) -> Iterable[Point]:
-    return zip(result.trace.steps, result.trace.distance, strict=True) if result.trace else ()
-
-
 def _plot_error_curves(
-    title: str, x_axis: Axis, curves: dict[Series, list[Point]], tolerances: dict[str, float]
-) -> Chart:
-    errors = [error for points in curves.values() for _, error in points]
-    chart = Chart(title, x_axis, Axis("relative error", [*errors, *tolerances.values()], log=True))
+    title: str,
+    build_x_axis: Callable[[Iterable[Value]], Axis],
+    all_points: Iterable[tuple[Series, Iterable[Point]]],
+    tolerances: dict[str, float],
+) -> Chart | None:
+    curves: dict[Series, list[Point]] = {
+        series: curve
+        for series, points in all_points
+        if (curve := [(x, max(y, _MIN_PLOTTED_ERROR)) for x, y in points if y is not None])
+    }
+    if not curves:
+        return None
+    x_values, errors = zip(*chain(*curves.values()), strict=True)
+    y_axis = Axis("relative error", [*errors, *tolerances.values()], log=True)
+    chart = Chart(title, build_x_axis(x_values), y_axis)
     for label, tolerance in tolerances.items():
         chart.add_horizontal_rule(label, tolerance)
     for series, points in curves.items():
@@ -98,12 +93,10 @@ def _plot_error_curves(
 def _plot_error_against_time(
     problem: ProblemResult, palette: Palette, tolerances: dict[str, float]
 ) -> Chart | None:
-    curves = _collect_error_curves(problem, palette, list_error_bounds)
-    if not curves:
+    x_axis = partial(Axis, "elapsed time", log=True, format_label=text.format_duration)
+    points = ((palette.get_series(r), list_error_bounds(r)) for r in problem.results)
+    if not (chart := _plot_error_curves("Error against elapsed time", x_axis, points, tolerances)):
         return None
-    times = (seconds for points in curves.values() for seconds, _ in points)
-    x_axis = Axis("elapsed time", times, log=True, format_label=text.format_duration)
-    chart = _plot_error_curves("Error against elapsed time", x_axis, curves, tolerances)
     chart.caption = (
         "The largest error from that time on, in one recorded fit for each solver, "
         "including its set-up."
@@ -123,12 +116,13 @@ def _plot_error_against_time(
 def _plot_error_against_steps(
     problem: ProblemResult, palette: Palette, tolerances: dict[str, float]
 ) -> Chart | None:
-    curves = _collect_error_curves(problem, palette, _list_step_errors)
-    if not curves:
-        return None
-    steps = (step for points in curves.values() for step, _ in points)
-    x_axis = Axis("step", steps, format_label=format_integer_tick)
-    return _plot_error_curves("Error against steps", x_axis, curves, tolerances)
+    x_axis = partial(Axis, "step", format_label=format_integer_tick)
+    points = (
+        (palette.get_series(result), zip(result.trace.steps, result.trace.distance, strict=True))
+        for result in problem.results
+        if result.trace
+    )
+    return _plot_error_curves("Error against steps", x_axis, points, tolerances)
 
 
 def _plot_line_animation(problem: ProblemResult, palette: Palette) -> Chart | None:

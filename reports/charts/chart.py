@@ -74,11 +74,6 @@ class Chart:
         tooltip = Markup("<title>{}</title>").format(escape_line(series.name))
         self._add_path(f"marker {series.css_class}{' hollow' * hollow}", path_data, tooltip)
 
-    def add_curve(self, series: Series, points: Sequence[Point], mark_all: bool = False) -> None:
-        """Add a line with a marker on its last point, or on every point."""
-        self.add_line(points, series.css_class)
-        self.add_markers(series, points if mark_all else points[-1:])
-
     def add_steps(self, points: Sequence[Point], css_class: str) -> None:
         """Add a line that holds each y until the next x, so that it interpolates nothing."""
         corners = (point for (_, y), end in pairwise(points) for point in ((end[0], y), end))

@@ -84,7 +84,9 @@ def _plot_coefficient_path(x_axis: Axis, problems: Sequence[ProblemResult]) -> C
     unnamed_paths = [points for _, points in paths[_MAX_NAMED_TERMS:_MAX_PLOTTED_TERMS]]
     chart.add_lines(unnamed_paths, "faint")
     for index, (term, points) in enumerate(paths[:_MAX_NAMED_TERMS]):
-        chart.add_curve(Series(term, index), points, mark_all=len(problems) <= _MAX_MARKED_ALPHAS)
+        series = Series(term, index)
+        chart.add_line(points, series.css_class)
+        chart.add_markers(series, points if len(problems) <= _MAX_MARKED_ALPHAS else points[-1:])
     if unnamed_paths:
         chart.caption = (
             f"The {_MAX_NAMED_TERMS} largest are named, and the next {len(unnamed_paths)} are grey."

@@ -13,10 +13,14 @@ def is_sparse(values: Any) -> bool:
     return hasattr(values, "tocsr")
 
 
+def fits_dense_limits(row_count: int, term_count: int) -> bool:
+    """Whether a sparse X of this shape may be replaced by a dense copy."""
+    return term_count <= MAX_TERMS and row_count * term_count <= MAX_DENSIFIED_CELLS
+
+
 def densify_if_small(X: Any) -> Any:
     """Return a sparse `X` as an array if the exact reference also would, and otherwise `X`."""
-    is_small = is_sparse(X) and X.shape[1] <= min(MAX_TERMS, MAX_DENSIFIED_CELLS / X.shape[0])
-    return X.toarray() if is_small else X
+    return X.toarray() if is_sparse(X) and fits_dense_limits(*X.shape) else X
 
 
 def compute_column_maxima(X: Any) -> Array:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from regbench.protocol import MAX_DENSIFIED_CELLS, MAX_TERMS, Array, Fit, Unsupported
+from regbench.arrays import fits_dense_limits
+from regbench.protocol import Array, Fit, Unsupported
 from regbench.terms import Factor, TermStructure
 
 _R_MARKER = "# R\n"  # the first line of a script in R
@@ -76,7 +77,7 @@ class IndicatorCoder:
             blocks = [sparse.csr_array((ones, (rows, c.astype(np.int32)))) for c in factors]
             blocks = [block[:, kept] for block, kept in zip(blocks, levels)]
             return sparse.hstack([sparse.csr_array(X), *blocks], format="csr")
-        if term_count > MAX_TERMS or row_count * term_count > MAX_DENSIFIED_CELLS:
+        if not fits_dense_limits(row_count, term_count):
             raise Unsupported(
                 "it declares support for neither fixed effects nor sparse data, and X with dense "
                 f"indicators would be {row_count:,} × {term_count:,}"
