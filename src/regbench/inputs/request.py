@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, get_args, get_origin
 
@@ -26,6 +26,20 @@ OPTION_CHOICES = {
     "device": ("cpu", "cuda", "all"),
     "solvers": ("auto", "all"),
     "dtype": (*DEFAULT_TOLERANCES, "all"),
+}
+_OPTION_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "test_size": (lambda size: 0 < size < 1, "must be in (0, 1)"),
+    "seed": (lambda seed: 0 <= seed < 2**32, "must be from 0 to 4294967295"),
+    "l1_ratio": (lambda ratio: 0 <= ratio <= 1, "must be from 0 to 1"),
+    "power": (lambda power: 1 < power < 2, "is {}; it must be in (1, 2)"),
+    "theta": (lambda theta: 0 < theta < math.inf, "must be positive"),
+    "cv": (lambda count: count >= 2, "must be at least 2"),
+    "threads": (lambda counts: all(0 < c <= 1024 for c in counts), "must be from 1 to 1024"),
+    "rtol": (lambda rtol: 0 < rtol < 1, "must be in (0, 1)"),
+    "stderr_tol": (lambda tolerance: 0 < tolerance < math.inf, "must be positive"),
+    "timeout": (lambda seconds: 0 < seconds < 1e6, "must be from 0 to a million seconds"),
+    "solver_budget": (lambda seconds: 0 < seconds < 1e6, "must be from 0 to a million"),
+    "rounds": (lambda count: count >= 0, "cannot be negative"),
 }
 
 
@@ -68,75 +82,32 @@ class Request:
                 raise InputError(
                     f"{format_option(name)} is {value!r}; it must be one of {', '.join(choices)}."
                 )
+        for name, (is_valid, requirement) in _OPTION_RANGES.items():
+            if (value := getattr(self, name)) is not None and not is_valid(value):
+                raise InputError(f"{format_option(name)} {requirement.format(value)}.")
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
         family, default = self.preset
+        if not all(0 < alpha < math.inf for alpha in self.alpha if alpha or default.alpha):
+            raise InputError(f"{format_option('alpha')} must be positive.")  # 0 can be the default
         links = [other.link for other in FAMILIES if other.name == family.name]
-        takes_alpha = default.alpha or not family.is_least_squares
-        is_penalized = default.alpha or any(self.alpha)
-        takes_l1_ratio = 0 < default.l1_ratio < 1 or not family.is_least_squares
-        alphas = [alpha for alpha in self.alpha if alpha or default.alpha]  # 0 can be the default
-        budget = self.solver_budget
-        constraints = (
-            ("test_size", self.test_size is None or 0 < self.test_size < 1, "must be in (0, 1)"),
-            ("seed", 0 <= self.seed < 2**32, "must be from 0 to 4294967295"),
-            ("alpha", all(0 < alpha < math.inf for alpha in alphas), "must be positive"),
-            (
-                "alpha",
-                takes_alpha or not self.alpha,
-                f"needs a {format_option('model')} other than ols",
-            ),
-            ("l1_ratio", self.l1_ratio is None or 0 <= self.l1_ratio <= 1, "must be from 0 to 1"),
-            (
-                "l1_ratio",
-                takes_l1_ratio or self.l1_ratio is None,
-                f"needs {format_option('model', 'elastic-net')} or a GLM",
-            ),
+        is_glm, is_penalized = not family.is_least_squares, default.alpha or any(self.alpha)
+        takes_l1_ratio, parameter = is_glm or 0 < default.l1_ratio < 1, family.parameter_name
+        link_requirement = f"is {self.link!r}, and {self.model} takes only {' or '.join(links)}"
+        requirements = (  # each applies only if its option differs from the default
+            ("alpha", is_glm or default.alpha, f"needs a {format_option('model')} other than ols"),
+            ("l1_ratio", takes_l1_ratio, f"needs {format_option('model', 'elastic-net')} or a GLM"),
             ("l1_ratio", is_penalized or not self.l1_ratio, f"needs {format_option('alpha')}"),
-            ("standardize", is_penalized or not self.standardize, "needs a model with a penalty"),
-            (
-                "link",
-                self.link in (None, *links),
-                f"is {self.link!r}, and {self.model} takes only {' or '.join(links)}",
-            ),
-            (
-                "power",
-                self.power is None or family.parameter_name == "power",
-                f"needs {format_option('model', 'tweedie')}",
-            ),
-            (
-                "power",
-                self.power is None or 1 < self.power < 2,
-                f"is {self.power}; it must be in (1, 2)",
-            ),
-            (
-                "theta",
-                self.theta is None or family.parameter_name == "theta",
-                f"needs {format_option('model', 'negative-binomial')}",
-            ),
-            ("theta", self.theta is None or 0 < self.theta < math.inf, "must be positive"),
-            (
-                "cov_type",
-                self.cov_type == "nonrobust" or not is_penalized,
-                "needs a model without a penalty",
-            ),
-            ("cv", self.cv is None or self.cv >= 2, "must be at least 2"),
-            ("threads", all(0 < count <= 1024 for count in self.threads), "must be from 1 to 1024"),
-            ("rtol", self.rtol is None or 0 < self.rtol < 1, "must be in (0, 1)"),
-            (
-                "stderr_tol",
-                self.stderr_tol is None or 0 < self.stderr_tol < math.inf,
-                "must be positive",
-            ),
-            ("timeout", 0 < self.timeout < 1e6, "must be from 0 to a million seconds"),
-            ("solver_budget", budget is None or 0 < budget < 1e6, "must be from 0 to a million"),
-            (
-                "solver_budget",
-                budget is None or self.solvers == "all",
-                f"needs {format_option('solvers', 'all')}",
-            ),
-            ("rounds", self.rounds >= 0, "cannot be negative"),
+            ("standardize", is_penalized, "needs a model with a penalty"),
+            ("link", self.link in links, link_requirement),
+            ("power", parameter == "power", f"needs {format_option('model', 'tweedie')}"),
+            ("theta", parameter == "theta", f"needs {format_option('model', 'negative-binomial')}"),
+            ("cov_type", not is_penalized, "needs a model without a penalty"),
+            ("solver_budget", self.solvers == "all", f"needs {format_option('solvers', 'all')}"),
         )
-        for name, is_satisfied, requirement in constraints:
-            if not is_satisfied:
+        for name, is_satisfied, requirement in requirements:
+            if not is_satisfied and getattr(self, name) != getattr(Request, name):
                 raise InputError(f"{format_option(name)} {requirement}.")
 
     @property
