@@ -25,11 +25,11 @@ def test_sparse_and_dense_operations_agree(seed):
     weights, coef = rng.random(row_count) + 0.1, rng.normal(size=term_count)
     problems = [make_problem(each, weights=weights) for each in (sparse.coo_matrix(X), X)]
     assert [problem.design.is_sparse for problem in problems] == [True, False]
-    rows, columns = rng.permutation(row_count)[:3], rng.permutation(term_count)[:3]
+    rows = rng.permutation(row_count)[:3]
     for operation in (
         lambda design: design.multiply(coef),
         lambda design: design.multiply_transposed(weights),
-        lambda design: design.select_rows(rows).select_columns(columns).to_dense(),
+        lambda design: design.select_rows(rows).to_dense(),
         lambda design: design.compute_column_scales(weights),
         lambda design: design.compute_column_moments(weights),
         lambda design: design.compute_column_moments(weights, centered=False),

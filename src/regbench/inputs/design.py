@@ -85,10 +85,6 @@ class Design:
     def select_rows(self, rows: Array | slice) -> Self:
         return type(self)(self._values[rows])
 
-    def select_columns(self, columns: Array | slice) -> Self:
-        values = self._values[:, columns]
-        return type(self)(convert_to_csr(values) if self.is_sparse else values)
-
     def to_dense(self) -> Array:
         """Return X. It shares memory with this design, so do not modify it."""
         return self._dense_values

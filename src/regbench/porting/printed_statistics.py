@@ -1,7 +1,7 @@
 """Find the statistics of the whole model in a printed summary or around a table of estimates."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from regbench.evaluation.rounding import StatisticKind
 from regbench.families import Family
@@ -40,15 +40,19 @@ def is_statistic_label(label: str) -> bool:
     return label in ("N", "Observations", "Num.Obs.", "F") or bool(_R2_LABEL.fullmatch(label))
 
 
+def search_statistics(
+    patterns: Mapping[StatisticKind, str], text: str, suffix: str = ""
+) -> dict[StatisticKind, str]:
+    """Return the first group of each pattern, followed by `suffix`, that occurs in `text`."""
+    matches = {kind: re.search(each + suffix, text, re.M) for kind, each in patterns.items()}
+    return {kind: match[1].strip() for kind, match in matches.items() if match}
+
+
 def read_summary_statistics(
     text: str, family: Family | None
 ) -> tuple[dict[StatisticKind, str], list[str]]:
     """Return the cells of the statistics that are judged, and the names of the others."""
-    cells = {
-        kind: match[1].strip()
-        for kind, pattern in _SUMMARY_PATTERNS.items()
-        if (match := re.search(pattern + _VALUE, text))
-    }
+    cells = search_statistics(_SUMMARY_PATTERNS, text, _VALUE)
     unjudged = [
         name
         for name, pattern in _UNJUDGED_SUMMARY_PATTERNS.items()

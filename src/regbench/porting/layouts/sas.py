@@ -16,6 +16,7 @@ from regbench.porting.layouts.table import (
     parse_positive,
     search_group,
 )
+from regbench.porting.printed_statistics import search_statistics
 
 LOGISTIC = "sas.LOGISTIC"
 PROCEDURES = ("REG", "GLM", "LOGISTIC", "GENMOD")
@@ -53,11 +54,7 @@ def parse_listing(text: str) -> CoefficientTable | None:
         estimator=f"sas.{procedure}",
         tests=tests,
         distribution="z" if has_chi_square else "t",
-        statistics={
-            kind: cell
-            for kind, pattern in _STATISTIC_PATTERNS.items()
-            if (cell := search_group(pattern, preamble))
-        },
+        statistics=search_statistics(_STATISTIC_PATTERNS, preamble),
         unjudged=["Wald χ²"] * has_chi_square + ["confidence intervals"] * ("Limits" in header[0]),
     )
     return remove_ancillary_rows(table, dfs) if procedure == "GENMOD" else table

@@ -15,6 +15,7 @@ from regbench.porting.layouts.table import (
     normalize_family,
     search_group,
 )
+from regbench.porting.printed_statistics import search_statistics
 
 _HEADER = r"(?i)^[^|\n]*+\| *+([^|\n]{1,20}?) ++std\. err\. ++([tz]) ++P>\|[tz]\|.*\n"
 _EXPONENTIATED_HEADERS = ("odds ratio", "irr", "exp(b)")
@@ -62,11 +63,6 @@ def parse_log(text: str) -> CoefficientTable | None:
         extra_names = []
     declaration = _parse_declaration(text, preamble, column, header[2], extra_names)
     rows = list(_iter_term_rows(term_lines))
-    statistics = {
-        kind: cell
-        for kind, pattern in _STATISTIC_PATTERNS.items()
-        if (cell := search_group(rf"{pattern} *+= *+(\S++)", preamble))
-    }
     names, estimates, errors, t, p = ([row[index] for row in rows] for index in range(5))
     return CoefficientTable(
         names,
@@ -78,7 +74,7 @@ def parse_log(text: str) -> CoefficientTable | None:
         is_exponentiated=column in _EXPONENTIATED_HEADERS,
         tests={StatisticKind.T: t, StatisticKind.P: p},
         distribution=header[2],
-        statistics=statistics,
+        statistics=search_statistics(_STATISTIC_PATTERNS, preamble, r" *+= *+(\S++)"),
         unjudged=["confidence intervals"],
         theta=convert_to_theta(
             search_group(r"^[ \t]*+alpha \| *+(\S++)", sections[-1]) if extras else None
