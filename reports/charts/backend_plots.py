@@ -72,7 +72,7 @@ def _plot_error_curves(
     all_points: Iterable[tuple[Series, Iterable[Point]]],
     tolerances: dict[str, float],
 ) -> Chart | None:
-    curves: dict[Series, list[Point]] = {
+    curves = {
         series: curve
         for series, points in all_points
         if (curve := [(x, max(y, _MIN_PLOTTED_ERROR)) for x, y in points if y is not None])
