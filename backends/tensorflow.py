@@ -15,8 +15,8 @@ from regbench.backends.versions import hide_modules, require_version
 from regbench.protocol import Array, Backend, Fit, Task, Unsupported
 
 # TensorFlow and Keras import these if they are installed, which doubles the import time.
-# They serve model conversion, plots, notebooks and audio, and no fit calls them.
-with hide_modules("jax", "matplotlib", "IPython", "scipy.signal"):
+# They serve model conversion, plots, notebooks, audio and wrappers, and no fit calls them.
+with hide_modules("jax", "matplotlib", "IPython", "scipy.signal", "sklearn"):
     import tensorflow as tf
 
     from regbench.backends.keras import KerasSGD
