@@ -81,7 +81,7 @@ def test_panels_give_the_exact_matrix(weighted, panel_size, monkeypatch):
     for name, size in (("_PANEL_SIZE", panel_size), ("_PANEL_BLOCK_ROWS", 7), ("_CHUNK_ROWS", 90)):
         monkeypatch.setattr(gram, name, size)
     generator = np.random.default_rng(panel_size)
-    X, y = generator.lognormal(0, [1, 9, 1, 4, 1], (200, 5)), generator.normal(size=200)
+    X, y = generator.lognormal(0, [1, 9, 1, 4, 1, 1, 1, 1], (200, 8)), generator.normal(size=200)
     weights = generator.lognormal(0, 3, 200) if weighted else None
     columns = np.array([to_fractions(column) for column in (*X.T, y, np.ones(200))])
     expected = (columns * (to_fractions(weights) if weighted else 1)) @ columns.T

@@ -66,7 +66,7 @@ def test_implicit_covariance_gives_the_same_solution(
     problem = replace(problem, X=make_design(design, *shape))
     expected = solve_least_squares_reference(problem)
     monkeypatch.setattr(moments, "MAX_EXPLICIT_TERMS", 2)
-    assert_same_solution(solve_least_squares_reference(problem), expected)
+    assert_same_solution(solve_least_squares_reference(replace(problem)), expected)
 
 
 @pytest.mark.parametrize("model", ["ols", "ridge"])

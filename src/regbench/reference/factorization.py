@@ -37,7 +37,7 @@ class Factorization:
         working = self.solve_working_problem().problem
         return math.sqrt(self.problem.total_weight / working.total_weight)
 
-    @cached_property
+    @property
     def inverse_hessian_factor(self) -> Array:
         """F, with a row for each parameter: F Fᵀ inverts the mean objective's Hessian."""
         working = self.solve_working_problem()

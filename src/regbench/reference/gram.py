@@ -32,7 +32,7 @@ from regbench.resources import count_usable_cores
 
 # 64 blocks of 12 digit pairs, each up to 2**53, fit in an int64.
 _CHUNK_ROWS = 64 * EXACT_SUM_LENGTH
-# A wider matrix is summed in panels of this many rows, from blocks of this many rows of X. The
+# A wider matrix is summed in panels of about 256 rows, from blocks of 512 rows of X. The
 # products of all its digits at once would take 16 times the memory of one float64 matrix.
 _PANEL_SIZE, _PANEL_BLOCK_ROWS = 256, 512
 
@@ -51,7 +51,7 @@ class Gram:
     def shift(self) -> int:
         return self.weight_exponent - DIGIT_BITS * max(self.digits)
 
-    @cached_property
+    @property
     def _ordered_digits(self) -> list[Array]:
         return [self.digits[index] for index in sorted(self.digits)]
 
@@ -178,7 +178,7 @@ def _sum_rows(inputs: Rows, exponents: Array, weight_exponent: int) -> Gram:
     """Sum each panel from its diagonal rightwards, and copy it to the lower triangle."""
     X, y, weights = inputs
     width, scales, has_few_nonzeros = len(exponents), np.ldexp(1.0, -exponents), is_sparse(X)
-    panel_count = 1 if has_few_nonzeros else -(-width // _PANEL_SIZE)
+    panel_count = 1 if has_few_nonzeros else max(1, round(width / _PANEL_SIZE))
     sum_products = _sum_sparse_products if has_few_nonzeros else _sum_dense_products
 
     def sum_chunk(start: int, stop: int, rows: slice) -> dict[int, Array]:

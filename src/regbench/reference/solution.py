@@ -244,7 +244,8 @@ class LeastSquaresSolution:
     @cached_property
     def rank(self) -> int:
         """The rank of the design, with its column of ones."""
-        return len(self._unpenalized.basis) + self.problem.intercept
+        slope_rank = self.problem.compute_once("rank", lambda: len(self._unpenalized.basis))
+        return slope_rank + self.problem.intercept
 
     @cached_property
     def inverse_hessian_factor(self) -> Array:
@@ -277,8 +278,7 @@ class LeastSquaresSolution:
     def vif(self) -> Array:
         """Each term's variance inflation factor; infinite for a dependent term."""
         std, factor = np.ldexp(self.std, -self._moments.units), self._unpenalized.inverse_factor
-        scaled = factor * std[:-1, None]
-        vif: Array = np.square(scaled, out=scaled).sum(axis=1)
+        vif: Array = np.einsum("ij,ij->i", factor, factor) * std[:-1] ** 2
         vif[self._unpenalized.dependent] = np.inf
         return vif
 

@@ -74,5 +74,5 @@ def _run_case_on_host(
         fcntl.flock(lock, fcntl.LOCK_EX)
         with WorkerPool(specs, request, case.threads) as pool:
             environment = pool.start_workers()
-            problems = [run_cases(view, [(c, p)])[0] for view, c, p in split_case(pool, case)]
+            problems = [run_cases(view, [c], p)[0] for view, c, p in split_case(pool, case)]
     return [replace(problem, host=socket.gethostname()) for problem in problems], environment

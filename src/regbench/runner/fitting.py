@@ -1,10 +1,10 @@
 """Fit one problem with every worker, then judge the answers."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 
 from regbench.evaluation import cross_validation
 from regbench.evaluation.evaluator import (
@@ -119,21 +119,31 @@ def judge_trial(
     return replace(result, seconds=trial.seconds, memory=trial.memory, own_solver=trial.own_solver)
 
 
-def run_cases(pool: WorkerPool, cases: Sequence[tuple[Case, Problem]]) -> list[ProblemResult]:
-    """Fit, time and judge problems that differ only in alpha, then each fold at every alpha."""
-    fold_count, (first_case, first) = pool.request.fold_count, cases[0]
-    with pool.keep_arrays() if fold_count else nullcontext():
-        records = [_FoldRecord(run_case(pool, case, problem)) for case, problem in cases]
-        for fold in (first.inputs or first).iter_folds(fold_count) if fold_count else ():
-            for record, (_, problem) in zip(records, cases, strict=True):
-                own_fold = fold.replace_alpha(problem.model.alpha)
-                record.judge_fold(pool, own_fold, bool(first.inputs), first_case.scaling)
-    first.shared_values.clear()  # the plan may keep `first` until the run ends
+def run_cases(
+    pool: WorkerPool,
+    cases: Sequence[Case],
+    problem: Problem,
+    find_saved: Callable[[Case, Problem], ProblemResult | None] = lambda *_: None,
+) -> list[ProblemResult]:
+    """Run `cases`, which differ only in alpha, and then each fold at every alpha.
+
+    `problem` is that of the first case. A result from `find_saved` is used as it is.
+    """
+    count, inputs = pool.request.fold_count, problem.inputs
+    problems = [problem, *(problem.replace_alpha(case.alpha) for case in cases[1:])]
+    saved = list(map(find_saved, cases, problems))
+    pending = compress(zip(cases, problems, strict=True), (not result for result in saved))
+    with pool.keep_arrays() if count else nullcontext():
+        records = [_FoldRecord(run_case(pool, *pair)) for pair in pending]
+        for fold in (inputs or problem).iter_folds(count) if count and records else ():
+            for record in records:
+                record.judge_fold(pool, fold.replace_alpha(record.whole.model.alpha), bool(inputs))
+    problem.shared_values.clear()  # the plan may keep `problem` until the run ends
     # The score of a very small fold would disclose a private row's residual.
-    is_itemized = (
-        pool.request.points or not first.private or len(first.y) >= MIN_GROUP_SIZE * fold_count
-    )
-    return [record.merge_folds(is_itemized) if fold_count else record.whole for record in records]
+    is_public = pool.request.points or not problem.private
+    is_itemized = is_public or len(problem.y) >= MIN_GROUP_SIZE * count
+    results = (record.merge_folds(is_itemized) if count else record.whole for record in records)
+    return [result or next(results) for result in saved]
 
 
 def run_case(pool: WorkerPool, case: Case, problem: Problem) -> ProblemResult:
@@ -172,7 +182,7 @@ class _FoldRecord:
     reference_scores: list[Scores | None] = field(default_factory=list)
     fold_results: list[list[Result]] = field(default_factory=list)
 
-    def judge_fold(self, pool: WorkerPool, fold: Problem, is_pipeline: bool, scaling: bool) -> None:
+    def judge_fold(self, pool: WorkerPool, fold: Problem, is_pipeline: bool) -> None:
         """Fit and judge the next fold, untimed."""
         results, scores = self.whole.results, None
         try:
@@ -191,9 +201,11 @@ class _FoldRecord:
                 for result in chain(results, *self.fold_results)
                 if result.verdict in FAILING_VERDICTS and not result.negligible
             }
-            trials = _run_trials(pool, fold, timed=False, scaling=scaling)
+            trials = _run_trials(pool, fold, timed=False, scaling=self.whole.scaling)
             evaluator, own_results = _judge_trials(pool, fold, trials, diagnosed_keys)
             scores = evaluator.describe_reference().test
+            # This reference cycle would keep the fold's rows until a full garbage collection.
+            vars(evaluator.reference).pop("factorization", None)
         self.reference_scores.append(scores)
         self.fold_results.append([replace(result, coef=()) for result in own_results])
 

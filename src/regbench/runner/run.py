@@ -101,6 +101,7 @@ def execute_run(
 def _run_cases_locally(
     plan: RunPlan, python: str | None, resumed: RunResults | None
 ) -> Generator[tuple[Case, list[ProblemResult], Environment], None, None]:
+    find_saved = partial(_find_reusable_result, resumed)
     for threads in get_thread_counts(plan.request):
         with WorkerPool(plan.specs, plan.request, threads, python) as pool:
             from regbench.runner.fitting import run_cases  # while the workers import
@@ -114,26 +115,11 @@ def _run_cases_locally(
             for _, search in groupby(cases, lambda case: case.search or case.name):
                 for batch in batched(search, size):
                     parts = [
-                        _run_alphas(partial(run_cases, view), part, problem, batch[1:], resumed)
+                        run_cases(view, [part, *batch[1:]], problem, find_saved)
                         for view, part, problem in split_case(pool, batch[0])
                     ]
                     for case, *problems in zip(batch, *parts, strict=True):
                         yield case, problems, environment
-
-
-def _run_alphas(
-    run_cases: Callable[[list[tuple[Case, Problem]]], list[ProblemResult]],
-    case: Case,
-    problem: Problem,
-    other_cases: Sequence[Case],
-    resumed: RunResults | None,
-) -> list[ProblemResult]:
-    """Return the results of `case`, and of `other_cases`, which differ from it only in alpha."""
-    pairs = [(case, problem), *((c, problem.replace_alpha(c.alpha)) for c in other_cases)]
-    saved = [_find_reusable_result(resumed, *pair) for pair in pairs]
-    pending = [pair for pair, result in zip(pairs, saved, strict=True) if not result]
-    results = iter(run_cases(pending) if pending else ())
-    return [result or next(results) for result in saved]
 
 
 def iter_problems(plan: RunPlan, results: RunResults) -> Iterator[Problem]:
