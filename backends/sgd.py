@@ -164,6 +164,7 @@ class SGDBackend(Backend, TensorLibrary):
             method=f"{self.training_api}, {optimizer}, {batches}",
             code=self.format_script(objective, result),
             standardized=True,
+            estimator="regbench.SGDBackend",
         )
 
 

@@ -3,7 +3,6 @@
 import math
 
 from regbench.errors import format_option
-from regbench.evaluation import diagnosis
 from regbench.evaluation.accuracy import (
     MAX_PENALIZED_NORM_ERROR,
     MAX_PENALIZED_TERM_ERROR,
@@ -38,23 +37,20 @@ _ACCEPTED_CAUSES = {
 }
 
 
-def compute_distance_limit(objective: Objective, fit: Fit, cause: Cause) -> float:
+def compute_distance_limit(objective: Objective, cause: Cause) -> float:
     """Return the largest D that is `close`.
 
     D grows as √k with k parameters. So on a large sparse design, a solver that met its own stopping
     rule may leave the fitted values an RMS error of a tenth of their standard error.
     """
-    is_stopped = cause.kinds == (CauseKind.NOT_CONVERGED,) and not diagnosis.has_reported_failure(
-        fit
-    )
-    if objective.reference.guarantee == "exact" or not is_stopped:
+    if objective.reference.guarantee == "exact" or not cause.meets_tolerance:
         return MAX_JOINT_DISTANCE
     return max(NEGLIGIBLE_STDERR_DISTANCE * math.sqrt(objective.rank), MAX_JOINT_DISTANCE)
 
 
 def is_close(objective: Objective, fit: Fit, errors: ErrorMetrics, cause: Cause) -> bool:
     """Return whether `fit` has a small D, no fault, and no large error that D does not measure."""
-    factor = compute_distance_limit(objective, fit, cause) / MAX_JOINT_DISTANCE
+    factor = compute_distance_limit(objective, cause) / MAX_JOINT_DISTANCE
     if factor > 1 and objective.is_exact_fit:  # an interpolating fit has no standard errors
         return is_negligible(objective, errors)
     return (
@@ -88,8 +84,8 @@ def _has_small_relative_error(objective: Objective, fit: Fit, errors: ErrorMetri
     return fitted_error <= MAX_RELATIVE_ERROR * fitted_std
 
 
-def describe_closeness(objective: Objective, fit: Fit, errors: ErrorMetrics, cause: Cause) -> str:
-    limit = compute_distance_limit(objective, fit, cause)
+def describe_closeness(objective: Objective, errors: ErrorMetrics, cause: Cause) -> str:
+    limit = compute_distance_limit(objective, cause)
     if limit > MAX_JOINT_DISTANCE and objective.is_exact_fit:
         return f"The fit interpolates the rows, with a relative error of {errors.error:.2g}."
     return (

@@ -96,7 +96,7 @@ class Judgement:
             return False
         self._coef_verdict = Verdict.CLOSE
         self._close_cause = replace(
-            cause, text=f"{describe_closeness(objective, fit, errors, cause)} {cause.text}"
+            cause, text=f"{describe_closeness(objective, errors, cause)} {cause.text}"
         )
         exact = replace(fit, intercept=objective.reference.intercept, coef=objective.reference.coef)
         exact_errors = objective.measure_errors(exact.intercept, exact.coef)

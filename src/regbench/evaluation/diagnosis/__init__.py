@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     )
     from regbench.evaluation.diagnosis.sparse import diagnose_sparse_fit as diagnose_sparse_fit
     from regbench.evaluation.diagnosis.sparse import explain_rounding as explain_rounding
-    from regbench.evaluation.diagnosis.stopping import has_reported_failure as has_reported_failure
 
 _MODULE_BY_FUNCTION = {
     "diagnose_fit": "causes",
@@ -27,6 +26,5 @@ _MODULE_BY_FUNCTION = {
     "explain_precision_limit": "causes",
     "diagnose_sparse_fit": "sparse",
     "explain_rounding": "sparse",
-    "has_reported_failure": "stopping",
 }
 __getattr__ = build_attribute_loader(__name__, _MODULE_BY_FUNCTION)

@@ -18,6 +18,7 @@ class Cause:
     kind: CauseKind
     text: str
     other_kinds: tuple[CauseKind, ...] = ()  # further faults, or alternatives that fit equally
+    meets_tolerance: bool = False  # True if the solver stopped by its own rule
 
     @property
     def kinds(self) -> tuple[CauseKind, ...]:

@@ -30,7 +30,7 @@ from regbench.evaluation.diagnosis.remedies import (
     get_convergence_remedy,
     get_library_remedy,
 )
-from regbench.evaluation.diagnosis.stopping import diagnose_stopping_rule
+from regbench.evaluation.diagnosis.stopping import SLOW_CONDITION, diagnose_stopping_rule
 from regbench.evaluation.diagnosis.truncation import describe_truncation, detect_svd_truncation
 from regbench.evaluation.stability import StabilityBound
 from regbench.formatting import join_quoted_names
@@ -42,7 +42,6 @@ from regbench.results.cause_kinds import CauseKind
 CLOSE_FITTED_ERROR = 0.05  # in standard deviations of the target
 MAX_ERROR_SPREAD = 10  # between repeated fits; reordered sums alone cause less
 DIVERGED_ERROR = 1e3  # a solver that descends from zero has a relative error near 1 at most
-SLOW_CONDITION = 1e3  # the condition number above which first-order methods are slow
 SINGULAR_ERROR = 0.1  # at this eps κ(XᵀX), the normal equations have no correct digit
 FROZEN_VIOLATION_RATIO = 100  # of a frozen zero's KKT violation to any other coefficient's
 MAX_INEXACT_ZERO = 0.01  # a larger standardised coefficient is not nearly zero

@@ -1,18 +1,22 @@
 """One wrong answer and its problem in standardised coordinates, with a budget for the search."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from regbench.evaluation.diagnosis.cause import Experiment
 from regbench.evaluation.diagnosis.hypothesis import Hypothesis, TrainingData, build_penalty_terms
 from regbench.evaluation.diagnosis.losses import Loss, differentiate_squared, get_family_loss
+from regbench.evaluation.diagnosis.remedies import read_declared_penalty
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array, Fit
 from regbench.reference.families import get_likelihood
+from regbench.results.cause_kinds import CauseKind
 
 # Work is counted in array-element operations, so that a diagnosis does not depend on the clock.
 BASE_WORK_BUDGET = 1_000_000_000
@@ -23,6 +27,16 @@ RANK_TOLERANCE = 1e-11  # Hessian eigenvalues below this fraction of the largest
 
 class BudgetExhaustedError(Exception):
     """The search has used its work budget."""
+
+
+class Modes(NamedTuple):
+    """The Hessian's eigenvectors in the coordinates that a solver trains, by falling curvature."""
+
+    vectors: Array  # (parameter_count, mode_count), of unit length in the Hessian's norm
+    duals: Array  # the same shape: the coordinates of a parameter vector b are b @ duals
+    curvatures: Array  # the eigenvalues
+    origin: Array  # the solver's initial point
+    is_standardized: bool
 
 
 class SearchContext:
@@ -149,6 +163,26 @@ class SearchContext:
         loss = get_family_loss(self.family)
         return Hypothesis(self.data, loss, terms, self.answer, fixed_mask, empty_mask)
 
+    def has_other_penalty(self, hypothesis: Hypothesis) -> bool:
+        return hypothesis.penalty is not self.correct_hypothesis.penalty
+
+    @cached_property
+    def declares_requested_penalty(self) -> bool:
+        """A printed table does not name its penalty. The SGD adapters build the requested one."""
+        declared = read_declared_penalty(self.fit) if self._half_units is None else None
+        if declared is None:
+            return self.fit.estimator == "regbench.SGDBackend"
+        own = declared.to_sum(self.total_weight)
+        requested = self.problem.model.penalty.to_sum(self.total_weight)
+        return np.allclose([own.l1, own.l2], [requested.l1, requested.l2], atol=0)
+
+    def contradicts_declaration(self, hypothesis: Hypothesis) -> bool:
+        """Other weights or column scales can still multiply alpha by a conventional factor."""
+        if not (self.declares_requested_penalty and self.has_other_penalty(hypothesis)):
+            return False
+        fitted_kinds = [CauseKind.ALPHA_SCALED] * hypothesis.free_parameter_count
+        return hypothesis.has_fault(CauseKind.SHRUNK, CauseKind.DEFAULT_PENALTY, *fitted_kinds)
+
     def compute_row_derivatives(
         self, data: TrainingData, loss: Loss, parameters: Array
     ) -> tuple[Array, Array]:
@@ -188,6 +222,37 @@ class SearchContext:
             if term.power == power:
                 diagonal += term.get_mean_size(hypothesis.data.weights.sum()) * term.factors**power
         return diagonal
+
+    def compute_subgradient(self, hypothesis: Hypothesis) -> Array:
+        """Return the least subgradient of the mean objective at `answer`."""
+        l1, l2 = (self.compute_penalty_diagonal(hypothesis, power) for power in (1, 2))
+        answer = self.answer
+        gradient = self.compute_gradient(hypothesis.data, hypothesis.loss, answer)[0] + l2 * answer
+        return gradient + np.where(answer == 0, np.clip(-gradient, -l1, l1), l1 * np.sign(answer))
+
+    def iter_modes(self, hessian: Array, optimum: Array, has_intercept: bool) -> Iterator[Modes]:
+        """Decompose `hessian` for a solver on raw, standardised or centred columns."""
+        values, vectors = np.linalg.eigh(hessian)
+        factor = (vectors * np.sqrt(np.maximum(values, 0))).T
+        identity, zero = np.eye(self.parameter_count), np.zeros(self.parameter_count)
+        raw_basis = self.centering_matrix * np.append(1.0, self.scale)
+        solvers = [(raw_basis[:, 1:], zero, False), (self.centering_matrix[:, 1:], zero, True)]
+        if has_intercept:
+            center = identity[0] * optimum[0]  # if y was centred, no intercept was trained
+            solvers = [(raw_basis, zero, False), (identity, zero, True)]
+            slopes = identity[:, 1:]
+            solvers += [(slopes, center, True), (slopes * self.scale, center, False)]
+        for basis, origin, is_standardized in solvers:
+            left, roots, right = np.linalg.svd(factor @ basis, full_matrices=False)
+            if (is_kept := roots > 1e-12 * roots[0]).any():  # otherwise every column is constant
+                left, roots, right = left[:, is_kept], roots[is_kept], right[is_kept]
+                modes = basis @ right.T / roots
+                yield Modes(modes, factor.T @ left, roots**2, origin, is_standardized)
+
+    @cached_property
+    def modes(self) -> list[Modes]:
+        """Those of the requested objective."""
+        return list(self.iter_modes(self.hessian, self.exact, self.problem.intercept))
 
     @cached_property
     def _loss_hessian(self) -> Array:

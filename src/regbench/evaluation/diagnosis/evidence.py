@@ -35,6 +35,7 @@ KINDS_WITH_SIMILAR_VARIANTS = (
     CauseKind.ROWS_MISSING,
 )
 VARIANT_RESIDUAL_FACTOR = 0.1
+MIN_CURVATURE_RATIO = 3  # an early stop leaves its error in modes this much flatter than the first
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,8 @@ def measure_match(context: SearchContext, hypothesis: Hypothesis) -> Match | Non
 
     The residual is the larger of the ratios for the coefficients and for the fitted values.
     """
-    if (prediction := predict_answer(context, hypothesis)) is None:
+    is_possible = not context.contradicts_declaration(hypothesis)
+    if not is_possible or (prediction := predict_answer(context, hypothesis)) is None:
         return None
     error, remainder = context.error, context.project_identifiable(context.answer - prediction)
     error_norm = compute_norm(error)
@@ -104,21 +106,37 @@ def _count_predicted_digits(
     baseline_j is the answer's distance from the nearer of the exact value and zero, because many
     faults predict either. An error along one direction must count once, so the sum is taken in
     three bases (standardised, uncentred, the Hessian's eigenvectors), and the least is returned.
+
+    An early stop leaves a gradient only in the modes of least curvature, where a penalty or any
+    fitted parameter imitates it, and every other parameter then follows. So such a hypothesis is
+    also counted in `context.modes`, on the gradient, without one weakest mode per free parameter.
     """
     vectors = np.array([context.error, context.project_identifiable(context.answer), remainder])
     counted = max(context.eigensystem[1].shape[1] - hypothesis.free_parameter_count, 0)
     bases = [vectors, vectors @ context.uncentering_matrix.T, vectors @ context.eigensystem[1]]
-    counts = [counted] * len(bases)
+    sums = [np.sort(_compute_digits(basis, noise))[:counted].sum() for basis in bases]
     has_slope_penalty = not any(term.factors[0] for term in hypothesis.penalty)
     if hypothesis.iter_penalty_hypotheses and has_slope_penalty and context.problem.intercept:
-        bases.append(vectors[:, 1:])  # the intercept is no evidence of a penalty on the slopes
-        counts.append(max(counted - 1, 0))
-    sums = []
-    for coordinates, count in zip(bases, counts, strict=True):
-        error, answer, rest = np.abs(coordinates)
-        digits = np.log10(np.maximum(np.minimum(error, answer), noise) / np.maximum(rest, noise))
-        sums.append(np.sort(digits)[:count].sum())
+        # The intercept is no evidence of a penalty on the slopes.
+        sums.append(np.sort(_compute_digits(vectors[:, 1:], noise))[: max(counted - 1, 0)].sum())
+    is_adjustable = hypothesis.free_parameter_count or context.has_other_penalty(hypothesis)
+    if not is_adjustable or hypothesis.fault_names <= {"stopped", "diverged"}:
+        return float(min(sums))
+    gradient = context.compute_subgradient(context.correct_hypothesis)
+    for modes in context.modes:
+        coordinates = np.vstack([gradient @ modes.vectors, vectors[1:] @ modes.duals])
+        weak_steps = coordinates[0, MIN_CURVATURE_RATIO * modes.curvatures < modes.curvatures[0]]
+        if 2 * compute_norm(weak_steps) > compute_norm(gradient @ context.modes[0].vectors):
+            # In a mode that is hardly reached, a short path and ridge agree to first order.
+            coordinates[1] *= np.fmin(np.abs(coordinates[1] / coordinates[0]), 1)
+            digits = _compute_digits(coordinates / np.linalg.norm(modes.duals, axis=0), noise)
+            sums.append(digits[: -hypothesis.free_parameter_count or None].sum())
     return float(min(sums))
+
+
+def _compute_digits(coordinates: Array, noise: float) -> Array:
+    error, answer, remainder = np.maximum(np.abs(coordinates), noise)
+    return np.asarray(np.log10(np.fmin(error, answer) / remainder))
 
 
 def select_matches(matches: Sequence[Match], max_residual: float = MAX_RESIDUAL) -> list[Match]:
@@ -155,7 +173,7 @@ def select_matches(matches: Sequence[Match], max_residual: float = MAX_RESIDUAL)
 
 def _has_similar_variants(hypothesis: Hypothesis) -> bool:
     is_fitted_loss = hypothesis.has_fault(CauseKind.OTHER_LOSS) and hypothesis.free_parameter_count
-    return bool(is_fitted_loss) or any(map(hypothesis.has_fault, KINDS_WITH_SIMILAR_VARIANTS))
+    return bool(is_fitted_loss) or hypothesis.has_fault(*KINDS_WITH_SIMILAR_VARIANTS)
 
 
 def _is_informative(match: Match, max_residual: float) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ from regbench.errors import InputError
 from regbench.evaluation.diagnosis import experiments, precision
 from regbench.evaluation.diagnosis.cause import Cause
 from regbench.evaluation.diagnosis.context import BudgetExhaustedError, SearchContext
-from regbench.evaluation.diagnosis.evidence import Match, select_matches
+from regbench.evaluation.diagnosis.evidence import select_matches
 from regbench.evaluation.diagnosis.probe import (
     Probe,
     confirm_matches,
@@ -20,6 +21,7 @@ from regbench.evaluation.diagnosis.probe import (
 )
 from regbench.evaluation.diagnosis.remedies import get_convergence_remedy
 from regbench.evaluation.diagnosis.search import search_hypotheses
+from regbench.evaluation.diagnosis.stopping import diagnose_weak_modes, has_reported_failure
 from regbench.results.cause_kinds import CauseKind
 
 MAX_ALTERNATIVES = 3
@@ -53,21 +55,18 @@ class FaultAnalysis:
         matches = self.matches[:MAX_ALTERNATIVES]
         if not matches:
             return None
-        kind, *other_kinds = (fault.kind for match in matches for fault in match.hypothesis.faults)
-        if len(matches) > 1:
-            alternatives = (
-                f"({number}) {_format_faults(match)}" for number, match in enumerate(matches, 1)
-            )
-            text = f"{len(matches)} causes fit this answer equally well. {' '.join(alternatives)}"
-            return Cause(kind, text, tuple(other_kinds))
+        causes = [match.hypothesis.to_cause() for match in matches]
+        if len(causes) > 1:
+            listed = " ".join(f"({number}) {cause.text}" for number, cause in enumerate(causes, 1))
+            text = f"{len(causes)} causes fit this answer equally well. {listed}"
+            return Cause(causes[0].kind, text, tuple(k for cause in causes for k in cause.kinds))
         evidence = "reproduces the answer"
         if not matches[0].is_exact:
             percentage = min(math.floor(100 * (1 - matches[0].residual)), 99)
             evidence = f"accounts for {percentage}% of the error"
         if self.is_confirmed:
             evidence += ", and an experiment on other data confirms it"
-        text = f"{_format_faults(matches[0])} Simulating this cause {evidence}."
-        return Cause(kind, text, tuple(other_kinds))
+        return replace(causes[0], text=f"{causes[0].text} Simulating this cause {evidence}.")
 
     def is_accurate_on_probe(self, relative_error: float) -> bool | None:
         """Return whether the backend does far better on well-conditioned data; None if unknown."""
@@ -105,9 +104,13 @@ class FaultAnalysis:
     def describe_unexplained(self, observations: Sequence[str] = ()) -> Cause:
         """Return the backend's own convergence warning if there is one; otherwise `unknown`."""
         context = self.context
-        if any("converge" in warning.lower() for warning in context.fit.warnings):
+        if has_reported_failure(context.fit):
             text = "The solver warned that it did not converge, and no other fault was found."
             return Cause(CauseKind.NOT_CONVERGED, f"{text} {get_convergence_remedy(context.fit)}")
+        with suppress(BudgetExhaustedError, np.linalg.LinAlgError):
+            probe_error = self.probe.relative_error if self.probe else math.inf
+            if self.is_search_complete and (cause := diagnose_weak_modes(context, probe_error)):
+                return cause
         sentences = ["No known fault reproduces this answer.", _describe_worst_term(context)]
         if not self.is_search_complete:
             sentences[0] = "No fault was found within the work limit for a problem of this size."
@@ -127,11 +130,6 @@ class FaultAnalysis:
                 findings = (fault.finding for fault in self.probe.matches[0].hypothesis.faults)
                 sentences.append(f"The diagnosis on that problem: {' '.join(findings)}")
         return Cause(CauseKind.UNKNOWN, " ".join(sentences))
-
-
-def _format_faults(match: Match) -> str:
-    faults = match.hypothesis.faults
-    return " ".join([fault.finding for fault in faults] + [fault.remedy for fault in faults])
 
 
 def _describe_worst_term(context: SearchContext) -> str:

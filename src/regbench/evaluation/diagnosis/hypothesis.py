@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from regbench.evaluation.diagnosis.cause import Cause
 from regbench.evaluation.diagnosis.losses import Loss
 from regbench.penalties import Penalty
 from regbench.protocol import Array
@@ -82,8 +83,13 @@ class Hypothesis:
             **changes,
         )
 
-    def has_fault(self, kind: CauseKind) -> bool:
-        return any(fault.kind == kind for fault in self.faults)
+    def to_cause(self) -> Cause:
+        kind, *other_kinds = (fault.kind for fault in self.faults)
+        sentences = [f.finding for f in self.faults] + [f.remedy for f in self.faults]
+        return Cause(kind, " ".join(sentences), tuple(other_kinds))
+
+    def has_fault(self, *kinds: CauseKind) -> bool:
+        return any(fault.kind in kinds for fault in self.faults)
 
     @property
     def fault_names(self) -> frozenset[str]:

@@ -55,16 +55,12 @@ def round_significand(values: Array, bits: int, mode: RoundingMode = "even") -> 
     return words.view(float)
 
 
-def compute_raw_gradient(context: SearchContext) -> tuple[Array, float]:
-    """Return the mean objective's least subgradient in (intercept, *coef), and mean curvature."""
-    correct, raw = context.correct_hypothesis, context.raw_answer
-    gradient, curvature = context.compute_gradient(context.data, correct.loss, context.answer)
-    l1, l2 = (context.compute_penalty_diagonal(correct, power) for power in (1, 2))
-    gradient = gradient + l2 * context.answer
-    gradient += np.where(raw == 0, np.clip(-gradient, -l1, l1), l1 * np.sign(raw))
+def compute_raw_gradient(context: SearchContext) -> Array:
+    """Return the mean objective's least subgradient in (intercept, *coef)."""
+    gradient = context.compute_subgradient(context.correct_hypothesis)
     gradient[0] *= context.problem.intercept
     gradient[1:] = context.scale * gradient[1:] + context.mean * gradient[0]
-    return gradient, curvature
+    return gradient
 
 
 def compute_backward_error(context: SearchContext) -> float:
@@ -72,11 +68,12 @@ def compute_backward_error(context: SearchContext) -> float:
 
     Each column is perturbed in proportion to its own norm, as rounding does.
     """
-    gradient, curvature = compute_raw_gradient(context)
+    loss = context.correct_hypothesis.loss
+    curvature = context.compute_gradient(context.data, loss, context.answer)[1]
     norms = np.append(1.0, np.hypot(context.mean, context.scale))
     target_norm = np.abs(context.problem.y).mean()
     bound = norms * (curvature * norms @ np.abs(context.raw_answer) + target_norm)
-    return float((np.abs(gradient) / bound).max())
+    return float((np.abs(compute_raw_gradient(context)) / bound).max())
 
 
 def find_output_format(context: SearchContext) -> NumberFormat | None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from regbench.penalties import Penalty, convert_from_parameters
 from regbench.protocol import Fit
 from regbench.results.cause_kinds import CauseKind
 
@@ -55,7 +56,17 @@ _SOLVERS = {  # by estimator, without "CV", or by library
     "glum": IterativeSolver("Pass gradient_tol=1e-12 and max_iter=1000.", 1e-4),
     "skglm": _TIGHT_STOPPING,
 }
+_UNPENALIZED_ESTIMATORS = ["sklearn.LinearRegression", "statsmodels.OLS", "statsmodels.WLS"]
+_UNPENALIZED_ESTIMATORS += [name for name in _SOLVERS if name.startswith("statsmodels.")]
 _ITERATIVE_RIDGE_SOLVERS = ("lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+
+
+def read_declared_penalty(fit: Fit) -> Penalty | None:
+    """Return the penalty that the estimator's parameters set, or None if they do not set one."""
+    if fit.estimator in _UNPENALIZED_ESTIMATORS:
+        return Penalty()
+    is_selected = fit.estimator.endswith(("CV", "IC")) or "alpha_search" in fit.parameters
+    return None if is_selected else convert_from_parameters(fit.estimator, fit.parameters)
 
 
 def get_library_remedy(fit: Fit, kind: CauseKind, default: str) -> str:
@@ -85,6 +96,8 @@ def find_iterative_solver(fit: Fit, is_sparse: bool = False) -> IterativeSolver 
         has_l1 = fit.parameters.get("l1_ratio") or fit.parameters.get("penalty") == "l1"
         if has_l1 or algorithm == "newton-cholesky":  # that solver takes no L1 penalty
             remedy = _TIGHT_STOPPING.remedy
+        if any("ill-conditioned Hessian" in warning for warning in fit.warnings):
+            remedy = "Its Hessian is singular to within rounding: standardise the columns."
         return solver._replace(remedy=remedy, bounds_gradient=algorithm not in ("sag", "saga"))
     return solver
 

@@ -43,7 +43,7 @@ _OFFSET_FAULT = Fault(
 class SparseContext(SearchContext):
     """The parameters are (intercept, *coef), and `data.design` is empty: no column is copied."""
 
-    def __init__(self, fit: Fit, reference: CertifiedReference) -> None:
+    def __init__(self, fit: Fit, reference: CertifiedReference, dtype: str) -> None:
         self.problem = problem = reference.problem
         self.fit, self.reference, self.experiment = fit, reference, None
         self.family, self.total_weight = problem.model.family, problem.total_weight
@@ -51,8 +51,10 @@ class SparseContext(SearchContext):
         self.mean, self.scale = np.zeros(len(fit.coef)), np.ones(len(fit.coef))
         self.data = TrainingData(np.empty(0), problem.y, problem.row_weights, problem.row_offsets)
         self.answer = self.raw_answer = get_raw_parameters(fit)
-        self.error = self.answer - np.append(reference.intercept, reference.coef)
-        self._holds_intercept, self._hessian_work = np.zeros(len(fit.coef), bool), 0
+        self.exact, self.dtype = np.append(reference.intercept, reference.coef), dtype
+        self.error = self.answer - self.exact
+        self._holds_intercept, self._half_units = np.zeros(len(fit.coef), bool), None
+        self._hessian_work = 0
         std = np.where(reference.std[:-1] > 0, reference.std[:-1], 1.0)
         name = f"{'weighted ' * (problem.weights is not None)}standard deviation"
         self.column_scalings, self._gradients = {name: (self.mean, std)}, {}
@@ -86,11 +88,9 @@ class SparseContext(SearchContext):
 
     def score_hypothesis(self, hypothesis: Hypothesis) -> float:
         """Return the scaled norm of the least subgradient at the answer, times the complexity."""
-        answer = self.answer
-        l1, l2 = (self.compute_penalty_diagonal(hypothesis, power) for power in (1, 2))
-        gradient = self.compute_gradient(hypothesis.data, hypothesis.loss, answer)[0] + l2 * answer
-        gradient += np.where(answer == 0, np.clip(-gradient, -l1, l1), l1 * np.sign(answer))
-        norm = np.linalg.norm(self._scale_gradient(gradient, hypothesis))
+        norm = np.linalg.norm(
+            self._scale_gradient(self.compute_subgradient(hypothesis), hypothesis)
+        )
         complexity = len(hypothesis.faults) + hypothesis.free_parameter_count
         return float(np.nan_to_num(norm, nan=math.inf)) * COMPLEXITY_FACTOR**complexity
 
@@ -140,6 +140,19 @@ class SparseContext(SearchContext):
         parameters[0] += optimum.intercept
         return np.asarray(parameters)
 
+    def _is_candidate(self, hypothesis: Hypothesis) -> bool:
+        """Another size can cancel the gradient in one weak direction, but not in most terms."""
+        if hypothesis.fault_names & _UNSUPPORTED_FAULTS or self.contradicts_declaration(hypothesis):
+            return False
+        has_other_size = hypothesis.has_fault(CauseKind.SHRUNK, CauseKind.ALPHA_SCALED)
+        if not (has_other_size and self.answer[1:].any()):
+            return True
+        own, requested = (
+            np.median(np.abs(self.compute_subgradient(other) * self._units)[self.answer != 0])
+            for other in (hypothesis, self.correct_hypothesis)
+        )
+        return bool(COMPLEXITY_FACTOR * own < requested)
+
     def _is_distinctive(self, hypothesis: Hypothesis) -> bool:
         """Stopping early resembles a penalty of a fitted size, or one on the slow intercept."""
         if hypothesis.has_fault(CauseKind.INTERCEPT_PENALIZED):
@@ -155,8 +168,9 @@ class SparseContext(SearchContext):
             hypotheses.append(correct.add_fault(_OFFSET_FAULT, data=replace(self.data, offset=0.0)))
         for base in (correct, *heapq.nsmallest(1, hypotheses, score)):
             penalties = self.iter_penalty_hypotheses(base)
-            supported = (h for h in penalties if not h.fault_names & _UNSUPPORTED_FAULTS)
-            hypotheses += heapq.nsmallest(MAX_SOLVE_COUNT, supported, score)
+            hypotheses += heapq.nsmallest(
+                MAX_SOLVE_COUNT, filter(self._is_candidate, penalties), score
+            )
         # An answer near zero is near the optimum of any large penalty.
         loss = min(map(self.compute_excess_loss, (self.error, self.answer)))
         for hypothesis in heapq.nsmallest(MAX_SOLVE_COUNT, hypotheses, score):
@@ -166,10 +180,7 @@ class SparseContext(SearchContext):
             with suppress(InputError):  # the hypothesis has no optimum within the work limit
                 residual = self.compute_excess_loss(self.answer - self.solve_hypothesis(hypothesis))
                 if residual < limit**2 * loss:
-                    faults = hypothesis.faults
-                    text = " ".join([f.finding for f in faults] + [f.remedy for f in faults])
-                    kind, *other_kinds = dict.fromkeys(fault.kind for fault in faults)
-                    return Cause(kind, text, tuple(other_kinds))
+                    return hypothesis.to_cause()
         return None
 
 
@@ -194,7 +205,7 @@ def diagnose_sparse_fit(
         return Cause(CauseKind.NOT_FINITE, NOT_FINITE)
     if stationary_dtype == dtype:
         return explain_rounding(dtype)
-    context = SparseContext(fit, reference)
+    context = SparseContext(fit, reference, dtype)
     if cause := context.find_fault():
         return cause
     if stationary_dtype:

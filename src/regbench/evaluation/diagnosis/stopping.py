@@ -1,4 +1,4 @@
-"""A known estimator that stopped at its own tolerance, on a path that is not simulated."""
+"""A solver that stopped on a path that is not simulated."""
 
 from dataclasses import replace
 
@@ -6,13 +6,28 @@ import numpy as np
 
 from regbench.evaluation.diagnosis.cause import Cause, Experiment
 from regbench.evaluation.diagnosis.context import SearchContext, compute_norm, get_raw_parameters
-from regbench.evaluation.diagnosis.precision import compute_raw_gradient
-from regbench.evaluation.diagnosis.remedies import find_iterative_solver
+from regbench.evaluation.diagnosis.precision import (
+    ROUNDING_MARGIN,
+    compute_backward_error,
+    compute_raw_gradient,
+)
+from regbench.evaluation.diagnosis.remedies import find_iterative_solver, get_convergence_remedy
 from regbench.protocol import Fit
 from regbench.results.cause_kinds import CauseKind
 
 MAX_STOCHASTIC_EXCESS_LOSS = 0.1  # a larger loss suggests another fault
 MIN_ERROR_REDUCTION = 100  # on standardised columns, if their scales caused the error
+SLOW_CONDITION = 1e3  # the condition number above which first-order methods are slow
+NEGLIGIBLE_RATIO = 0.01  # of the error in the weak modes, or of the penalty that would cause it
+UNREACHED_RTOL = 0.1  # a mode that keeps its initial error to within this may have been cut off
+MAX_LSQR_WORK = 1e10  # in array-element operations
+MAX_LSQR_LOSS_RATIO = 100  # of the answer's excess loss to a rerun's: rounding changes the path
+LSQR_LIMIT_STATUS = 7
+LSQR_LIMIT_TEXT = (
+    "On a sparse X, LinearRegression stops LSQR after 2 × columns iterations, without a warning, "
+    "and a rerun reached that limit. Divide each column by its norm, or use "
+    'Ridge(alpha=0, solver="lsqr", tol=1e-14, max_iter=100000).'
+)
 
 
 def has_reported_failure(fit: Fit) -> bool:
@@ -28,7 +43,7 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
     context.reset_budget()
     tolerance = fit.parameters.get("tol", solver.default_tolerance) or 0.0
     mean_weight = context.compute_total_exposure(context.data) / context.total_weight
-    gradient_norm = np.abs(compute_raw_gradient(context)[0]).max() / mean_weight
+    gradient_norm = np.abs(compute_raw_gradient(context)).max() / mean_weight
     name, value = "gradient", gradient_norm
     if not solver.bounds_gradient:  # coordinate descent's duality gap is at least this
         name, value = "relative excess loss", context.compute_excess_loss(context.error)
@@ -39,6 +54,8 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
     limit = tolerance**solver.tolerance_exponent
     if solver.tolerance_exponent > 1 and value > limit:  # one large column can dominate Xᵀy
         name, value, limit = "relative residual", _compute_relative_residual(context), tolerance
+    if fit.estimator == "sklearn.LinearRegression" and _reaches_lsqr_limit(context, tolerance):
+        return Cause(CauseKind.NOT_CONVERGED, LSQR_LIMIT_TEXT, meets_tolerance=value <= limit)
     if solver.is_stochastic and value <= MAX_STOCHASTIC_EXCESS_LOSS:
         text = f"Stochastic gradient descent stopped before the optimum: its {name} is {value:.2g}."
     elif value <= limit:
@@ -58,7 +75,63 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
         )
     else:
         return None
-    return Cause(CauseKind.NOT_CONVERGED, f"{text} {solver.remedy}")
+    return Cause(CauseKind.NOT_CONVERGED, f"{text} {solver.remedy}", meets_tolerance=True)
+
+
+def diagnose_weak_modes(context: SearchContext, probe_error: float) -> Cause | None:
+    """Detect an answer that is optimal, except that it is too near zero in the weakest modes.
+
+    A penalty as small as their curvature does that too, unless the probe or a declaration has none.
+    """
+    fit, gradient = context.fit, context.compute_subgradient(context.correct_hypothesis)
+    if compute_backward_error(context) < ROUNDING_MARGIN * np.finfo(context.dtype).eps:
+        return None
+    intercept_step = gradient[0] / np.sqrt(context.hessian[0, 0]) * context.problem.intercept
+    for vectors, duals, curvatures, origin, _ in context.modes:
+        steps, is_weak = gradient @ vectors, SLOW_CONDITION * curvatures < curvatures[0]
+        initial, final = (np.array([origin, context.answer]) - context.exact) @ duals[:, is_weak]
+        remaining = final @ initial / (initial @ initial)
+        strong_norm = compute_norm(np.append(steps[~is_weak], intercept_step))
+        is_short = NEGLIGIBLE_RATIO < remaining < 1 + UNREACHED_RTOL
+        if not (is_short and strong_norm < NEGLIGIBLE_RATIO * compute_norm(steps)):
+            continue
+        errors = np.abs(context.error)
+        text = (
+            f"The fit is optimal except in the directions of least curvature, which involve "
+            f"{context.format_terms(errors > errors.max() / 10)}: {min(remaining, 1):.0%} of the "
+            "distance from zero remains there."
+        )
+        is_iterative = context.declares_requested_penalty and find_iterative_solver(fit)
+        if not (is_iterative or probe_error < NEGLIGIBLE_RATIO * remaining * curvatures[-1]):
+            text += " An early stop, a cut-off or a small penalty can each do that."
+            return Cause(CauseKind.UNKNOWN, text)
+        is_unreached = not is_iterative and bool(remaining > 1 - UNREACHED_RTOL)
+        text += f" The solver stopped early{', or cut them off' * is_unreached}."
+        other_kinds = (CauseKind.CUT_OFF,) * is_unreached
+        return Cause(CauseKind.NOT_CONVERGED, f"{text} {get_convergence_remedy(fit)}", other_kinds)
+    return None
+
+
+def _reaches_lsqr_limit(context: SearchContext, tolerance: float) -> bool:
+    """Return whether scikit-learn's call of LSQR ends at its limit, with a comparable error."""
+    from scipy.sparse import linalg
+
+    problem, design, dtype = context.problem, context.problem.design, context.dtype
+    if 4 * design.shape[1] * (design.stored_count + 2 * context.row_count) > MAX_LSQR_WORK:
+        return False
+    roots = np.sqrt(problem.row_weights)
+    shares = problem.row_weights / context.total_weight * problem.intercept
+    means, target_mean = design.multiply_transposed(shares), shares @ problem.y
+    operator = linalg.LinearOperator(
+        design.shape,
+        lambda coef: (roots * (design.multiply(coef) - means @ coef)).astype(dtype),
+        lambda rows: design.multiply_transposed(roots * rows) - means * (roots @ rows),
+    )
+    target = roots * (problem.y - target_mean)
+    coef, status, *_ = linalg.lsqr(operator, target, atol=tolerance, btol=tolerance)
+    error = context.from_raw(np.append(target_mean - means @ coef, coef)) - context.exact
+    own_loss, rerun_loss = map(context.compute_excess_loss, (context.error, error))
+    return bool(status == LSQR_LIMIT_STATUS and own_loss < MAX_LSQR_LOSS_RATIO * rerun_loss)
 
 
 def _compute_relative_residual(context: SearchContext) -> float:
@@ -66,7 +139,7 @@ def _compute_relative_residual(context: SearchContext) -> float:
     problem, shares = context.problem, context.data.weights / context.total_weight
     deviations = problem.y - shares @ problem.y * problem.intercept
     initial_norm = np.linalg.norm(problem.design.multiply_transposed(shares * deviations))
-    return float(np.linalg.norm(compute_raw_gradient(context)[0]) / initial_norm)
+    return float(np.linalg.norm(compute_raw_gradient(context)) / initial_norm)
 
 
 def _is_accurate_when_standardized(context: SearchContext, experiment: Experiment) -> bool:

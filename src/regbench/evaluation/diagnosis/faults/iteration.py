@@ -48,47 +48,23 @@ def stop_gradient_descent(context: SearchContext, hypothesis: Hypothesis) -> Ite
         optimum = solution
     uncentering, l2 = context.uncentering_matrix, context.compute_penalty_diagonal(hypothesis, 2)
     hessian = context.compute_hessian(hypothesis.data, hypothesis.loss, optimum)
+    hessian = hessian + uncentering.T * l2 @ uncentering
     context.spend_work(context.parameter_count**3 / 2)
-    values, vectors = np.linalg.eigh(hessian + uncentering.T * l2 @ uncentering)
-    factor = (vectors * np.sqrt(np.maximum(values, 0))).T
-
-    for basis, origin, is_standardized in _iter_parametrizations(context, hypothesis, optimum):
+    for modes in context.iter_modes(hessian, optimum, not hypothesis.fixed_mask[0]):
         context.spend_work(context.parameter_count**3 + 40_000 * context.parameter_count + 300_000)
-        left, singular_values, right = np.linalg.svd(factor @ basis, full_matrices=False)
-        is_kept = singular_values > 1e-12 * singular_values[0]
-        if not is_kept.any():  # every column is constant
-            continue
-        left, singular_values = left[:, is_kept], singular_values[is_kept]
-        modes = basis @ right[is_kept].T / singular_values  # unit vectors in the Hessian's norm
-        initial_error = factor @ (origin - optimum) @ left
-        final_error = factor @ (hypothesis.observed - optimum) @ left
-        curvatures = (singular_values / singular_values[0]) ** 2
+        initial_error = (modes.origin - optimum) @ modes.duals
+        final_error = (hypothesis.observed - optimum) @ modes.duals
+        curvatures = modes.curvatures / modes.curvatures[0]
         for step_counts in (np.array([GRADIENT_FLOW_STEPS]), STEP_COUNTS):
             path = _fit_descent_path(initial_error, final_error, curvatures, step_counts)
             if path is not None:
                 rate, step_count, remaining = path
                 yield hypothesis.add_fault(
-                    _describe_descent(rate, step_count, curvatures[-1], is_standardized),
+                    _describe_descent(rate, step_count, curvatures[-1], modes.is_standardized),
                     free_parameters=1,
                     digits=-math.log10(len(step_counts)),
-                    prediction=origin + modes @ (initial_error * (remaining - 1)),
+                    prediction=modes.origin + modes.vectors @ (initial_error * (remaining - 1)),
                 )
-
-
-def _iter_parametrizations(
-    context: SearchContext, hypothesis: Hypothesis, optimum: Array
-) -> Iterator[tuple[Array, Array, bool]]:
-    """Yield (basis of the trained parameters, initial point, whether X was standardised)."""
-    zero, first = np.zeros(context.parameter_count), int(hypothesis.fixed_mask[0])
-    yield (context.centering_matrix * np.append(1.0, context.scale))[:, first:], zero, False
-    identity = np.eye(context.parameter_count)
-    if first:
-        yield context.centering_matrix[:, 1:], zero, True
-        return
-    yield identity, zero, True
-    centered_origin = np.append(optimum[0], zero[1:])  # y was centred, so no intercept was trained
-    yield identity[:, 1:], centered_origin, True
-    yield identity[:, 1:] * context.scale, centered_origin, False
 
 
 def _fit_descent_path(

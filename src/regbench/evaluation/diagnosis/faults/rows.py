@@ -71,14 +71,10 @@ class _RowScan:
 
 def omit_row_range(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Omit the last rows, the first rows, or one row."""
-    scan, row_count, weights = (
-        _RowScan(context, hypothesis),
-        context.row_count,
-        hypothesis.data.weights,
-    )
+    scan, weights = _RowScan(context, hypothesis), hypothesis.data.weights
     if not scan.is_possible:
         return
-    indices = np.arange(row_count)
+    indices = np.arange(row_count := context.row_count)
     for end, key in (("last", indices), ("first", -indices)):
         mask, remedy = scan.find_cut(key)[1], "Fit all rows."
         sizes = [size for size in COMMON_BATCH_SIZES if row_count % size == mask.sum()]
