@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +13,10 @@ from statsmodels import datasets
 from statsmodels.discrete.tests.results import results_count_robust_cluster, results_discrete
 from statsmodels.genmod.tests.results import results_glm
 
+from regbench.families import TWEEDIE
 from regbench.inputs.problem import Problem
 from regbench.protocol import Model
+from regbench.reference.families import get_likelihood
 from regbench.reference.glm import solve_glm_reference
 from tests.support.glm_factories import make_family_problem
 
@@ -216,3 +219,19 @@ def test_held_out_scores_use_the_response_residuals(name):
         log_loss = -stats.nbinom.logpmf(y, theta, theta / (theta + mean)).mean()
     assert reference.test.log_loss == pytest.approx(log_loss, rel=1e-12)
     assert reference.test.mae == pytest.approx(np.abs(y - mean).mean(), rel=1e-12)
+
+
+@pytest.mark.parametrize("power", [1.02, 1.04, 1.3, 1.5, 1.9, 1.999])
+@mpmath.workdps(30)
+def test_the_tweedie_density_matches_its_series_in_mpmath(power):
+    shape, log_sums = mpmath.mpf(2 - power) / (power - 1), np.array([0.01, 1, 20, 199, 400])
+    rates = log_sums * (power - 1) * (2 - power)
+    coefficients = [1 / mpmath.factorial(j) * mpmath.rgamma(j * shape) for j in range(650)]
+    expected = []
+    for rate, log_sum in zip(rates.tolist(), log_sums.tolist(), strict=True):
+        z = (rate / (power - 1)) ** shape * rate / (2 - power)
+        series = sum(coefficient * z**j for j, coefficient in enumerate(coefficients))
+        expected.append(float(mpmath.log(series) - log_sum))
+    likelihood = get_likelihood(TWEEDIE.with_parameter(power))
+    actual = likelihood._compute_saturated(np.ones(len(rates)), 1 / rates)
+    assert actual == pytest.approx(expected, rel=0, abs=5e-13)

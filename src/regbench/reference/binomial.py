@@ -33,7 +33,8 @@ class _Binomial(Likelihood):
     """L = y log μ + (1 - y) log(1 - μ). Each link keeps its relative accuracy in both tails."""
 
     def compute_deviance(self, y: Array, eta: Array) -> Array:
-        saturated = compute_x_log_x(y) + compute_x_log_x(1 - y)
+        is_binary = not (y * (1 - y)).any()
+        saturated = 0.0 if is_binary else compute_x_log_x(y) + compute_x_log_x(1 - y)
         return np.asarray(2 * np.maximum(saturated - self.compute_log_likelihood(y, eta), 0))
 
     def sum_log_likelihoods(
@@ -120,12 +121,10 @@ class Probit(_NoncanonicalBinomial):
         large = math.sqrt(2 / math.pi) / erfcx(x / math.sqrt(2))  # φ(x) / Φ(-x)
         density = np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
         small = density / (1 - density / large)
+        below, above = (large, large * (large - x)), (small, small * (small + x))
         # `large` - x cancels for a large x, where the asymptotic series is exact to rounding.
-        series = np.polyval([-6354, 518, -50, 6, -1, 1], 1 / (x * x))
-        below = large, np.where(x > 30, series, large * (large - x))
-        above = small, small * (small + x)
-        a, a_slope, b, b_slope = np.where(eta > 0, above + below, below + above)
-        return a, a_slope, b, b_slope
+        below[1][x > 30] = np.polyval([-6354, 518, -50, 6, -1, 1], x[x > 30] ** -2.0)
+        return *select_pairs(eta > 0, above, below), *select_pairs(eta > 0, below, above)
 
     def _compute_extended_hazards(self, eta: DoubleDouble) -> tuple[DoubleDouble, DoubleDouble]:
         is_positive = eta[0] > 0

@@ -31,10 +31,8 @@ MAX_ERROR_BOUND = 1e-15  # accepted only if the gradient's rounding prevents _TA
 _TARGET_ERROR_BOUND = 1e-18
 _MAX_STEP_COUNT = 40
 _MAX_CONTRACTION = 0.25  # ρ + λ R
-_MAX_WEIGHT_DRIFT = 1e-11  # relative, before the exact Hessian is recomputed
-_MIN_EFFECT = (
-    1e-6  # a parameter that moves η by less, in units of 1 / K, is bounded relative to this size
-)
+_MAX_WEIGHT_DRIFT = 1e-11  # relative, before the Hessian is recomputed
+_MIN_EFFECT = 1e-6  # a parameter that moves η by less, in 1 / K, is bounded relative to this size
 _FLOAT_SUM_ERROR = 1e-12  # relative, of the float64 weights and sums in a Hessian
 _EPSILON = float(np.finfo(float).eps)
 
@@ -49,7 +47,7 @@ class Optimum:
 
 
 class _Preconditioner:
-    """The exact Hessian at `eta`, with the quantities that the error bound needs."""
+    """The Hessian at `eta`, with the quantities that the error bound needs."""
 
     def __init__(self, problem: Problem, eta: Array) -> None:
         self._ones = int(problem.intercept)

@@ -66,11 +66,14 @@ def select_pairs(condition: Array, a: DoubleDouble, b: DoubleDouble) -> DoubleDo
     return np.where(condition, a[0], b[0]), np.where(condition, a[1], b[1])
 
 
+def _compute_product_error(a: DoubleDouble, b: DoubleDouble, product: Any) -> Any:
+    """Return a b - `product` exactly (Dekker), given the mantissa halves of a and b."""
+    return ((a[0] * b[0] - product) + a[0] * b[1] + a[1] * b[0]) + a[1] * b[1]
+
+
 def multiply_pairs(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
-    """Return a b (Dekker)."""
-    (a_high, a_low), (b_high, b_low) = _split_mantissa(a[0]), _split_mantissa(b[0])
     product = a[0] * b[0]
-    error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    error = _compute_product_error(_split_mantissa(a[0]), _split_mantissa(b[0]), product)
     error += a[0] * b[1] + a[1] * b[0]
     high = product + error
     return high, error - (high - product)
@@ -84,11 +87,16 @@ def divide_pairs(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
 
 
 def evaluate_polynomial(coefficients: Iterable[DoubleDouble], x: DoubleDouble) -> DoubleDouble:
-    """Apply Horner's rule. `coefficients` start with that of the highest power."""
-    total, *others = coefficients
+    """Apply compensated Horner's rule to a series of rapidly decreasing terms, the last first."""
+    (high, low), *others = coefficients
+    x_halves = _split_mantissa(x[0])
     for coefficient in others:
-        total = add_pairs(multiply_pairs(total, x), coefficient)
-    return total
+        product = high * x[0]
+        error = _compute_product_error(_split_mantissa(high), x_halves, product)
+        low = error + (high * x[1] + low * x[0]) + coefficient[1]
+        high, error = add_floats(product, coefficient[0])
+        low += error
+    return add_floats(high, low)
 
 
 @cache

@@ -19,6 +19,8 @@ from regbench.reference.double_double import (
 )
 from regbench.reference.likelihood import Likelihood, compute_x_log_x
 
+_MAX_LOG_SERIES, _MAX_SERIES_SHAPE = 200, 30  # these keep the Tweedie series within float64's range
+
 
 @np.errstate(over="ignore", invalid="ignore")
 def _compute_poisson_deviance(y: Array, eta: Array) -> Array:
@@ -110,14 +112,23 @@ class _Tweedie(Likelihood):
         difference = log_ratio * (exprel((2 - p) * log_ratio) - exprel((1 - p) * log_ratio))
         return 2 * np.where(y > 0, y ** (2 - p) * difference, self.compute_curvature(eta) / (2 - p))
 
+    @np.errstate(all="ignore")
     def _compute_saturated(self, y: Array, dispersion: Array | float) -> Array:
         """Return the log density at μ = y, which is Wright's Bessel function (Dunn and Smyth)."""
-        from scipy.special import log_wright_bessel
+        from scipy.special import gamma, log_wright_bessel, poch
 
         p = self.parameter
         shape, rate = (2 - p) / (p - 1), y ** (2 - p) / dispersion
-        series = log_wright_bessel(shape, 0, (rate / (p - 1)) ** shape * rate / (2 - p))
-        return np.where(y > 0, series - np.log(y) - rate / ((p - 1) * (2 - p)), 0.0)
+        z, peak = (rate / (p - 1)) ** shape * rate / (2 - p), rate / (2 - p)
+        # Σ zʲ / (j! Γ(j shape)), whose largest term has j near `peak`. SciPy takes 5 µs a value.
+        is_short = (peak < _MAX_LOG_SERIES * (p - 1)) & (shape < _MAX_SERIES_SHAPE)
+        max_peak, total = peak.max(where=is_short, initial=0), np.ones(len(y))
+        for j in range(int(max_peak + 10 * math.sqrt(max_peak)) + 20, 0, -1):
+            total *= z / ((j + 1) * poch(j * shape, shape))
+            total += 1
+        series = np.log(total * z / gamma(shape))
+        series[~is_short] = log_wright_bessel(shape, 0, z[~is_short])
+        return np.where(y > 0, series - np.log(y) - peak / (p - 1), 0.0)
 
     def sum_log_likelihoods(
         self, problem: Problem, eta: Array, dispersion: float

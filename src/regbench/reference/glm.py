@@ -23,6 +23,7 @@ from regbench.reference.likelihood import Likelihood
 from regbench.reference.moments import Moments
 from regbench.reference.newton import take_damped_steps
 from regbench.reference.rational import round_to_float, to_fractions
+from regbench.reference.rounded_gram import compute_rounded_gram
 from regbench.reference.separation import SOLVER_TOLERANCE, check_constant_target, check_separation
 from regbench.reference.solution import LeastSquaresSolution, SolutionDifference, finite_or_none
 from regbench.reference.theta import estimate_theta, set_theta
@@ -233,7 +234,7 @@ def compute_null_deviance(problem: Problem) -> float:
     is_constant = problem.offset is None and (y == y[0]).all()
     if is_constant or not family.target_range.contains_strictly(mean):
         return 0.0
-    eta = get_link(family).apply(np.full(len(y), mean))
+    eta = get_link(family).apply(np.full(1, mean))
     if problem.offset is not None:
         from scipy.optimize import brentq
 
@@ -241,7 +242,7 @@ def compute_null_deviance(problem: Problem) -> float:
             return float(np.clip(weights @ likelihood.compute_score(y, eta + shift), -1e300, 1e300))
 
         # For a canonical link, the first bracket holds the root: it covers μ = mean in every row.
-        unit = float(np.min(1 / likelihood.bound_curvature_rate(eta[:1])))
+        unit = float(np.min(1 / likelihood.bound_curvature_rate(eta)))
         eta, margin = eta + problem.offset, unit
         lower, upper = -problem.offset.max(), -problem.offset.min()
         while sum_scores(lower - margin) < 0 or sum_scores(upper + margin) > 0:
@@ -251,7 +252,8 @@ def compute_null_deviance(problem: Problem) -> float:
 
 
 def _solve_columns(problem: Problem, alpha: float) -> LeastSquaresSolution:
-    return LeastSquaresSolution(Moments(to_least_squares(problem, alpha)))
+    gram = compute_rounded_gram(problem.design.to_dense(), problem.y, problem.row_weights)
+    return LeastSquaresSolution(Moments(to_least_squares(problem, alpha), gram=gram))
 
 
 def _find_optimum(problem: Problem, columns: LeastSquaresSolution) -> Optimum:

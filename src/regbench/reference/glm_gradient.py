@@ -38,6 +38,7 @@ def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Arra
     unit = get_binary_exponent(np.abs(parameters * scales).max()) - _PARAMETER_BITS
     parameter_digits = split_integers((parameters * scales / power_of_two(unit) // 1)[None])
     unit += DIGIT_BITS * (len(parameter_digits) - 1)
+    parameter_digits = parameter_digits[: 1 + parameter_digits.nonzero()[0].max(initial=0)]
 
     (eta, eta_remainder), total = np.empty((2, len(problem.y))), np.zeros(width, object)
     block_size = min(max(2**17 // width, 256), 8192, len(eta))

@@ -9,10 +9,7 @@ from regbench.families import Family
 from regbench.inputs.problem import Problem
 from regbench.links import get_link
 from regbench.protocol import Array
-from regbench.reference.double_double import (
-    RELATIVE_ERROR,
-    DoubleDouble,
-)
+from regbench.reference.double_double import RELATIVE_ERROR, DoubleDouble
 
 
 class Likelihood(ABC):
@@ -76,4 +73,4 @@ class Likelihood(ABC):
 
 
 def compute_x_log_x(x: Array) -> Array:
-    return np.asarray(x * np.log(np.where(x > 0, x, 1.0)))
+    return np.asarray(x * np.log(x + (x == 0)))

@@ -69,16 +69,21 @@ class Moments:
     once the problem's L2 penalty is added. `has_full_rank` says that the rank rule has already been
     applied under other weights, so the rounding of the inputs makes no column dependent.
     `penalty_scales` replaces the problem's, for one whose weights are not the user's.
+    `gram` replaces the exact Gram matrix.
     """
 
     def __init__(
-        self, problem: Problem, has_full_rank: bool = False, penalty_scales: Array | None = None
+        self,
+        problem: Problem,
+        has_full_rank: bool = False,
+        penalty_scales: Array | None = None,
+        gram: _AnyGram | None = None,
     ) -> None:
         self.problem, self._has_full_rank = problem, has_full_rank
         row_count, self.term_count = problem.design.shape
         self.is_wide = self.term_count > max(row_count, MAX_EXPLICIT_TERMS)
         self.target, self.target_remainder = split_target(problem)
-        self.gram = gram = self._compute_gram()
+        self.gram = gram = gram or _compute_shared_gram(problem, self.is_wide)
         exponents, (*totals, count) = gram.exponents[:-1], gram.get_rows(_LAST_ROW)[0]
 
         self.total_weight = count * power_of_two(gram.shift)
@@ -114,9 +119,6 @@ class Moments:
         sizes = (variance or square for variance, square in zip(penalized, squares, strict=True))
         self.units = np.array([get_binary_exponent(size) // 2 for size in sizes])
         self.covariance = self._build_covariance(gram, self.units)
-
-    def _compute_gram(self) -> _AnyGram:
-        return _compute_shared_gram(self.problem, self.is_wide)
 
     def _build_covariance(self, gram: _AnyGram, units: Array) -> SymmetricOperator:
         """Centre and scale: (count S - t tᵀ) / count², for Gram matrix S and column sums t."""

@@ -23,6 +23,8 @@ from regbench.reference.working_problem import (
 
 _ORDINARY_STEP_COUNT = 12  # more steps than this suggest separation
 _MAX_STEP_COUNT = 300
+_MAX_REUSE_DRIFT = 1e-4  # a step then leaves at most this share of the error
+_MAX_ROUNDED_TERM_SIZE = 500  # in units of 1 / K
 _MAX_CONDITION = 1e8  # of the whitened Hessian, before the coordinates are recomputed
 
 
@@ -128,9 +130,11 @@ def take_damped_steps(
     if problem.model.penalty.l1:
         return _take_proximal_steps(problem, parameters, eta)
 
+    drift = math.inf  # of the weights since the Hessian was computed, relative
     for step_count in range(_MAX_STEP_COUNT):
         score, curvature = likelihood.compute_derivatives(problem.y, eta)
-        hessian = coordinates.compute_hessian(weights * curvature, l2)
+        if not drift <= _MAX_REUSE_DRIFT:
+            hessian, drift = coordinates.compute_hessian(weights * curvature, l2), 0.0
         if not np.isfinite(hessian).all():
             return None
         eigenvalues = np.linalg.eigvalsh(hessian)
@@ -147,7 +151,7 @@ def take_damped_steps(
             rows, factor = coordinates.rows, coordinates.factor
             eta = compute_extended_gradient(problem, parameters)[1][0]
             score = likelihood.compute_score(problem.y, eta)
-            hessian = np.eye(len(hessian)) * working.problem.total_weight
+            hessian, drift = np.eye(len(hessian)) * working.problem.total_weight, math.inf
         gradient = rows.T @ (weights * score)
         step = np.linalg.solve(hessian, gradient - l2 * coef * problem.penalty_scales**2 @ factor)
         change = rows @ step
@@ -155,7 +159,11 @@ def take_damped_steps(
             return None
         length = _search_step_length(problem, eta, change, coef, factor @ step)
         parameters = parameters + coordinates.convert_step(length * step)
+        drift += np.abs(change * (rate := likelihood.bound_curvature_rate(eta))).max()
         eta = eta + length * change
         if _has_converged(problem, eta, change):
             break
-    return parameters
+    # Short parameters make the extended gradient cheaper. Rounding moves η by eps times its terms.
+    rounded = parameters.astype(float)
+    term_size = np.abs(rounded) @ np.append(1, columns.norm[:-1]) * np.max(rate)
+    return to_fractions(rounded) if term_size < _MAX_ROUNDED_TERM_SIZE else parameters

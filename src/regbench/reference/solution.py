@@ -160,27 +160,31 @@ class LeastSquaresSolution:
         return Fraction(intercept) + self._moments.exact_mean @ RationalVector.from_floats(coef)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def multiply_centered(self, X: Array, right: Array) -> Array:
-        """Return (X - mean) `right`. Subtracting first keeps large offsets from cancelling."""
+    def multiply_centered(self, X: Array, right: Array, out: Array | None = None) -> Array:
+        """Return (X - mean) `right`, in `out`. Subtracting first keeps offsets from cancelling."""
+        product = np.empty((len(X), *right.shape[1:])) if out is None else out
         if right.ndim == 2 and is_sparse(X):
             from scipy.sparse import csr_array
 
             # Subtract only the means that could cancel, so that indicators stay sparse.
             shift = np.where(np.abs(self.mean) > self.std, self.mean, 0)[:-1]
             remainder = (self.mean[:-1] - shift) + self._moments.mean_remainder[:-1]
-            return np.asarray(csr_array(X - shift) @ right - remainder @ right)
-        product = np.empty((len(X), *right.shape[1:]))
+            return np.subtract(csr_array(X - shift) @ right, remainder @ right, out=product)
         block_size = max(256, 2**16 // len(right))
+        means = np.full_like(X[:block_size], self.mean[:-1], float)  # faster than broadcasting
         for start in range(0, len(X), block_size):
-            rows = slice(start, start + block_size)
-            product[rows] = (X[rows] - self.mean[:-1]) @ right
+            block = X[start : start + block_size]
+            np.matmul(right.T, (block - means[: len(block)]).T, out=product[start:][:block_size].T)
         product -= self._moments.mean_remainder[:-1] @ right
         return product
 
     def whiten_rows(self, X: Array) -> Array:
         """Return [1, X] in coordinates where the objective's Hessian is the identity."""
-        whitened = self.multiply_centered(X, self.inverse_hessian_factor)
-        return np.column_stack([np.ones(len(X)), whitened]) if self.problem.intercept else whitened
+        factor, ones = self.inverse_hessian_factor, int(self.problem.intercept)
+        whitened = np.empty((len(X), ones + factor.shape[1]), order="F")
+        whitened[:, :ones] = 1.0
+        self.multiply_centered(X, factor, out=whitened[:, ones:])
+        return whitened
 
     def _predict_deviations(
         self, problem: Problem, intercept: float | None, coef: Array | None

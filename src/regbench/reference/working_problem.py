@@ -1,6 +1,6 @@
 """A GLM's weighted least-squares approximation, and the coordinates that whiten its Hessian.
 
-The coordinates come from an exact least-squares solution, so offsets, scales and collinearity do
+The coordinates come from a least-squares solution, so offsets, scales and collinearity do
 not reach the float64 Hessian.
 """
 
@@ -15,6 +15,7 @@ from regbench.protocol import Array, Model
 from regbench.reference.families import get_likelihood
 from regbench.reference.moments import Moments
 from regbench.reference.rational import to_fractions
+from regbench.reference.rounded_gram import compute_rounded_gram
 from regbench.reference.solution import LeastSquaresSolution
 
 _MIN_RELATIVE_WEIGHT = 1e-45  # `Problem` limits the range of weights
@@ -45,7 +46,9 @@ def compute_working_moments(
     working = to_least_squares(problem, problem.model.alpha, problem.model.l1_ratio)
     working = replace(working, y=target, weights=working_weights)
     # An L1 penalty admits dependent columns, so the rank rule has not yet been applied.
-    return Moments(working, has_full_rank and not problem.model.penalty.l1, problem.penalty_scales)
+    has_full_rank = has_full_rank and not problem.model.penalty.l1
+    gram = compute_rounded_gram(problem.design.to_dense(), target, working_weights)
+    return Moments(working, has_full_rank, problem.penalty_scales, gram)
 
 
 def solve_working_problem(
