@@ -27,7 +27,7 @@ def _compute_logit(mean: Array) -> Array:
 def _compute_sigmoid(eta: Array) -> Array:
     """1 / (1 + exp(-η)), without overflow, and with a small relative error in both tails."""
     odds = np.exp(-np.abs(eta))
-    return np.asarray(np.where(eta > 0, 1.0, odds) / (1 + odds))
+    return np.asarray(np.maximum(eta > 0, odds) / (1 + odds))
 
 
 def _compute_exp(eta: Array) -> Array:

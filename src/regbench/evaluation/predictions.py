@@ -132,6 +132,10 @@ class _PredictionComparator:
             self._eta_std = self._target_std = max(float(self._exact_eta.std()), self._eta_unit)
             eta, dispersion = self._exact_eta + self._offset, reference.dispersion
             information = weights @ self._family.compute_curvature(eta)
+            self._means, self._exact_means = map(self._link.apply_inverse, (self._eta, eta))
+            # The floor admits the rounding and clipping of a mean that is nearly saturated.
+            slopes = np.abs(self._link.differentiate_inverse(self._eta))
+            self._slopes = np.maximum(slopes, np.minimum(slopes.mean(), 1 / self._eta_unit))
             stderr, noise = float(np.sqrt(reference.rank / information)), math.inf
             if dispersion is not None:
                 stderr *= math.sqrt(dispersion)
@@ -176,19 +180,16 @@ class _PredictionComparator:
             if scale == "linear":
                 deviations, means = values - eta, self._link.apply_inverse(values + offset)
             else:
-                expected = self._link.apply_inverse(eta)
+                expected = self._means[rows]
                 deviations = np.where(values == expected, 0, values - expected)  # both may be inf
                 means = values
                 if offset.any():
                     means = self._link.apply_inverse(self._link.apply(values) + offset)
-                # The floor admits the rounding and clipping of a mean that is nearly saturated.
-                all_slopes = np.abs(self._link.differentiate_inverse(self._eta))
-                min_slope = np.minimum(all_slopes.mean(), 1 / self._eta_unit)
-                slopes = np.maximum(all_slopes[rows], min_slope)
+                slopes = self._slopes[rows]
                 tolerances = tolerances + np.abs(expected) / slopes * (
                     _SINGLE_ROUNDING if self._is_single else _DOUBLE_ROUNDING
                 )
-            errors = means - self._link.apply_inverse(exact_eta + offset)
+            errors = means - self._exact_means[rows]
         eta_deviations = _replace_nan(np.abs(deviations) / slopes)
         magnitude = self._magnitude if prediction.rounds_inputs else self._centered_magnitude
         is_rounding = (
@@ -199,11 +200,11 @@ class _PredictionComparator:
         return _Comparison(
             prediction,
             scale,
-            deviation=float(_replace_nan(np.abs(deviations)).max()),
+            deviation=float(_replace_nan(np.abs(deviations).max())),
             relative_deviation=float(eta_deviations.max()) / self._eta_std,
             wrong_row_count=int((eta_deviations > tolerances).sum()),
             is_rounding=bool(is_rounding),
-            error=float(_replace_nan(np.abs(errors)).max()),
+            error=float(_replace_nan(np.abs(errors).max())),
         )
 
 

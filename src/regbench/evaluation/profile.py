@@ -98,7 +98,7 @@ def _describe_columns(
         name = problem.terms[index] if is_term else problem.target
         if is_withheld[index]:
             return ColumnProfile(name)
-        values = _get_column(sample, index)
+        values = np.ascontiguousarray(_get_column(sample, index))
         has_correlation = not is_uncorrelated[[index, -1]].any()
         has_scatter = is_term and is_plotted and not is_withheld[-1]
         correction = np.sqrt(np.float64(row_count) / (row_count - 1))
@@ -209,7 +209,8 @@ def _round_to_span(values: Array, span: float, digit_count: int) -> tuple[float,
 
 
 def _compute_quartiles(values: Array, points: bool) -> tuple[float, ...]:
-    quartiles = np.quantile(values, (0.25, 0.5, 0.75))
+    ranks = np.arange(len(values), dtype=float)  # np.quantile is slower than a full sort
+    quartiles = np.interp(np.arange(1, 4) * (len(values) - 1) / 4, ranks, np.sort(values))
     span = quartiles[2] - quartiles[0] or np.ptp(values)
     return tuple(quartiles.tolist()) if points else _round_to_span(quartiles, span, 2)
 
@@ -246,7 +247,7 @@ def _list_points(x: Array, y: Array) -> Scatter:
 
 def _average_groups(x: Array, y: Array) -> Scatter:
     """Group the rows by x. Equal values stay together, so that a category is one group."""
-    order = np.argsort(x, kind="stable")
+    order = np.argsort(x)
     x, y = x[order], y[order]
     starts, group_size = [0], max(MIN_GROUP_SIZE, len(x) // MAX_GROUP_COUNT)
     while starts[-1] + group_size <= len(x):

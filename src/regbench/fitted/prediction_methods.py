@@ -156,7 +156,9 @@ def _convert_outputs(model: Any, name: str) -> Callable[[Any], Any]:
 
     def predict_class_indexes(rows: Any) -> Any:
         output = method(rows)
-        labels = np.asarray(output.tolist() if hasattr(output, "tolist") else output, object)
+        labels = output
+        if not isinstance(output, np.ndarray):
+            labels = np.asarray(output.tolist() if hasattr(output, "tolist") else output, object)
         is_positive, is_negative = labels == classes[1], labels == classes[0]
         return is_positive if np.all(is_positive | is_negative) else output
 

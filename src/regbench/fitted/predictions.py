@@ -134,7 +134,7 @@ def _iter_column_predictions(template: Prediction, columns: Array) -> Iterator[P
         return
     yield replace(template, values=columns[:, -1])
     tolerance = 2 * np.finfo(columns.dtype).eps
-    if columns.shape[1] == 2 and not (np.abs(columns.sum(axis=1) - 1) <= tolerance).all():
+    if columns.shape[1] == 2 and not (np.abs(np.add(*columns.T) - 1) <= tolerance).all():
         yield replace(template, values=1 - columns[:, 0])
 
 

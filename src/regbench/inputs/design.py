@@ -76,8 +76,8 @@ class Design:
     def multiply_deviations(self, centers: Array, coef: Array) -> Array:
         """Return |X - `centers`| `coef`."""
         if not self.is_sparse:
-            deviations = self._values - centers
-            return np.asarray(np.abs(deviations, out=deviations) @ coef)
+            blocks = np.array_split(self._values, self._values.size // 2**16 + 1)  # fit the cache
+            return np.concatenate([np.abs(block - centers) @ coef for block in blocks])
         excess, column_centers = self._values.copy(), centers[self._values.indices]
         excess.data = np.abs(excess.data - column_centers) - np.abs(column_centers)
         return np.asarray(excess @ coef + np.abs(centers) @ coef)
