@@ -33,7 +33,7 @@ SAMPLERS = {
 CASES = [  # family, settings, estimator, row count, column count
     ("logistic", "converged", LogisticRegression(**CONVERGED), 400_000, 14),
     ("Poisson", "converged", PoissonRegressor(**CONVERGED), 60_000, 70),
-    ("gamma", "converged", GammaRegressor(**CONVERGED), 150_000, 30),
+    ("gamma", "converged", GammaRegressor(**CONVERGED), 100_000, 30),
     (
         "Tweedie",
         "converged",
@@ -42,7 +42,7 @@ CASES = [  # family, settings, estimator, row count, column count
         8,
     ),
     ("logistic", "converged", LogisticRegression(**CONVERGED), 2_000, 10),
-    ("logistic", "defaults", LogisticRegression(), 100_000, 25),
+    ("logistic", "defaults", LogisticRegression(), 50_000, 25),
 ]
 
 

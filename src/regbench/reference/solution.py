@@ -162,14 +162,15 @@ class LeastSquaresSolution:
     @np.errstate(over="ignore", invalid="ignore")
     def multiply_centered(self, X: Array, right: Array, out: Array | None = None) -> Array:
         """Return (X - mean) `right`, in `out`. Subtracting first keeps offsets from cancelling."""
-        product = np.empty((len(X), *right.shape[1:])) if out is None else out
+        product: Array = np.empty((len(X), *right.shape[1:])) if out is None else out
         if right.ndim == 2 and is_sparse(X):
             from scipy.sparse import csr_array
 
             # Subtract only the means that could cancel, so that indicators stay sparse.
             shift = np.where(np.abs(self.mean) > self.std, self.mean, 0)[:-1]
             remainder = (self.mean[:-1] - shift) + self._moments.mean_remainder[:-1]
-            return np.subtract(csr_array(X - shift) @ right, remainder @ right, out=product)
+            product[:] = csr_array(X - shift) @ right - remainder @ right
+            return product
         block_size = max(256, 2**16 // len(right))
         means = np.full_like(X[:block_size], self.mean[:-1], float)  # faster than broadcasting
         for start in range(0, len(X), block_size):
