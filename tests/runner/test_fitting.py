@@ -1,7 +1,11 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
 import regbench
+from regbench.inputs.problem import Problem
 from regbench.reference import gram
 from regbench.runner import run
 from tests.evaluation.test_separated_rows import make_rare_level_problem
@@ -73,3 +77,20 @@ def test_a_search_sums_each_row_twice_and_judges_each_fold(monkeypatch):
     assert [result.verdict for result in results] == ["agree", "disagree", "agree"]
     assert results[1].cause.startswith("On fold 1 of 5")
     assert results[1].max_prediction_error == pytest.approx(1)
+
+
+def test_a_judged_fold_is_freed_without_a_garbage_collection(monkeypatch):
+    def iter_tracked_folds(problem, count):
+        for fold in iter_folds(problem, count):
+            references.append(weakref.ref(fold.X))
+            yield fold
+
+    references, iter_folds = [], Problem.iter_folds
+    monkeypatch.setattr(Problem, "iter_folds", iter_tracked_folds)
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    gc.disable()
+    try:
+        regbench.compare(X[:, 1:], X[:, 0], backends="numpy", cv=3, rounds=0)
+        assert [reference() for reference in references] == [None] * 3
+    finally:
+        gc.enable()

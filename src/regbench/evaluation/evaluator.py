@@ -220,6 +220,10 @@ class ProblemEvaluator:
             sketch=() if self._withholds_stderr else objective.compute_error_sketch(errors),
         ).replace_tolerances(accepting_tolerance)
 
+    def break_reference_cycle(self) -> None:
+        """Let the rows and factors be freed with this evaluator, not at a garbage collection."""
+        vars(self.reference).pop("factorization", None)
+
     def describe_reference(self) -> ReferenceSolution:
         solution = self.objective.describe_reference()
         if self._separated:

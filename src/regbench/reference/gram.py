@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ _CHUNK_ROWS = 64 * EXACT_SUM_LENGTH
 # products of all its digits at once would take 16 times the memory of one float64 matrix.
 _PANEL_SIZE, _PANEL_BLOCK_ROWS = 256, 512
 
+type Digits = dict[int, Array]  # key k has the unit 2 ** (-22 k)
 type Rows = tuple[Array, Array, Array | None]  # X, y and the weights
 
 
@@ -43,7 +44,7 @@ type Rows = tuple[Array, Array, Array | None]  # X, y and the weights
 class Gram:
     """The matrix itself, with size term_count + 2."""
 
-    digits: dict[int, Array]  # int32 matrices; key k has the unit 2 ** (weight_exponent - 22 k)
+    digits: Digits  # int32 matrices, all multiplied by 2 ** weight_exponent
     exponents: Array
     weight_exponent: int
 
@@ -84,8 +85,7 @@ class Gram:
         """
         if max(self.digits) < 2 * (MAX_DIGITS - 1):
             part = _sum_rows(removed, self.exponents, self.weight_exponent).digits
-            differences = {k: self.digits.get(k, 0) - part.get(k, 0) for k in self.digits | part}
-            gram = replace(self, digits=propagate_carries(differences))
+            gram = replace(self, digits=_combine_digits(np.subtract, self.digits, part))
             X, y, _ = remaining
             is_zero = gram.compute_diagonal() == 0
             if not (X[:, is_zero[:-2]].any() or (is_zero[-2] and y.any())):
@@ -181,7 +181,7 @@ def _sum_rows(inputs: Rows, exponents: Array, weight_exponent: int) -> Gram:
     panel_count = 1 if has_few_nonzeros else max(1, round(width / _PANEL_SIZE))
     sum_products = _sum_sparse_products if has_few_nonzeros else _sum_dense_products
 
-    def sum_chunk(start: int, stop: int, rows: slice) -> dict[int, Array]:
+    def sum_chunk(start: int, stop: int, rows: slice) -> Digits:
         scaled = None if weights is None else np.ldexp(weights[rows], DIGIT_BITS - weight_exponent)
         sums = _allocate_digits((stop - start, width - start), np.int64)
         sum_products((X[rows, start:], y[rows], scaled), scales[start:], sums)
@@ -190,21 +190,23 @@ def _sum_rows(inputs: Rows, exponents: Array, weight_exponent: int) -> Gram:
     digits = _allocate_digits((width, width), np.int32)
     for start, stop in itertools.pairwise(width * k // panel_count for k in range(panel_count + 1)):
         chunks = _map_chunks(partial(sum_chunk, start, stop), len(y))
-        panel = next(chunks)
-        for chunk in chunks:
-            panel = propagate_carries({k: panel.get(k, 0) + chunk.get(k, 0) for k in panel | chunk})
+        panel = reduce(partial(_combine_digits, np.add), chunks)
         for index in list(panel):
             digits[index][start:stop, start:] = digit = panel.pop(index)
             digits[index][stop:, start:stop] = digit[:, stop - start :].T
     return Gram(dict(digits), exponents, weight_exponent)
 
 
-def _allocate_digits(shape: tuple[int, int], dtype: type) -> dict[int, Array]:
-    """Return a matrix of zeros for each digit index k, which has the unit 2 ** (-22 k)."""
+def _combine_digits(operation: np.ufunc, a: Digits, b: Digits) -> Digits:
+    return propagate_carries({k: operation(a.get(k, 0), b.get(k, 0)) for k in a | b})
+
+
+def _allocate_digits(shape: tuple[int, int], dtype: type) -> Digits:
+    """Return digits that are zero until they are written."""
     return defaultdict(lambda: np.zeros(shape, dtype), {0: np.zeros(shape, dtype)})
 
 
-def _sum_dense_products(inputs: Rows, scales: Array, sums: dict[int, Array]) -> None:
+def _sum_dense_products(inputs: Rows, scales: Array, sums: Digits) -> None:
     """Add the digit products to `sums`, whose rows are the first columns of [X, y, 1]."""
     (X, y, weights), (height, width) = inputs, sums[0].shape
     block_size = EXACT_SUM_LENGTH if height == width else _PANEL_BLOCK_ROWS
@@ -246,7 +248,7 @@ def _sum_dense_products(inputs: Rows, scales: Array, sums: dict[int, Array]) -> 
             break
 
 
-def _sum_sparse_products(inputs: Rows, scales: Array, sums: dict[int, Array]) -> None:
+def _sum_sparse_products(inputs: Rows, scales: Array, sums: Digits) -> None:
     """Multiply only nonzero digits, which suits indicator columns."""
     from scipy.sparse import csr_array
 

@@ -204,8 +204,7 @@ class _FoldRecord:
             trials = _run_trials(pool, fold, timed=False, scaling=self.whole.scaling)
             evaluator, own_results = _judge_trials(pool, fold, trials, diagnosed_keys)
             scores = evaluator.describe_reference().test
-            # This reference cycle would keep the fold's rows until a full garbage collection.
-            vars(evaluator.reference).pop("factorization", None)
+            evaluator.break_reference_cycle()
         self.reference_scores.append(scores)
         self.fold_results.append([replace(result, coef=()) for result in own_results])
 

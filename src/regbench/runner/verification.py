@@ -52,6 +52,7 @@ def judge_answer(
         result = _reject_missing_stderr(result, request.cov_type, other_type)
     problem_result = build_problem_result(case, evaluator, [result])
     finished = {case.name: replace(problem_result, objective=objective)}
+    evaluator.break_reference_cycle()
     return build_results(request, [case], finished, {None: environment})
 
 
