@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Final
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from regbench.errors import InputError, format_option
 from regbench.inputs.problem import Problem
@@ -33,6 +35,8 @@ from regbench.reference.working_problem import (
     to_least_squares,
 )
 from regbench.results.schema import Scores
+
+_MIN_TALL_ROWS, _MAX_TALL_TERMS = 5000, 128  # BLAS threads slow down many narrow blocks
 
 
 class GlmReference:
@@ -282,6 +286,8 @@ def solve_glm_reference(problem: Problem) -> GlmReference:
     # Scale the penalty so that the Hessian of `columns` resembles that of the null model.
     null_eta = get_link(family).apply(np.average(problem.y, weights=problem.weights, keepdims=True))
     curvature = np.nan_to_num(likelihood.compute_curvature(null_eta)).item() or 1.0
-    columns = _solve_columns(problem, problem.model.alpha / curvature)
-    check_weights_keep_rank(columns)
-    return GlmReference(problem, columns)
+    is_tall = len(problem.y) > _MIN_TALL_ROWS and len(problem.terms) < _MAX_TALL_TERMS
+    with threadpool_limits(1, "blas") if is_tall else nullcontext():
+        columns = _solve_columns(problem, problem.model.alpha / curvature)
+        check_weights_keep_rank(columns)
+        return GlmReference(problem, columns)
