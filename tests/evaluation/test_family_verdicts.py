@@ -6,6 +6,7 @@ import false_verdicts
 import numpy as np
 import pytest
 import statsmodels.api as sm
+import verdict_problems
 
 from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.evaluation.predictions import judge_predictions
@@ -183,9 +184,9 @@ def test_least_squares_offset_is_subtracted_in_the_profile_and_the_summary():
     assert actual.compute_summary().f == pytest.approx(expected.compute_summary().f)
 
 
-@pytest.mark.parametrize("seed", range(2 * len(false_verdicts.FAMILY_MODELS)))
+@pytest.mark.parametrize("seed", range(2 * len(verdict_problems.FAMILY_MODELS)))
 def test_no_false_verdict_in_any_family(seed):
-    outcomes = false_verdicts.iter_outcomes(false_verdicts.generate_family_problem(seed), seed)
+    outcomes = false_verdicts.iter_outcomes(verdict_problems.generate_family_problem(seed), seed)
     assert [outcome for outcome in outcomes if outcome.is_false] == []
 
 

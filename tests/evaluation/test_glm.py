@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from false_verdicts import create_task, fit_standardized
+from good_solvers import create_task, fit_standardized
 from scipy import special
 
 from regbench.errors import InputError

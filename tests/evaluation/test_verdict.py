@@ -6,6 +6,7 @@ from pathlib import Path
 import false_verdicts
 import numpy as np
 import pytest
+import verdict_problems
 
 from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.families import UnknownFamilyError
@@ -28,7 +29,7 @@ def fit_rounded_data(problem):
 
 def make_shares_problem(digit_count):
     shares = np.random.default_rng(2).dirichlet([2, 2, 2], 200)
-    X = false_verdicts.round_to_digits(shares, digit_count)
+    X = verdict_problems.round_to_digits(shares, digit_count)
     return build_problem(X, shares @ [10.0, 20.0, 30.0] + NOISE)
 
 
@@ -220,8 +221,8 @@ def test_unknown_family_is_not_judged(unknown_model):
 @pytest.mark.parametrize(
     ("generate_problem", "count"),
     [
-        (false_verdicts.generate_least_squares_problem, 120),
-        (false_verdicts.generate_glm_problem, 40),
+        (verdict_problems.generate_least_squares_problem, 120),
+        (verdict_problems.generate_glm_problem, 40),
     ],
 )
 def test_no_good_solver_fails_and_no_gross_error_passes(generate_problem, count):
@@ -243,7 +244,7 @@ def test_no_verdict_is_false_beside_a_dominant_effect():
         outcome
         for seed in range(30)
         for outcome in false_verdicts.iter_outcomes(
-            false_verdicts.generate_dominant_effect_problem(seed), seed, "float32"
+            verdict_problems.generate_dominant_effect_problem(seed), seed, "float32"
         )
     ]
     assert sum(o.kind == false_verdicts.AnswerKind.STDERR for o in outcomes) == 90
@@ -273,7 +274,7 @@ def test_fitting_the_noise_of_a_dependency_does_not_raise_the_required_r2(dtype)
 
 def test_noise_in_a_dependency_excuses_no_error_in_an_ordinary_answer():
     area = 100 + 15 * FEATURES[:, 0]
-    X = false_verdicts.round_to_digits(np.column_stack([area, 2 * area]), 15)
+    X = verdict_problems.round_to_digits(np.column_stack([area, 2 * area]), 15)
     problem = build_problem(X, 60 + 3 * area + 5 * NOISE)
     exact = get_exact_fit(problem)
     assert judge_fit(problem, replace(exact, coef=exact.coef * (1 + 1e-5))).verdict == "disagree"
