@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from false_causes import classify_result, iter_diagnoses
+from false_causes import classify_result, diagnose_case, generate_faulty_case, iter_diagnoses
 
 from regbench.evaluation.diagnosis import context
 from regbench.protocol import Fit
@@ -35,6 +35,13 @@ def test_fitted_penalty_cannot_explain_a_single_slope():
     coef = np.array([0.123456])
     fit = Fit(problem.y.mean() - problem.X.mean(axis=0) @ coef, coef)
     assert judge_fit(problem, fit).cause_kinds == ("unknown",)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [7_000_313, 7_000_822, 7_000_831])
+def test_two_faults_with_one_slope_get_no_wrong_cause(seed):
+    case = generate_faulty_case(seed, 2)
+    assert "wrong" not in [classify_result(result, case[1]) for result in diagnose_case(case)]
 
 
 @pytest.mark.slow

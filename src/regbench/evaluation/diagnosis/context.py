@@ -228,7 +228,8 @@ class SearchContext:
         l1, l2 = (self.compute_penalty_diagonal(hypothesis, power) for power in (1, 2))
         answer = self.answer
         gradient = self.compute_gradient(hypothesis.data, hypothesis.loss, answer)[0] + l2 * answer
-        return gradient + np.where(answer == 0, np.clip(-gradient, -l1, l1), l1 * np.sign(answer))
+        gradient += np.where(answer == 0, np.clip(-gradient, -l1, l1), l1 * np.sign(answer))
+        return np.asarray(gradient)
 
     def iter_modes(self, hessian: Array, optimum: Array, has_intercept: bool) -> Iterator[Modes]:
         """Decompose `hessian` for a solver on raw, standardised or centred columns."""

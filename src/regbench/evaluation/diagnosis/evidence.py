@@ -119,6 +119,8 @@ def _count_predicted_digits(
     if hypothesis.iter_penalty_hypotheses and has_slope_penalty and context.problem.intercept:
         # The intercept is no evidence of a penalty on the slopes.
         sums.append(np.sort(_compute_digits(vectors[:, 1:], noise))[: max(counted - 1, 0)].sum())
+    if len(hypothesis.faults) > 1 and hypothesis.free_parameter_count >= len(remainder) - 1:
+        sums.append(-hypothesis.prior_digits)  # the slopes are fitted; the rest shows one fault
     is_adjustable = hypothesis.free_parameter_count or context.has_other_penalty(hypothesis)
     if not is_adjustable or hypothesis.fault_names <= {"stopped", "diverged"}:
         return float(min(sums))

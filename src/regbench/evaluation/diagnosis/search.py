@@ -78,6 +78,11 @@ FALLBACK_GENERATORS: tuple[FaultGenerator, ...] = (
     iteration.stop_coordinate_descent,
     iteration.stop_glm_solver,
 )
+# An L1 penalty can make the intercept zero, which ties with a fit through the origin.
+TIED_KINDS = {
+    constraints.vary_intercept: CauseKind.INTERCEPT_PENALIZED,
+    penalty.vary_penalty: CauseKind.INTERCEPT_MISSING,
+}
 # What an `unknown` cause lists as ruled out, if the generator had hypotheses for the problem.
 # Early stopping is never listed, because a solver can follow paths that are not simulated.
 SUBJECTS: dict[FaultGenerator, str] = {
@@ -113,9 +118,9 @@ def search_hypotheses(context: SearchContext) -> tuple[list[Match], list[str]]:
                 tested.add(generator)
         for first, second in _list_later_stages(row_generators, fallbacks):
             exact_matches = select_matches([match for match in matches if match.is_exact])
-            # An L1 penalty can make the intercept zero, which ties with a fit through the origin.
-            can_tie = constraints.vary_intercept in (first, second) and any(
-                match.hypothesis.has_fault(CauseKind.INTERCEPT_PENALIZED) for match in exact_matches
+            kinds = [kind for key, kind in TIED_KINDS.items() if key in (first, second)]
+            can_tie = context.problem.model.l1_ratio and any(
+                match.hypothesis.has_fault(*kinds) for match in exact_matches
             )
             if exact_matches and not can_tie:
                 continue
