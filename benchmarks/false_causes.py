@@ -324,7 +324,7 @@ def measure_large_problem():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=2_000_000)
+    parser.add_argument("--first-seed", type=int, default=8_000_000)
     parser.add_argument("--faulty", type=int, default=510)
     parser.add_argument("--noise", type=int, default=100)
     parser.add_argument("--verbose", action="store_true", help="print each unexpected outcome")
