@@ -77,7 +77,7 @@ def accumulate_gram(
     return shift, gram
 
 
-@njit
+@njit(nogil=True)
 def _fill_block(
     X: Array,
     y: Array,
@@ -117,7 +117,7 @@ def _fill_block(
         store_shifted_vector(values, last_shifts, scale, block, index + term_count - 2)
 
 
-@njit
+@njit(nogil=True)
 def _add_block_product(
     block: Array, sums: Array, stride: int, row_count: int, X: Array, next_row: int
 ) -> None:

@@ -6,11 +6,13 @@ They emit portable LLVM vector types. An index is a flat offset, and is not chec
 
 from __future__ import annotations
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from typing import Any
 
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+intrinsic: Any = extending.intrinsic  # its stub keeps the first parameter, which callers omit
 VECTOR_BYTES = 32
 TILE_HEIGHT = 4  # with three vectors, twelve sums and four operands fill AVX2's registers
 
