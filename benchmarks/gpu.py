@@ -18,6 +18,7 @@ from time import perf_counter
 from markdown_tables import print_header, print_row
 
 import regbench
+from regbench.datasets.suites.scale import SUITE as SCALE_SUITE
 from regbench.execution.environment import get_gpu_name
 from regbench.results.schema import FAILING_VERDICTS, Result, Verdict
 
@@ -25,6 +26,8 @@ CUDA_BACKENDS = ["torch", "keras-torch", "torch-cg", "torch-lstsq", "torch-chole
 CUDA_BACKENDS += ["jax", "sklearn-torch"]
 DIRECT_BACKEND = "torch-cholesky"
 SCALE_BACKENDS = ["numpy", "sklearn", "torch", "torch-lstsq", "torch-cholesky"]
+SPARSE_SIZES = [name for name in SCALE_SUITE if "-nz" in name]
+DENSE_SIZES = [name for name in SCALE_SUITE if name not in SPARSE_SIZES]
 BENCHMARKS_DIRECTORY = Path(__file__).parent
 
 
@@ -36,9 +39,9 @@ def run_gpu_tests() -> int:
     return run_python("-m", "pytest", "tests", "-m", "gpu", "-q", "-n", 6, "--tb=short", "-rfE")
 
 
-def run_default_comparison() -> int:
+def run_comparison(*arguments: object) -> int:
     with tempfile.TemporaryDirectory() as output_directory:
-        return run_python("-m", "regbench", "run", "--out", output_directory)
+        return run_python("-m", "regbench", "run", *arguments, "--out", output_directory)
 
 
 def fit_suite(suite: str, backend: str) -> list[tuple[str, Result]]:
@@ -71,7 +74,7 @@ def format_timing(result: Result) -> str:
 
 
 def print_scale_table() -> int:
-    results = regbench.compare("scale", backends=SCALE_BACKENDS, rounds=5)
+    results = regbench.compare(DENSE_SIZES, backends=SCALE_BACKENDS, rounds=5, timeout=30)
     machine = results.environment
     print(f"{machine.gpu}; {machine.cpu}, {machine.cores} cores; {machine.versions}\n")
     columns = [f"{result.backend} {result.device}" for result in results.problems[0].results]
@@ -93,7 +96,10 @@ def run_live_check() -> int:
 
 UNTIMED_STEPS = {
     "tests": run_gpu_tests,
-    "default": run_default_comparison,
+    "default": run_comparison,
+    "sparse": partial(
+        run_comparison, *SPARSE_SIZES, "--backend", "torch", "--device", "cuda", "--rounds", 0
+    ),
     "hard": lambda: print_failures("hard"),
     "glm": lambda: print_failures("glm"),
 }

@@ -145,7 +145,7 @@ def main() -> None:
         print(f"\nKernels: {backend.kernels.name}")
         compare_on_device(backend, SHAPES)
         compare_on_device(backend, UNTUNED_SHAPES)
-        compare_with_transfer(backend)
+    compare_with_transfer(backend)
 
 
 if __name__ == "__main__":
