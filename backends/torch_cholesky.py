@@ -12,7 +12,7 @@ from regbench.backends.torch_device import TorchBackend
 from regbench.protocol import Fit, Task, Unsupported
 from regbench.solvers.closed_form import convert_arrays
 from regbench.solvers.linear_model import solve_task
-from regbench.solvers.torch_kernels import PinnedUploader, TorchKernels
+from regbench.solvers.torch_kernels import PinnedUploader, TorchKernels, select_default_engine
 
 
 class TorchCholesky(TorchBackend, ClosedForm):
@@ -23,14 +23,17 @@ class TorchCholesky(TorchBackend, ClosedForm):
     supports_offset = False
     minimum_torch_version = "2.1"  # has Tensor.itemsize
 
-    def __init__(self, triton: bool = False) -> None:
-        self.engine = "triton" if settings.parse_boolean_option("triton", triton) else "torch"
+    def __init__(self, triton: bool | None = None) -> None:
+        self.triton = triton if triton is None else settings.parse_boolean_option("triton", triton)
 
     def start(self, device: str, threads: int) -> None:
-        if self.engine == "triton" and device != "cuda":
+        if self.triton and device != "cuda":
             raise Unsupported("triton=true requires the device cuda")
         super().start(device, threads)
         torch_device = torch.device(device)
+        self.engine = "triton" if self.triton else "torch"
+        if self.triton is None:
+            self.engine = select_default_engine(torch_device)
         self.kernels = TorchKernels(torch_device, self.engine == "triton")
         self._upload_array = self.to_tensor
         if device == "cuda":

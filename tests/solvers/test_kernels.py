@@ -43,12 +43,12 @@ def compute_exact_dot(left, right):
 
 
 @pytest.mark.parametrize(("order", "dtype"), [("C", "float64"), ("F", "float32")])
-@pytest.mark.parametrize("shape", [(3, 1), (70_003, 5), (11_001, 31), (5_001, 70)])
+@pytest.mark.parametrize("shape", [(3, 1), (70_003, 5), (11_001, 31), (5_001, 70), (901, 300)])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_gram_matches_the_plain_product(backend, order, dtype, shape, weighted):
     task = make_task(*shape, weighted, order, dtype)
     shift, gram = backend.kernels.compute_gram(backend.load(task), dtype)
-    assert_gram_matches(task, shift, gram, dtype)
+    assert_gram_matches(task, shift, backend.kernels.to_host(gram), dtype)
 
 
 @pytest.mark.slow
@@ -85,10 +85,12 @@ def check_fused_gram_on_the_cpu():
     from regbench.solvers.closed_form import convert_arrays
     from regbench.solvers.triton_gram import FusedGram
 
-    for arguments in [(2, 1), (700, 14, True), (150, 15, False, "F"), (99, 40, True, "F", "f4")]:
+    cases = [(2, 1), (700, 14, True), (150, 15, False, "F"), (99, 40, True, "F", "f4")]
+    for arguments in cases:
         task = make_task(*arguments)
         tensors = convert_arrays(task, torch.from_numpy)
-        assert_gram_matches(task, *FusedGram(torch.device("cpu")).compute_gram(tensors))
+        stacked = FusedGram(torch.device("cpu")).compute_gram(tensors).numpy()
+        assert_gram_matches(task, stacked[-1], stacked[:-1])
 
 
 @pytest.mark.slow
@@ -100,6 +102,27 @@ def test_fused_gram_in_the_triton_interpreter():
     )
     environment = {**os.environ, "TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("device", "capability", "version", "compiler", "expected"),
+    [
+        ("cuda", (9, 0), "3.10.1", "gcc", "triton"),
+        ("cuda", (9, 0), "3.5.0", "gcc", "torch"),
+        ("cuda", (9, 0), "3.6.0", None, "torch"),
+        ("cuda", (8, 6), "3.6.0", "gcc", "torch"),
+        ("cpu", (9, 0), "3.6.0", "gcc", "torch"),
+    ],
+)
+def test_default_engine(monkeypatch, device, capability, version, compiler, expected):
+    torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
+    from regbench.solvers.torch_kernels import select_default_engine
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(triton, "__version__", version)
+    monkeypatch.setattr("shutil.which", lambda _: compiler)
+    assert select_default_engine.__wrapped__(torch.device(device)) == expected
 
 
 @pytest.mark.slow

@@ -38,7 +38,7 @@ def start_backend(name):
         if device == "cuda" and not torch.cuda.is_available():
             pytest.skip("needs a GPU")
         from regbench.backends.torch_cholesky import TorchCholesky as backend_class
-    backend = backend_class(triton=True) if name == "triton-cuda" else backend_class()
+    backend = backend_class(triton=name == "triton-cuda") if device == "cuda" else backend_class()
     backend.start(device, 2)
     return backend
 

@@ -120,8 +120,8 @@ def fit_linear_model(
 
     `X` has shape (row_count, term_count), or (row_count,) for one feature. `y`, `sample_weight` and
     `offset` have shape (row_count,). Each is an array, a list, a data frame or a PyTorch tensor.
-    `engine` is "numpy", "numba", "torch" or "triton". The default is "torch" for the squared loss
-    if `X` is on a GPU, and otherwise "numpy". If columns are dependent, one minimiser is returned.
+    `engine` is "numpy", "numba", "torch" or "triton". The default is "numpy", or for the squared
+    loss on a GPU the faster of the last two. If columns are dependent, one minimiser is returned.
     `terms` names the columns of `X`. The default is a data frame's own labels.
 
     Raises `InputError` for invalid input, or if the objective has no finite minimiser.
@@ -130,8 +130,11 @@ def fit_linear_model(
     is_least_squares = model.family.is_least_squares
     if not isinstance(fit_intercept, (bool, np.bool_)):
         raise InputError(f"fit_intercept is {fit_intercept!r}; expected True or False.")
-    if engine is None:
-        engine = "torch" if is_least_squares and is_tensor(X) and X.is_cuda else "numpy"
+    if engine is None and is_least_squares and is_tensor(X) and X.is_cuda:
+        from regbench.solvers.torch_kernels import select_default_engine
+
+        engine = select_default_engine(X.device)
+    engine = "numpy" if engine is None else engine
     if engine not in ENGINES:
         raise InputError(f"engine is {engine!r}; expected one of {', '.join(ENGINES)}.")
     use_tensors = engine in ("torch", "triton")
@@ -176,7 +179,8 @@ def fit_linear_model(
         raise InputError(message)
     if not math.isfinite(solution.intercept) or not np.isfinite(solution.coef).all():
         raise InputError("The coefficients overflow float64. Rescale X or y.")
-    model = replace(model, estimated_theta=solution.theta)
+    if solution.theta is not None:
+        model = replace(model, estimated_theta=solution.theta)
     return LinearModel(
         solution.intercept, solution.coef, solution.method, model, task.intercept, dtype, columns
     )

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, Callable
 
 import numpy as np
@@ -19,8 +23,22 @@ STAGING_BUFFER_COUNT = 4
 STAGING_BUFFER_BYTES = 2**25
 
 
+@cache
+def select_default_engine(device: torch.device) -> str:
+    """Return "triton" where its kernel was measured to be faster and can be built, else "torch".
+
+    That is on a Hopper GPU, with float64 tensor-core products (Triton 3.6) and a C compiler.
+    """
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) != (9, 0):
+        return "torch"
+    if not (find_spec("triton") and any(map(shutil.which, ("gcc", "clang")))):
+        return "torch"
+    version = tuple(map(int, import_module("triton").__version__.split(".")[:2]))
+    return "triton" if version >= (3, 6) else "torch"
+
+
 class TorchKernels(NumpyKernels):
-    """Passes over the rows on `device`. With `use_triton`, a narrow Gram matrix is one kernel."""
+    """Passes over the rows on `device`. With `use_triton`, the Gram matrix is one kernel."""
 
     array_module = torch
     has_fast_float32 = False
@@ -88,10 +106,13 @@ class TorchKernels(NumpyKernels):
         return values.double().sqrt()
 
     def compute_gram(self, task: Task, dtype: str) -> tuple[Array, Any]:
-        if self._fused_gram is not None and self._fused_gram.supports_task(task):
-            return self._fused_gram.compute_gram(task)
-        shift, gram = super().compute_gram(task, dtype)
-        return shift, self.to_host(gram) if len(shift) <= MAX_HOST_SOLVE_WIDTH else gram
+        is_solved_on_host = task.X.shape[1] + 2 <= MAX_HOST_SOLVE_WIDTH
+        stacked: Any = self._fused_gram and self._fused_gram.compute_gram(task)
+        if stacked is None:
+            shift, gram = super().compute_gram(task, dtype)
+            return shift, self.to_host(gram) if is_solved_on_host else gram
+        stacked = self.to_host(stacked) if is_solved_on_host else stacked
+        return self.to_host(stacked[-1]), stacked[:-1]
 
     def solve_normal_equations(
         self, gram: Any, shift: Array, penalty: Array, has_intercept: bool, dtype: str
