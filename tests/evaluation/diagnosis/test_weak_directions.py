@@ -65,6 +65,15 @@ def test_reported_failure_is_not_displaced_by_a_fitted_penalty(kind, design):
     assert judge_fit(problem, fit).cause_kinds == ("not-converged",)
 
 
+def test_unreached_small_column_is_not_a_rounded_one():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(400, 8)) + generator.normal(size=(400, 1))
+    y = generator.poisson(np.exp(0.1 * X.sum(axis=1))) * 1.0
+    problem = build_problem(X.round(2) * np.append(2e-5, np.ones(7)), y, model=Model("poisson"))
+    fit = replace(fit_with_slow_modes(problem, 0.0), converged=False)
+    assert judge_fit(problem, fit).cause_kinds == ("not-converged",)
+
+
 def test_fitted_model_gets_the_direction_and_no_cause():
     problem = make_weak_problem("logistic", "collinear")
     result = judge_fit(problem, fit_with_slow_modes(problem))

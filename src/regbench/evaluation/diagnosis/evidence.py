@@ -121,7 +121,8 @@ def _count_predicted_digits(
         sums.append(np.sort(_compute_digits(vectors[:, 1:], noise))[: max(counted - 1, 0)].sum())
     if len(hypothesis.faults) > 1 and hypothesis.free_parameter_count >= len(remainder) - 1:
         sums.append(-hypothesis.prior_digits)  # the slopes are fitted; the rest shows one fault
-    is_adjustable = hypothesis.free_parameter_count or context.has_other_penalty(hypothesis)
+    is_adjustable = bool(hypothesis.free_parameter_count) or context.has_other_penalty(hypothesis)
+    is_adjustable |= hypothesis.has_fault(CauseKind.FEATURES_TRANSFORMED)  # it can erase a column
     if not is_adjustable or hypothesis.fault_names <= {"stopped", "diverged"}:
         return float(min(sums))
     gradient = context.compute_subgradient(context.correct_hypothesis)
