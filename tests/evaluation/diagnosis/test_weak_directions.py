@@ -66,12 +66,13 @@ def test_reported_failure_is_not_displaced_by_a_fitted_penalty(kind, design):
 
 
 def test_unreached_small_column_is_not_a_rounded_one():
-    generator = np.random.default_rng(0)
-    X = generator.normal(size=(400, 8)) + generator.normal(size=(400, 1))
-    y = generator.poisson(np.exp(0.1 * X.sum(axis=1))) * 1.0
-    problem = build_problem(X.round(2) * np.append(2e-5, np.ones(7)), y, model=Model("poisson"))
-    fit = replace(fit_with_slow_modes(problem, 0.0), converged=False)
-    assert judge_fit(problem, fit).cause_kinds == ("not-converged",)
+    generator = np.random.default_rng(3)
+    X = generator.normal(size=(150, 8)) + generator.normal(size=(150, 1))
+    y = generator.poisson(np.exp(0.1 * X.sum(axis=1) + 0.3 * X[:, 0])) * 1.0
+    problem = build_problem(X * np.append(2e-5, np.full(7, 10)), y, model=Model("poisson"))
+    result = judge_fit(problem, fit_with_slow_modes(problem, 0.0))
+    assert result.cause_kinds == ("unknown",)
+    assert "least curvature" in result.cause
 
 
 def test_fitted_model_gets_the_direction_and_no_cause():
