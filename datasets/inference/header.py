@@ -91,8 +91,13 @@ def is_later_header(
     row, below = _Row(cells, selection), _Row(next_cells, selection)
     names = [cells[j] for j in row.words & numeric_columns]
     has_names = 0 < len(names) == len(set(names)) and not row.numbers & numeric_columns
-    has_years = row.is_label_sequence() and row.get_increasing_values()[0] > 0
-    return bool(below.numbers) and (has_names or (has_years and not below.is_label_sequence()))
+    years = row.get_increasing_values()
+    has_years = row.is_label_sequence() and years[0] > 0 and not below.is_label_sequence()
+    has_years = has_years and not all(  # in columns of years, the next row has similar values
+        cell.isdecimal() and 0.9 * years[0] < float(cell) < 1.1 * years[-1]
+        for cell in (next_cells[j] for j in below.numbers)
+    )
+    return bool(below.numbers) and (has_names or has_years)
 
 
 def find_header(

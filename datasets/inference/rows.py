@@ -39,6 +39,7 @@ _PERCENTILE_LABELS = {
 }
 # The quartiles of Excel's two functions, Tukey's hinges, and the default of SAS and Stata.
 _PERCENTILE_METHODS: tuple[Any, ...] = ("linear", "weibull", "hazen", "averaged_inverted_cdf")
+_MAX_FOOTER_CHANCE = 0.05  # that rows of data match the statistics as well as the labelled rows
 _MAX_FOOTER_ROWS = 8
 _MAX_GROUP_ROWS = 1_000
 _MAX_SCANNED_COLUMNS = 10
@@ -83,14 +84,17 @@ def _find_labels(columns: list[Column], is_kept: Array) -> dict[tuple[Column, st
     return labels
 
 
-def _is_percentile(value: float, data: Array, percent: int | None) -> bool:
-    """Test whether `value` is that percentile of `data`, rounded, or else its count of NaNs."""
-    present = data[~np.isnan(data)]
+def _match_percentile(value: float, data: Array, percent: int | None) -> Array:
+    """Return which of [`value`, *`data`] equal the percentile of `data`, or else its NaN count.
+
+    A percentile is compared to the decimal places of `value`.
+    """
+    present, cells = data[~np.isnan(data)], np.append(value, data)
     if percent is None or not len(present):
-        return value == len(data) - len(present)
+        return np.asarray(cells == len(data) - len(present))
     exact = np.array([np.percentile(present, percent, method=m) for m in _PERCENTILE_METHODS])
     decimal_count = len(np.format_float_positional(value, 9).partition(".")[2])
-    return bool((abs(exact - value) <= 0.501 * 10.0**-decimal_count).any())
+    return np.asarray((abs(exact[:, None] - cells) <= 0.501 * 10.0**-decimal_count).any(axis=0))
 
 
 def _find_percentile_labels(
@@ -98,7 +102,8 @@ def _find_percentile_labels(
 ) -> dict[tuple[Column, str], list[int]]:
     """Return the labels near the end that occur once, and that most of their row's values confirm.
 
-    `unlabeled` holds the rows that have no other label of a summary.
+    `unlabeled` holds the rows that have no other label of a summary. In columns of indicators or
+    ratings, many rows of data equal a percentile, so a labelled row must match better than those.
     """
     tail = unlabeled[4:][-_MAX_FOOTER_ROWS:]
     candidates = [
@@ -110,13 +115,17 @@ def _find_percentile_labels(
         if re.fullmatch(f"(?i) *({pattern})[ :]*", label or "")
         and pc.sum(pc.equal(column.text, label)).as_py() == 1
     ]
-    labels = {}
+    labels, chance = {}, 1.0
     for column, label, row, percent in candidates:
         above = np.setdiff1d(unlabeled[unlabeled < row], [each[2] for each in candidates])
         filled = [values for values in numbers if not np.isnan(values[row])]
-        if 2 * sum(_is_percentile(v[row], v[above], percent) for v in filled) > len(filled):
+        matches = (_match_percentile(values[row], values[above], percent) for values in filled)
+        counts = sum(matches, np.zeros(1 + len(above)))
+        if 2 * counts[0] > len(filled):
             labels[column, label] = [row]
-    return labels
+            # One row of data can hold the extreme of every column.
+            chance *= max(np.count_nonzero(counts[1:] >= counts[0]) - 1, 0) / len(counts)
+    return labels if chance < _MAX_FOOTER_CHANCE else {}
 
 
 def _classify_labeled_rows(

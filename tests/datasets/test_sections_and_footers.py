@@ -116,7 +116,15 @@ def test_sorted_labels_continue_below_a_second_header(load_content, labels):
     assert len(load_content(content).y) == 20
 
 
-@pytest.mark.parametrize("rows", ["0,1,2\n3,7,4\n", "1950,1970,2010\n1961,1985,2020\n"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "0,1,2\n3,7,4\n",
+        "1950,1970,2010\n1961,1985,2020\n",
+        "1950,1975,1978\n1961,1986,1985\n",
+        "1921,1946,1950\n1895,1920,1924\n",
+    ],
+)
 def test_blocks_with_no_header_are_pooled(load_content, rows):
     assert len(load_content("a,b,y\n" + f"{rows}\n" * 4).y) == 8
 
@@ -158,6 +166,31 @@ def test_percentile_footer_is_never_fitted(tmp_path_factory, seed, labels):
 def test_percentile_label_with_ordinary_values_is_data(load_content, labels, seed):
     frame = generate_frame(seed, len(labels.split())).assign(g=labels.split())
     assert len(load_content(frame.to_csv(index=False)).y) == len(frame)
+
+
+def generate_indicator_frame(seed, share):
+    indicators = np.random.default_rng([seed, 1]).binomial(1, share, (4, 60))
+    return (
+        generate_frame(seed, 60)
+        .drop(columns="x")
+        .assign(**dict(zip("abcd", indicators, strict=True)))
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("label", "share"), [("Missing", 0.1), ("Low", 0.1), ("High", 0.9)])
+def test_rare_level_beside_common_indicator_values_is_data(load_content, label, share, seed):
+    frame = generate_indicator_frame(seed, share)
+    frame.loc[57] = label, 40.5, *[round(share)] * 4
+    assert len(load_content(frame.to_csv(index=False), target="y").y) == 60
+
+
+@pytest.mark.parametrize("label", ["Lowest", "Missing"])
+def test_percentile_footer_below_indicators_stops(load_content, label):
+    frame = generate_indicator_frame(0, 0.1)
+    frame = append_row(frame, label, *(PERCENTILES[label](frame[name]) for name in "yabcd"))
+    with pytest.raises(InputError, match="--drop-rows 62 "):
+        load_content(frame.to_csv(index=False), target="y")
 
 
 def test_keep_rows_overrides_a_percentile_footer(load_content):
