@@ -124,7 +124,7 @@ def _find_percentile_labels(
         if 2 * counts[0] > len(filled):
             labels[column, label] = [row]
             # One row of data can hold the extreme of every column.
-            chance *= max(np.count_nonzero(counts[1:] >= counts[0]) - 1, 0) / len(counts)
+            chance *= max(int((counts[1:] >= counts[0]).sum()) - 1, 0) / len(counts)
     return labels if chance < _MAX_FOOTER_CHANCE else {}
 
 
