@@ -80,6 +80,7 @@ class TensorFlowBackend(Backend):
 
 
 class TensorFlowSGD(TensorFlowBackend, KerasSGD):
+    copies = 4.2
     supports_sparse = True
     library_import = "import tensorflow as tf"
     repeat_expression = "tf.data.Dataset.from_tensors(batch).repeat()"

@@ -2,11 +2,15 @@
 
 import os
 import sys
+from importlib.util import find_spec
 
 import pytest
 
 import regbench
+from regbench.execution.backend_spec import resolve_backends
 from regbench.execution.environment import describe_machine
+from regbench.execution.pool import WorkerPool
+from regbench.inputs.request import Request
 from regbench.protocol import Unsupported
 from tests.support import adapters
 from tests.support.judging import judge_fit
@@ -98,6 +102,18 @@ def measure_reserved_gpu_bytes(name):
     reserved_bytes = torch.cuda.memory_reserved()
     backend.release_device_memory()
     return reserved_bytes, torch.cuda.memory_reserved()
+
+
+def test_tensorflow_declares_its_peak_memory():
+    """With too few `copies`, a fit that exceeds the free memory is killed instead of skipped."""
+    if not find_spec("tensorflow"):
+        pytest.skip("tensorflow is not installed")
+    spec, x_bytes = "tensorflow[epochs=2]", 400_000 * 50 * 8
+    ((_, result),) = regbench.compare("400000x50", backends=spec, device="cpu", rounds=0)
+    with WorkerPool(resolve_backends([spec]), Request(device="cpu"), 1) as pool:
+        pool.start_workers()
+        copies = pool.slots[0].worker.capabilities.copies
+    assert result.memory.host < (copies + 0.4) * x_bytes  # the margin is Keras's fixed cost
 
 
 @pytest.mark.gpu
