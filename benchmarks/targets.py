@@ -11,6 +11,7 @@ import sys
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -98,7 +99,10 @@ def print_reference_table() -> None:
         time_call = partial(timeit.repeat, number=1, repeat=3 if problem.X.size < 2e7 else 1)
         peer = statistics.median(time_call(partial(LinearRegression().fit, problem.X, problem.y)))
         time.sleep(0.3)  # scikit-learn's BLAS threads are still spinning
-        seconds = statistics.median(time_call(partial(solve_least_squares_reference, problem)))
+        # A problem caches its Gram matrix, so each call gets a new one.
+        seconds = statistics.median(
+            time_call(lambda problem=problem: solve_least_squares_reference(replace(problem)))
+        )
         shape = f"{row_count:,} x {term_count:,}"
         print_row(shape, f"{seconds:.2f} s", f"{peer:.2f} s", f"{seconds / peer:.2f}")
 
