@@ -89,6 +89,8 @@ class Model:
             if not (linked := families.find_family(family.name, self.link)):
                 raise families.UnknownFamilyError(f"{self.kind} has no {self.link} link")
             family = linked
+        if not family.parameter_name:
+            return family
         parameters = {
             "power": self.power or DEFAULT_TWEEDIE_POWER,
             "theta": self.theta or self.estimated_theta,

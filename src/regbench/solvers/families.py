@@ -21,6 +21,13 @@ MAX_FLOAT32_EXPONENT, MAX_FLOAT64_EXPONENT = 80.0, 700.0  # exp(±these) are nor
 ETA_THRESHOLDS = [30.0**-k for k in range(1, 11)]  # for the inverse link, if y has a mean near 1
 
 
+def compute_mean(values: Array, weights: Array | None) -> Any:
+    """Return the weighted mean. `np.average` takes several times as long on a small array."""
+    if weights is None:
+        return values.sum() / len(values)
+    return (values * weights).sum() / weights.sum(dtype=float)
+
+
 class Loss:
     """A convex function of η that is linear in y. The defaults are for the log link."""
 
@@ -36,7 +43,7 @@ class Loss:
     def estimate_intercept(self, mean: float, offset: Array, weights: Array | None) -> float:
         """Return about the null model's intercept, for y with this weighted `mean`."""
         largest = offset.max()  # subtracted, so that exp does not overflow
-        return float(np.log(mean / np.average(np.exp(offset - largest), weights=weights)) - largest)
+        return float(np.log(mean / compute_mean(np.exp(offset - largest), weights)) - largest)
 
     def predict_curvature(self, curvature: Any, y: Any) -> Any:
         """Estimate the curvature near the optimum from the current one, for a learning rate."""
@@ -61,7 +68,7 @@ class _Logistic(Loss):
         return score, tail / denominator, xp.log(denominator) - misclassification * eta
 
     def estimate_intercept(self, mean: float, offset: Array, weights: Array | None) -> float:
-        return float(np.log(mean / (1 - mean)) - np.average(offset, weights=weights))
+        return float(np.log(mean / (1 - mean)) - compute_mean(offset, weights))
 
 
 class _Probit(Loss):
@@ -82,7 +89,7 @@ class _Probit(Loss):
         return score, curvature, loss
 
     def estimate_intercept(self, mean: float, offset: Array, weights: Array | None) -> float:
-        return float(NormalDist().inv_cdf(mean) - np.average(offset, weights=weights))
+        return float(NormalDist().inv_cdf(mean) - compute_mean(offset, weights))
 
 
 class _ComplementaryLogLog(Loss):

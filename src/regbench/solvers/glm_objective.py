@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from regbench.protocol import Array, Model, Task
 from regbench.solvers.closed_form import convert_arrays
-from regbench.solvers.families import Loss, RowTerms, get_loss
+from regbench.solvers.families import Loss, RowTerms, compute_mean, get_loss
 from regbench.solvers.kernels import NumpyKernels
 
 MAX_DEFERRED_SHIFT = 16  # times a column's spread; the gradient then loses at most 4 bits
@@ -32,7 +33,7 @@ class GlmObjective:
     penalty: Array  # (width,), alpha for each slope
     loss_parameter: float | None = None  # replaces the family's parameter
 
-    @property
+    @cached_property
     def loss(self) -> Loss:
         family = self.task.model.family
         return get_loss(family.with_parameter(self.loss_parameter or family.parameter))
@@ -80,7 +81,7 @@ class GlmObjective:
             return loss, gradient, hessian
 
         partial_sums = self.kernels.map_row_ranges(accumulate_rows, task)
-        loss, gradient, hessian = (np.sum(terms, axis=0) for terms in zip(*partial_sums))
+        loss, gradient, hessian = (reduce(np.add, terms) for terms in zip(*partial_sums))
         shrinkage = self.penalty * parameters
         return Evaluation(loss + shrinkage @ parameters / 2, gradient - shrinkage, hessian)
 
@@ -90,7 +91,7 @@ class GlmObjective:
         `factor` is T with TᵀT = H⁻¹. It gives each column's spread under the working weights.
         """
         shift, coef = self.shift[1:-1], parameters[1:-1]
-        sensitivities = np.linalg.norm(factor, axis=0)
+        sensitivities = np.sqrt(np.einsum("ij,ij->j", factor, factor))
         shift_effects = np.abs(shift) * sensitivities[1:-1]
         is_small = (shift_effects <= MAX_DEFERRED_SHIFT * sensitivities[0]).all()
         deferred_shift = shift * is_small
@@ -108,7 +109,7 @@ class GlmObjective:
                 gradient[1:-1] += scores @ block
             return gradient
 
-        gradient = np.sum(self.kernels.map_row_ranges(accumulate_rows, self.task), axis=0)
+        gradient = reduce(np.add, self.kernels.map_row_ranges(accumulate_rows, self.task))
         gradient[1:-1] -= gradient[0] * deferred_shift
         return np.asarray(gradient - self.penalty * parameters)
 
@@ -125,7 +126,7 @@ class GlmObjective:
         if task.intercept and family.target_range.contains_strictly(mean):
             parameters[0] = loss.estimate_intercept(mean, offset, weights)
         losses = loss.evaluate_rows(np, parameters[0] + offset, y, False)[2]
-        return parameters, float(np.average(losses, weights=weights)) * task.total_weight
+        return parameters, float(compute_mean(losses, weights)) * task.total_weight
 
     def compute_linear_term(self, parameters: Array) -> Array:
         """Return η without the offset."""
