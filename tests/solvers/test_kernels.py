@@ -89,8 +89,7 @@ def check_fused_gram_on_the_cpu():
     for arguments in cases:
         task = make_task(*arguments)
         tensors = convert_arrays(task, torch.from_numpy)
-        stacked = FusedGram(torch.device("cpu")).compute_gram(tensors).numpy()
-        assert_gram_matches(task, stacked[-1], stacked[:-1])
+        assert_gram_matches(task, *FusedGram(torch.device("cpu")).compute_gram(tensors))
 
 
 @pytest.mark.slow

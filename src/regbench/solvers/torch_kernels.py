@@ -38,7 +38,7 @@ def select_default_engine(device: torch.device) -> str:
 
 
 class TorchKernels(NumpyKernels):
-    """Passes over the rows on `device`. With `use_triton`, the Gram matrix is one kernel."""
+    """Passes over the rows on `device`. With `use_triton`, a narrow Gram matrix is one kernel."""
 
     array_module = torch
     has_fast_float32 = False
@@ -106,13 +106,10 @@ class TorchKernels(NumpyKernels):
         return values.double().sqrt()
 
     def compute_gram(self, task: Task, dtype: str) -> tuple[Array, Any]:
-        is_solved_on_host = task.X.shape[1] + 2 <= MAX_HOST_SOLVE_WIDTH
-        stacked: Any = self._fused_gram and self._fused_gram.compute_gram(task)
-        if stacked is None:
-            shift, gram = super().compute_gram(task, dtype)
-            return shift, self.to_host(gram) if is_solved_on_host else gram
-        stacked = self.to_host(stacked) if is_solved_on_host else stacked
-        return self.to_host(stacked[-1]), stacked[:-1]
+        if self._fused_gram is not None and self._fused_gram.supports_task(task):
+            return self._fused_gram.compute_gram(task)
+        shift, gram = super().compute_gram(task, dtype)
+        return shift, self.to_host(gram) if len(shift) <= MAX_HOST_SOLVE_WIDTH else gram
 
     def solve_normal_equations(
         self, gram: Any, shift: Array, penalty: Array, has_intercept: bool, dtype: str

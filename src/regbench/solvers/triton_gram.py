@@ -13,7 +13,7 @@ import torch
 import triton
 import triton.language as tl
 
-from regbench.protocol import Task
+from regbench.protocol import Array, Task
 
 
 class LaunchConfig(NamedTuple):
@@ -27,7 +27,8 @@ CONFIG_BY_TILE_WIDTH = {
     16: LaunchConfig(32, 1, 2, 16),
     32: LaunchConfig(32, 2, 2, 8),
     64: LaunchConfig(32, 4, 2, 2),
-}  # cuBLAS is faster on a wider matrix
+}
+_MAX_TILE_WIDTH = max(CONFIG_BY_TILE_WIDTH)  # cuBLAS is faster on a wider matrix
 
 
 @triton.jit
@@ -108,16 +109,18 @@ class FusedGram:
             properties = torch.cuda.get_device_properties(device)
             self.multiprocessor_count = properties.multi_processor_count
 
-    def compute_gram(self, task: Task) -> Any:
-        """Return ZᵀWZ on the device, with the shift as an extra last row. None if X is too wide."""
+    def supports_task(self, task: Task) -> bool:
+        return bool(task.X.shape[1] + 2 <= _MAX_TILE_WIDTH)
+
+    def compute_gram(self, task: Task) -> tuple[Array, Array]:
+        """Return (shift, ZᵀWZ) on the host, for Z = [1, X, y] - shift."""
         X: Any = task.X
         y: Any = task.y
         weights: Any = y if task.weights is None else task.weights
         row_count, term_count = X.shape
         width = term_count + 2
         tile_width = max(16, 1 << (width - 1).bit_length())
-        if not (config := CONFIG_BY_TILE_WIDTH.get(tile_width)):
-            return None
+        config = CONFIG_BY_TILE_WIDTH[tile_width]
         program_count = min(
             self.multiprocessor_count * config.programs_per_multiprocessor,
             -(-row_count // config.block_rows),
@@ -134,4 +137,5 @@ class FusedGram:
             num_warps=config.warp_count,
             num_stages=config.stage_count,
         )
-        return tiles.sum(dim=0)
+        total = tiles.sum(dim=0).cpu().numpy()
+        return total[-1], total[:-1]
