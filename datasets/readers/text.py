@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import bytesense
+
 from regbench.datasets import limits
 from regbench.datasets.inference.numerals import is_number
 from regbench.errors import InputError, format_option
@@ -23,11 +25,6 @@ TRUSTED_ENCODINGS = ("utf", "cp1252")  # prefixes; any other answer needs the us
 
 
 def _detect_encoding(source: str, content: bytes) -> str:
-    # Printable ASCII needs no detector, but for a large file the detector is faster than `re`.
-    if len(content) < 2**20 and re.fullmatch(rb"[\t\n\r -~]+", content):
-        return "utf_8"
-    import bytesense
-
     encoding = bytesense.from_bytes(content, cp_isolation=ENCODINGS).encoding
     if encoding is None:
         raise UnicodeError
