@@ -40,7 +40,7 @@ class KerasOnJax(KerasSGD):
     def to_tensor(self, values: Any) -> Any:
         return jax.numpy.asarray(values)
 
-    def multiply(self, matrix: Any, column: Any) -> Any:
+    def multiply_matrix(self, matrix: Any, column: Any) -> Any:
         return matrix @ column
 
     def to_numpy(self, tensor: Any) -> Array:

@@ -56,7 +56,7 @@ class TensorFlowBackend(Backend):
         constant = tf.constant(values)
         return tf.identity(constant) if self.gpus else constant  # a constant can stay on the host
 
-    def multiply(self, matrix: Any, column: Any) -> Any:
+    def multiply_matrix(self, matrix: Any, column: Any) -> Any:
         is_sparse = isinstance(matrix, tf.SparseTensor)
         return tf.sparse.sparse_dense_matmul(matrix, column) if is_sparse else matrix @ column
 

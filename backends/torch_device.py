@@ -44,7 +44,7 @@ class TorchBackend(Backend):
             warnings.filterwarnings("ignore", "Sparse ")
             return torch.sparse_csr_tensor(A.indptr, A.indices, A.data, A.shape, device=self.device)
 
-    def multiply(self, matrix: Any, column: Any) -> Any:
+    def multiply_matrix(self, matrix: Any, column: Any) -> Any:
         return matrix @ column
 
     def to_numpy(self, tensor: Any) -> Array:

@@ -52,10 +52,9 @@ def _run_trials(
     """Return the finished trials, by dtype."""
     request, trials = pool.request, {}
     for dtype in request.dtypes:
-        with pool.load_problem(problem, dtype, timed, scaling, is_last_fit=not timed) as trials[
-            dtype
-        ]:
-            timing.run_interleaved_rounds(trials[dtype], request.rounds if timed else 0)
+        with pool.load_problem(problem, dtype, timed, scaling, is_last_fit=not timed) as loaded:
+            timing.run_interleaved_rounds(loaded, request.rounds if timed else 0)
+        trials[dtype] = loaded
     return trials
 
 

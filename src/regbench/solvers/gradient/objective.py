@@ -29,7 +29,7 @@ class TensorLibrary(Protocol):
 
     def to_numpy(self, tensor: Any) -> Array: ...
 
-    def multiply(self, matrix: Any, column: Any) -> Any:
+    def multiply_matrix(self, matrix: Any, column: Any) -> Any:
         """Return the product of a dense or sparse `matrix` and a dense `column`."""
 
 
@@ -168,14 +168,16 @@ class StandardizedObjective:
 
     def multiply_design(self, parameters: Array) -> Any:
         """Return X b + bias, of shape (row_count, 1)."""
-        product = self.library.multiply(self.X, self.to_tensor(parameters[: self.term_count, None]))
+        product = self.library.multiply_matrix(
+            self.X, self.to_tensor(parameters[: self.term_count, None])
+        )
         return product + self.to_tensor(parameters[-1:]) if self.task.intercept else product
 
     def _multiply_transposed(self, column: Any) -> Array:
         """Return the weighted mean of [X, 1] times `column`, one entry per parameter."""
         weighted = column * self._row_fractions
         if self.task.is_sparse:
-            tensor = self.library.multiply(self.X_transposed, weighted)
+            tensor = self.library.multiply_matrix(self.X_transposed, weighted)
         else:
             tensor = weighted[None, :, 0] @ self.X
         product = self.library.to_numpy(tensor).ravel()
