@@ -18,7 +18,7 @@ from tests.support.judging import judge_fit
 NUMPY_LIBRARY = SimpleNamespace(
     to_tensor=np.array,
     to_numpy=lambda values: np.array(values, float),
-    multiply=np.matmul,
+    multiply_matrix=np.matmul,
     math_module=np,
 )
 
