@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from regbench.datasets import limits
 from regbench.datasets.design.contrasts import CONTRASTS
 from regbench.datasets.sparse_columns import SparseColumns
-from regbench.datasets.table import Column, ColumnKind, normalize_column_name, normalize_whitespace
+from regbench.datasets.table import Column, ColumnKind, normalize_whitespace
 from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import CategoricalCoding, TermFactor, check_size
@@ -68,22 +68,11 @@ def _sort_levels(levels: list[str]) -> list[str]:
         return sorted(levels, key=_get_collation_key)
 
 
-def _describe_similar_levels(column: Column, levels: list[str]) -> str | None:
-    keys = {level: normalize_column_name(level).rstrip(".") for level in levels}
-    counts = Counter(keys.values())
-    notes = []
-    if similar := [level for level in levels if counts[keys[level]] > 1]:
-        notes.append(
-            f"Levels of {column.name!r} that differ only in case, character width or a final "
-            f"period are kept apart: {join_quoted_names(similar)}."
-        )
+def _describe_merged_levels(column: Column, levels: list[str]) -> str | None:
     spellings = Counter(map(normalize_whitespace, pc.unique(column.text).drop_null().to_pylist()))
-    if merged := [level for level in levels if spellings[level] > 1]:
-        notes.append(
-            f"Levels of {column.name!r} that differ only in padding are merged: "
-            f"{join_quoted_names(merged)}."
-        )
-    return " ".join(notes) or None
+    merged = join_quoted_names(level for level in levels if spellings[level] > 1)
+    note = f"Levels of {column.name!r} that differ only in padding are merged: {merged}."
+    return note if merged else None
 
 
 def _get_spellings(column: Column, indexes: Array) -> list[str]:
@@ -115,10 +104,8 @@ def encode_column(
     spellings, levels = _get_spellings(column, indexes), list_levels(column, leading_levels)
     level_indexes = {level: index for index, level in enumerate(levels)}
     codes = np.array([level_indexes[spelling] for spelling in spellings])[codes]
-    labels, note = (
-        [f"{label}[{level}]" for level in levels],
-        _describe_similar_levels(column, levels),
-    )
+    labels = [f"{label}[{level}]" for level in levels]
+    note = _describe_merged_levels(column, levels)
     return Factor(labels, [codes], (column.name,), tuple(levels), note)
 
 

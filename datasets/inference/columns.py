@@ -1,6 +1,7 @@
 """Infer whether each column holds numbers, dates or categories, and parse it."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -13,8 +14,16 @@ import pyarrow.compute as pc
 
 from regbench.datasets.inference.numerals import CellShapes, Numeral, is_number, parse_numeral
 from regbench.datasets.limits import MAX_LEVELS
-from regbench.datasets.table import Column, ColumnKind, Table, convert_to_numpy
+from regbench.datasets.table import (
+    Column,
+    ColumnKind,
+    Table,
+    convert_to_numpy,
+    normalize_column_name,
+    normalize_whitespace,
+)
 from regbench.errors import format_option
+from regbench.formatting import join_quoted_names
 from regbench.inputs.selection import Selection
 from regbench.protocol import Array
 
@@ -185,6 +194,13 @@ class _ColumnParser:
     def _parse_category(self, name: str, text: pa.Array) -> Column:
         column = encode_levels(name, text, (*MISSING_MARKERS, *self.selection.na))
         levels = column.levels[:MAX_LEVELS].to_pylist()
+        keys = {normalize_whitespace(x): normalize_column_name(x).rstrip(".") for x in levels}
+        counts = Counter(keys.values())
+        if similar := join_quoted_names(x for x, key in keys.items() if counts[key] > 1):
+            note = f"Levels of {name!r} differ only in case, width or a final period: {similar}."
+            option = format_option("categorical", name)
+            error = f"{note} Give each level one spelling, or keep them apart with {option}"
+            column = replace(column, note=note, error=error if self.table.is_file else None)
         has_codes = all(map(str.isupper, levels)) and 2 in map(len, set(levels) - {"NO"})
         is_regional = any(map(_REGION.search, levels)) or (
             has_codes and not self.table.na_marks_missing_numbers

@@ -68,12 +68,28 @@ def test_pandas_categorical_gives_the_baseline_and_keeps_na():
         assert problem.notes == ("Baseline levels: 'low' for 'g'.",)
 
 
-def test_levels_that_differ_in_case_or_padding_are_reported(load_content):
-    problem = load_content(make_csv(["north", "North", "south", "south "]))
-    assert problem.terms == ("g[North]", "g[south]", "x")
-    notes = " ".join(problem.notes)
-    assert "period are kept apart: 'north' and 'North'" in notes
-    assert "padding are merged: 'south'" in notes
+@pytest.mark.parametrize("spelling", ["south ", " south", "south\xa0"])
+def test_levels_that_differ_in_padding_are_merged(load_content, spelling):
+    problem = load_content(make_csv(["north", "north", "south", spelling]))
+    assert problem.terms == ("g[south]", "x")
+
+
+@pytest.mark.parametrize("spelling", ["North", "NORTH", "north.", "\uff4e\uff4f\uff52\uff54\uff48"])
+def test_similar_levels_in_a_file_stop_unless_declared_or_unused(load_content, spelling):
+    content = make_csv(["north", spelling, "south", "south "])
+    with pytest.raises(InputError, match=f"'north' and '{spelling}'.* --categorical g$"):
+        load_content(content)
+    problem = load_content(content, categorical=("g",))
+    assert len(problem.terms) == 3
+    assert "padding are merged: 'south'" in " ".join(problem.notes)
+    assert load_content(content, features=("x",)).terms == ("x",)
+
+
+def test_similar_levels_in_a_frame_are_kept_apart_and_reported():
+    X = {"g": ["Aa", "AA", "aa"] * 3}
+    problem = load_frame(X, np.arange(9.0), Selection())
+    assert problem.terms == ("g[Aa]", "g[AA]")
+    assert "final period: 'Aa', 'AA' and 'aa'." in " ".join(problem.notes)
 
 
 @pytest.mark.parametrize(
