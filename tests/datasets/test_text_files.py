@@ -363,3 +363,9 @@ def test_euros_with_three_decimals_need_the_decimal_option(load_content):
     with pytest.raises(InputError, match="1245 with --decimal ,"):
         load_content(content)
     assert load_content(content, decimal=",").X[:, 0].tolist() == [1245, 2310, 1105]
+
+
+@pytest.mark.parametrize("first_line", ["// exported today", "# exported today", "```jsonl"])
+def test_json_lines_below_a_comment_are_reported_as_invalid_json(load_content, first_line):
+    with pytest.raises(InputError, match="invalid JSON Lines"):
+        load_content(f'{first_line}\n{{"x":1,"y":2}}\n{{"x":2,"y":5}}\n')
