@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import ne
 from statistics import mode
 
 from regbench.datasets.inference.columns import is_missing
@@ -15,6 +16,7 @@ from regbench.inputs.selection import Selection, match_rows
 
 SAMPLE_ROW_COUNT = 200
 _DECIMAL = "-?[0-9]+([.,][0-9]+)?"
+_PAGE_LABEL = r"\b(page|seite|p[aá]gina)[ :]*([0-9]|$)|\bcontinued\b"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Header:
     data_start: int  # the index of the first row of data
     numeric_columns: set[int]
     notes: tuple[str, ...]
+    title: Sequence[str]  # the cells of the nearest filled row above
 
 
 class _Row:
@@ -91,6 +94,7 @@ def is_later_header(
     row, below = _Row(cells, selection), _Row(next_cells, selection)
     names = [cells[j] for j in row.words & numeric_columns]
     has_names = 0 < len(names) == len(set(names)) and not row.numbers & numeric_columns
+    has_names = has_names and all(cells[j] for j in below.numbers - {0})
     years = row.get_increasing_values()
     has_years = row.is_label_sequence() and years[0] > 0 and not below.is_label_sequence()
     has_years = has_years and not all(  # in columns of years, the next row has similar values
@@ -98,6 +102,14 @@ def is_later_header(
         for cell in (next_cells[j] for j in below.numbers)
     )
     return bool(below.numbers) and (has_names or has_years)
+
+
+def is_section_title(cells: Sequence[str], first_cells: Sequence[str]) -> bool:
+    """Test for a page label, or a title that differs from `first_cells` in at most one word."""
+    title, first_title = (" ".join(each).casefold() for each in (cells, first_cells))
+    words, first_words = title.split(), first_title.split()
+    is_parallel = len(words) == len(first_words) and sum(map(ne, words, first_words)) <= 1
+    return bool(re.search(_PAGE_LABEL, title)) or (is_parallel and not title.startswith("table"))
 
 
 def find_header(
@@ -174,4 +186,5 @@ def find_header(
         if is_units and (len(numeric) > 1 or len(rows[start].words) < usual_count):
             notes.append(f"Left out row {start + first_row}: units or labels, not numbers.")
             start += 1
-    return Header(names, index, start, numeric, tuple(notes))
+    title = next(filter(any, reversed(sample[: index or 0])), ())
+    return Header(names, index, start, numeric, tuple(notes), title)

@@ -274,5 +274,5 @@ def read_delimited(source: str, path: Path, selection: Selection) -> Table:
     is_padded = bool(re.search(padding, "".join(lines)))
     table = _read_body(body, names, regular_rows, is_padded, selection)
     table = replace(table, notes=header.notes, encoding=file.encoding)
-    table = drop_layout_rows(file.source, table, names, header.numeric_columns, selection)
+    table = drop_layout_rows(file.source, table, replace(header, names=names), selection)
     return body.renumber_rows(table)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regbench.datasets.inference.columns import infer_columns
-from regbench.datasets.inference.header import is_later_header
+from regbench.datasets.inference.header import Header, is_later_header, is_section_title
 from regbench.datasets.inference.numerals import is_number
 from regbench.datasets.table import Column, ColumnKind, Table, convert_to_numpy, format_cell
 from regbench.errors import InputError, format_option
@@ -18,6 +18,7 @@ from regbench.protocol import Array
 
 _MAX_SCALE_RATIO = 2  # annual returns are about √12 times as large as monthly ones
 _MAX_TESTED_GAPS = 50  # a double-spaced file has one at every row
+_MAX_TITLE_ROWS = 4  # between a blank row and a header
 
 
 class _Breaks(NamedTuple):
@@ -25,8 +26,10 @@ class _Breaks(NamedTuple):
 
     titles: Array
     repeated_headers: Array
-    spaced_headers: Array  # the repeated headers that are directly below a blank row
-    other_headers: list[int]
+    spaced_headers: (
+        Array  # the repeated headers below a gap that has no section title or page label
+    )
+    other_headers: Array
 
 
 def _find_rows(arrays: Sequence[Any], test: Callable[[int, Any], Any], max_failures: int) -> Array:
@@ -41,20 +44,14 @@ def _find_rows(arrays: Sequence[Any], test: Callable[[int, Any], Any], max_failu
     return failures
 
 
-def drop_layout_rows(
-    source: str,
-    table: Table,
-    header_names: Sequence[str],
-    numeric_columns: set[int],
-    selection: Selection,
-) -> Table:
+def drop_layout_rows(source: str, table: Table, header: Header, selection: Selection) -> Table:
     """Drop blank rows, repeated headers, section titles and footnotes."""
 
     def is_blank(index: int, cells: Any) -> Any:
         return cells.is_null() if cells.type == "float64" else pc.equal(cells, "")
 
     def is_name(index: int, cells: Any) -> Any:
-        name = header_names[index]
+        name = header.names[index]
         return (
             pc.equal(cells, name) if cells.type != "float64" else pc.and_(cells.is_null(), not name)
         )
@@ -66,7 +63,7 @@ def drop_layout_rows(
     is_text_line = np.zeros(len(filled_counts), dtype=bool)
     for index, array in enumerate(table.arrays if len(rows) else []):
         if array.type != "float64":
-            tested = rows if index in numeric_columns else rows[rows > last_data_row]
+            tested = rows if index in header.numeric_columns else rows[rows > last_data_row]
             cells = pc.utf8_trim_whitespace(array.take(tested)).to_pylist()
             is_text_line[tested] |= np.array(
                 [c != "" and not is_number(c, True) for c in cells], bool
@@ -75,15 +72,16 @@ def drop_layout_rows(
     is_droppable = ~match_rows(selection.keep_rows, numbers)
     is_below_blank = np.r_[False, filled_counts == 0][:-1]
     is_set_apart = is_below_blank & (filled_counts == 1)
-    is_below_gap = is_droppable & (is_below_blank | np.roll(is_set_apart, 1)) & (filled_counts > 1)
-    is_below_gap &= ~match_rows(selection.drop_rows, numbers)
-    rows = np.flatnonzero((is_below_gap & ~is_repeat)[:-1])[:_MAX_TESTED_GAPS]
-    cells, next_cells = _format_rows(table, rows), _format_rows(table, rows + 1)
-    other_headers = [
-        numbers[row]
-        for row, *pair in zip(rows, cells, next_cells, strict=True)
-        if is_later_header(pair[0], pair[1], numeric_columns, selection)
-    ]
+    # In a table of two columns, one filled cell is more often a row with a missing value.
+    is_gap = is_set_apart | is_text_line | (filled_counts <= (len(table.arrays) > 2))
+    is_below_gap = np.r_[False, is_gap][:-1] & (filled_counts > 1)
+    is_tested = is_below_gap & is_droppable & ~is_repeat & ~match_rows(selection.drop_rows, numbers)
+    other_headers = _find_headers(table, is_tested, header, selection)
+    repeats, filled_rows = np.flatnonzero(is_repeat), np.flatnonzero(filled_counts)
+    rows_above = (repeats[:, None] - np.arange(_MAX_TITLE_ROWS + 1)).clip(0)
+    repeats = repeats[is_below_gap[repeats] | is_below_blank[rows_above].any(axis=1)]
+    title_rows = filled_rows.take(np.searchsorted(filled_rows, repeats) - 1, mode="clip")
+    is_new = [not is_section_title(each, header.title) for each in _format_rows(table, title_rows)]
     table = table.drop_rows(other_headers, "another header")
     table = table.drop_rows(numbers[is_repeat & is_droppable], "the header, repeated")
     table = table.drop_rows(numbers[is_text_line & is_droppable], "a title or footnote")
@@ -92,9 +90,9 @@ def drop_layout_rows(
     # A blank row above a repeated header counts as a title.
     is_above_header = np.roll(is_repeat, -1) & (filled_counts <= 1)
     is_title = is_droppable & (is_text_line | is_set_apart | is_above_header)
-    if other_headers or (is_title | is_repeat)[: max(last_data_row, 0)].any():
+    if len(other_headers) or (is_title | is_repeat)[: max(last_data_row, 0)].any():
         titles, headers = numbers[is_title], numbers[is_repeat]
-        breaks = _Breaks(titles, headers, numbers[is_repeat & is_below_blank], other_headers)
+        breaks = _Breaks(titles, headers, numbers[repeats[is_new]], other_headers)
         _check_sections(source, table.drop_rows(titles), breaks, selection)
     return table
 
@@ -102,6 +100,20 @@ def drop_layout_rows(
 def _format_rows(table: Table, rows: Array) -> list[tuple[str, ...]]:
     columns = (array.take(rows).to_pylist() for array in table.arrays if len(rows))
     return [*zip(*([format_cell(cell).strip() for cell in c] for c in columns), strict=True)]
+
+
+def _find_headers(table: Table, is_tested: Array, header: Header, selection: Selection) -> Array:
+    """Return the numbers of header-like rows whose labels, digits aside, are in no other row."""
+    rows = np.flatnonzero(is_tested[:-1])[:_MAX_TESTED_GAPS]
+    pairs = zip(_format_rows(table, rows), _format_rows(table, rows + 1), strict=True)
+    rows = rows[[is_later_header(*pair, header.numeric_columns, selection) for pair in pairs]]
+    for index, array in enumerate(table.arrays):
+        if len(rows) and index not in header.numeric_columns and array.type != "float64":
+            labels = pc.replace_substring_regex(pc.utf8_trim_whitespace(array), "[0-9]+", "0")
+            others = labels.take(np.delete(np.arange(len(array)), rows))
+            known = {*pc.unique(others).to_pylist()} - {"", header.names[index]}
+            rows = rows[[label not in known for label in labels.take(rows).to_pylist()]]
+    return table.visible_row_numbers[rows]
 
 
 def _is_sorted(column: Column, rows: Array) -> bool:
@@ -160,8 +172,10 @@ def _check_sections(source: str, table: Table, breaks: _Breaks, selection: Selec
             below[0] in titled_repeats and _has_scale_change(values, above, below)
         ):
             return "the row labels change form or the columns change scale"
+        if below[0] in renamed:
+            return f"the rows follow a second header, or text to mark with {format_option('na')}"
         is_restart = below[0] in spaced and not _is_sorted(first, np.r_[above, below])
-        return "the rows follow a gap and a second header" * (is_restart or below[0] in renamed)
+        return "the rows follow a gap or a title, and a second header" * is_restart
 
     changes = [
         (numbers[below], change)

@@ -163,4 +163,4 @@ def read_workbook(source: str, path: Path, selection: Selection) -> Table:
     arrays = [convert_cells([row[index] for row in body]) for index in range(len(header.names))]
     first_row += header.data_start
     table = Table.create(header.names, arrays, first_row, notes=notes, has_layout=True)
-    return drop_layout_rows(source, table, header.names, header.numeric_columns, selection)
+    return drop_layout_rows(source, table, header, selection)

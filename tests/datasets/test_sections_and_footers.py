@@ -105,6 +105,93 @@ def test_header_below_a_blank_row_stops_and_each_range_resolves_it(tmp_path, hea
     assert len(load_file(path, Selection(keep_rows=("13-19",))).y) == 16
 
 
+def save_rows(path, rows):
+    frame = pd.DataFrame([[*row, *[None] * (3 - len(row))] for row in rows], dtype=object)
+    (frame.to_csv if path.suffix == ".csv" else frame.to_excel)(path, index=False, header=False)
+    return path
+
+
+def generate_rows(seed, row_count, header="g,x,y"):
+    return [header.split(","), *generate_frame(seed, row_count).to_numpy().tolist()]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("header", ["g,x,y", "site,p,q", "g,2019,2020"])
+@pytest.mark.parametrize(
+    ("top", "gap"),
+    [
+        ([], [[], ["Second batch"]]),
+        ([], [["Second batch"]]),
+        ([], [[], ["Second batch"], ["Preliminary"]]),
+        ([], [[], ["Second batch"], []]),
+        ([], [[], [None, "Second batch"]]),
+        ([["Field trial results"], []], [[], ["Validation set"]]),
+        ([["Table 1"]], [[], ["Table 2"]]),
+    ],
+)
+def test_header_below_a_title_stops_and_each_range_resolves_it(tmp_path, top, gap, header, suffix):
+    rows = [*top, *generate_rows(0, 9), *gap, *generate_rows(1, 7, header)]
+    path, listed = save_rows(tmp_path / f"t.{suffix}", rows), f"{len(rows) - 6}-{len(rows)}"
+    with pytest.raises(InputError, match=f"second header.*--drop-rows {listed} .*-rows {listed}$"):
+        load_file(path, Selection())
+    expected = generate_frame(0, 9).y
+    np.testing.assert_allclose(load_file(path, Selection(drop_rows=(listed,))).y, expected)
+    assert len(load_file(path, Selection(keep_rows=(listed,))).y) == 16
+
+
+def test_header_below_a_title_of_two_cells_stops(tmp_path):
+    rows = [*generate_rows(0, 9), [], ["Year", 2021], *generate_rows(1, 7)]
+    with pytest.raises(InputError, match="second header"):
+        load_file(save_rows(tmp_path / "t.csv", rows), Selection())
+
+
+@pytest.mark.parametrize(
+    ("top", "gap"),
+    [
+        ([["East plots"]], [[], ["West plots"]]),
+        ([["Trial"], [], ["Site A"], []], [[], ["Site B"], []]),
+        ([], [[], ["Page 2 of 2"]]),
+        ([], [["Yields (continued)"]]),
+        ([], []),
+    ],
+)
+def test_sections_and_pages_with_unsorted_labels_are_pooled(tmp_path, top, gap):
+    rows = [*top, *generate_rows(0, 9), *gap, *generate_rows(1, 7)]
+    assert len(load_file(save_rows(tmp_path / "t.csv", rows), Selection()).y) == 16
+
+
+@pytest.mark.parametrize("index", [2, 5, 8])
+@pytest.mark.parametrize(
+    ("template", "row"),
+    [
+        ("north,{},{}", "north,pending,"),
+        ("north,{},{}", "west,pending,"),
+        ("north,{},{}", "north,pending,lost"),
+        ("P{0},{0},{1}", "P107,pending,lost"),
+        ("2024-01-1{0},{0},{1}", "2024-02-01,pending,lost"),
+    ],
+)
+def test_text_in_a_row_below_a_blank_row_is_a_stray_cell(load_content, template, row, index):
+    lines = ["g,x,y", *(template.format(i, 7 * i % 5) for i in range(9))]
+    content = "\n".join([*lines[:index], "", row, *lines[index:]])
+    with pytest.raises(InputError, match=f"'(pending|lost)' in row {index + 2}, which is not a"):
+        load_content(content, features=("x",))
+    assert len(load_content(content, features=("x",), na=("pending", "lost")).y) == 9
+
+
+def test_row_with_text_in_an_unused_column_is_fitted_below_a_blank_row(load_content):
+    content = "g,x,y\na,1,no\nb,2,yes\n\na,pending,yes\nb,3,no\na,5,no\n"
+    problem = load_content(content, binary_target=True, target="y", features=("g",))
+    assert problem.y.tolist() == [0, 1, 1, 0, 0]
+
+
+def test_row_that_is_a_header_or_data_gets_both_readings(load_content):
+    content = "name,x,y\nAl,1,2\nBo,2,7\n\nCy,pending,lost\nDi,3,5\nEd,4,4\n"
+    with pytest.raises(InputError, match="second header, or text to mark with --na"):
+        load_content(content)
+    assert load_content(content, na=("pending", "lost")).y.tolist() == [2, 7, 5, 4]
+
+
 def test_same_labels_below_a_second_header_stop(load_content):
     with pytest.raises(InputError, match="second header"):
         load_content(f"{format_section(YEARS)}\n{format_section(YEARS, seed=1)}")
