@@ -8,8 +8,9 @@ import numpy as np
 
 from regbench.errors import InputError, format_option
 from regbench.inputs.design import Design
-from regbench.inputs.problem import Problem, check_size
+from regbench.inputs.problem import Problem
 from regbench.inputs.selection import Selection
+from regbench.inputs.validation import check_size
 
 _FRAME_NAME = "data"  # of a problem from memory
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from regbench.errors import InputError, format_option
 from regbench.inputs.design import convert_to_csr
-from regbench.inputs.problem import check_size
 from regbench.inputs.selection import Selection
+from regbench.inputs.validation import check_size
 from regbench.protocol import MAX_TERMS, Array
 
 

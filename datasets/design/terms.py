@@ -17,7 +17,8 @@ from regbench.datasets.sparse_columns import SparseColumns
 from regbench.datasets.table import Column, ColumnKind, normalize_whitespace
 from regbench.errors import InputError, format_option
 from regbench.formatting import join_quoted_names
-from regbench.inputs.problem import CategoricalCoding, TermFactor, check_size
+from regbench.inputs.problem import CategoricalCoding, TermFactor
+from regbench.inputs.validation import check_size
 from regbench.protocol import MAX_SPARSE_TERMS, MAX_TERMS, Array
 
 type Term = tuple[str, ...]  # the expressions of the factors that are multiplied

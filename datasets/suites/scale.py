@@ -9,7 +9,8 @@ import numpy as np
 from regbench.datasets.suites.builtin import BuiltinData, make_dataset
 from regbench.datasets.suites.sparse import make_text_data
 from regbench.errors import InputError
-from regbench.inputs.problem import Dataset, check_size
+from regbench.inputs.problem import Dataset
+from regbench.inputs.validation import check_size
 from regbench.protocol import Model
 
 _BLOCK_CELLS = 1 << 17  # a block stays in the cache while it is transformed

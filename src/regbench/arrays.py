@@ -8,6 +8,9 @@ import numpy as np
 
 from regbench.protocol import MAX_DENSIFIED_CELLS, MAX_TERMS, Array
 
+BLOCK_CELLS = 2**15  # a block and its temporary fit in the cache
+_FOLDED_ROWS = 64
+
 
 def is_sparse(values: Any) -> bool:
     return hasattr(values, "tocsr")
@@ -23,10 +26,29 @@ def densify_if_small(X: Any) -> Any:
     return X.toarray() if is_sparse(X) and fits_dense_limits(*X.shape) else X
 
 
+def compute_column_extremes(X: Any) -> tuple[Array, Array]:
+    """Return the smallest and the largest value in each column of a dense or sparse `X`."""
+    if not is_sparse(X) and X.flags.c_contiguous and len(X) > _FOLDED_ROWS:
+        # Reducing along short rows is slow, so several rows are viewed as one first.
+        split, width = len(X) - len(X) % _FOLDED_ROWS, X.shape[1]
+        folded = X[:split].reshape(-1, _FOLDED_ROWS * width)
+        X = np.concatenate([folded.min(axis=0), folded.max(axis=0), X[split:].ravel()])
+        X = X.reshape(-1, width)
+    return convert_to_vector(X.min(axis=0)), convert_to_vector(X.max(axis=0))
+
+
 def compute_column_maxima(X: Any) -> Array:
     """Return the largest magnitude in each column of a dense or sparse `X`."""
-    largest, smallest = (convert_to_vector(v) for v in (X.max(axis=0), X.min(axis=0)))
+    smallest, largest = compute_column_extremes(X)
     return np.maximum(largest, -smallest)
+
+
+def multiply_magnitudes(X: Any, coef: Array) -> Array:
+    """Return |X| |`coef`|, with no dense copy of `X`."""
+    if is_sparse(X):
+        return np.asarray(abs(X) @ np.abs(coef))
+    blocks = np.array_split(X, X.size // BLOCK_CELLS + 1)
+    return np.concatenate([np.abs(block) @ np.abs(coef) for block in blocks])
 
 
 def convert_to_rows(X: Any) -> Any:

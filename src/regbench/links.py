@@ -30,6 +30,11 @@ def _compute_sigmoid(eta: Array) -> Array:
     return np.asarray(np.maximum(eta > 0, odds) / (1 + odds))
 
 
+def _compute_sigmoid_slope(eta: Array) -> Array:
+    odds = np.exp(-np.abs(eta))
+    return np.asarray(odds / (1 + odds) ** 2)
+
+
 def _compute_exp(eta: Array) -> Array:
     with np.errstate(over="ignore"):
         return np.asarray(np.exp(eta))
@@ -49,9 +54,7 @@ def _compute_normal_cdf(eta: Array) -> Array:
 
 LINKS = {
     "identity": Link(np.asarray, np.asarray, np.ones_like),
-    "logit": Link(
-        _compute_logit, _compute_sigmoid, lambda eta: _compute_sigmoid(eta) * _compute_sigmoid(-eta)
-    ),
+    "logit": Link(_compute_logit, _compute_sigmoid, _compute_sigmoid_slope),
     "probit": Link(
         _compute_normal_quantile,
         _compute_normal_cdf,

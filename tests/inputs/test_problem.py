@@ -52,3 +52,19 @@ def test_invalid_field_is_rejected(fields, message):
 def test_source_frame_of_plain_arrays_has_the_terms():
     assert PROBLEM.to_source_frame().to_dict("list") == {"x": VALUES.tolist()}
     assert list(PROBLEM.to_source_frame(all_columns=True)) == ["x", "y"]
+
+
+def test_replace_keeps_the_design_only_for_the_same_array():
+    problem = Problem("p", np.arange(6.0).reshape(3, 2), np.arange(3.0), ("a", "b"))
+    assert replace(problem, y=-problem.y).design is problem.design
+    assert replace(problem, X=-problem.X).design.column_extremes[0].tolist() == [-4, -5]
+    with pytest.raises(InputError, match="'a' is nan in row 1"):
+        replace(problem, X=problem.X * np.nan)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("row_count", [1, 64, 65, 200, 256])
+def test_column_extremes_match_numpy(row_count, order):
+    X = np.random.default_rng(row_count).normal(size=(row_count, 3)).copy(order)
+    extremes = Problem("p", X, X[:, 0], ("a", "b", "c")).design.column_extremes
+    assert np.array_equal(extremes, [X.min(axis=0), X.max(axis=0)])

@@ -7,7 +7,8 @@ import pytest
 from scipy import sparse
 
 from regbench.errors import InputError
-from regbench.inputs.problem import Problem, check_size
+from regbench.inputs.problem import Problem
+from regbench.inputs.validation import check_size
 
 
 def make_problem(X, **fields):

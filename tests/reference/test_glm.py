@@ -121,7 +121,7 @@ def test_slightly_overlapping_classes_have_an_optimum(overlap):
 
 @mpmath.workdps(60)
 def test_double_double_exp_is_within_its_stated_error():
-    high = np.random.default_rng(0).normal(size=60) * np.logspace(-5, 2.3, 60)
+    high = np.random.default_rng(0).normal(size=600) * np.logspace(-8, 2.2, 600)
     x = to_mpf(high) + to_mpf(high * 2.0**-55)
     actual = sum(map(to_mpf, double_double.compute_exp((high, high * 2.0**-55))))
     errors = abs(actual / np.vectorize(mpmath.exp)(x) - 1)

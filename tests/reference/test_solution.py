@@ -149,7 +149,7 @@ def test_held_out_scores_add_the_offset_to_the_predictions():
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("order", "CF")
 def test_the_gram_matrix_is_exact_across_blocks_and_magnitudes(weighted, order, monkeypatch):
-    monkeypatch.setattr("regbench.reference.gram._CHUNK_ROWS", 14_000)
+    monkeypatch.setattr("regbench.reference.gram._TALL_CHUNK_ROWS", 14_000)
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.lognormal(0, 8, 16_000), np.full(16_000, 2 - 2**-52)]).copy(order)
     weights = rng.lognormal(0, 4, 16_000) if weighted else None

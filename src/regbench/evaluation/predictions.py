@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from regbench.arrays import multiply_magnitudes
 from regbench.evaluation.accuracy import MAX_R2_LOSS, compute_predictor_unit, count_digits
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
@@ -113,7 +114,10 @@ class _PredictionComparator:
         is_negated: bool,
     ) -> None:
         X, coef, sign = problem.X, fit.coef, -1 if is_negated else 1
-        intercept, means = fit.intercept, X.mean(axis=0)
+        intercept, means = (
+            fit.intercept,
+            problem.design.multiply_transposed(np.full(len(problem.y), 1 / len(problem.y))),
+        )
         family = problem.model.family
         self._link = get_link(family)
         self._family = None if family.is_least_squares else get_likelihood(family)
@@ -121,7 +125,7 @@ class _PredictionComparator:
         self._offset = np.broadcast_to(sign * problem.row_offsets, len(problem.y))
         self._eta = sign * (X @ coef + intercept)
         self._exact_eta = sign * (X @ np.array(reference.coef) + reference.intercept)
-        self._magnitude = abs(intercept) + abs(X) @ np.abs(coef)
+        self._magnitude = abs(intercept) + multiply_magnitudes(X, coef)
         self._centered_magnitude = abs(intercept + means @ coef)
         self._centered_magnitude += problem.design.multiply_deviations(means, np.abs(coef))
         self._is_single = dtype == "float32"

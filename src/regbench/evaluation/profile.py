@@ -150,9 +150,8 @@ def _iter_scaled_blocks(
 def _compute_statistics(
     problem: Problem, solution: LeastSquaresSolution, shares: Array
 ) -> _ColumnStatistics:
-    X = problem.design.to_dense()
-    minimum = np.append(X.min(axis=0), problem.y.min())
-    maximum = np.append(X.max(axis=0), problem.y.max())
+    X, (smallest, largest) = problem.design.to_dense(), problem.design.column_extremes
+    minimum, maximum = np.append(smallest, problem.y.min()), np.append(largest, problem.y.max())
     if problem.intercept:
         (correlation,) = solution.compute_correlations(slice(-1, None))
         return _ColumnStatistics(minimum, maximum, solution.mean, solution.std, correlation)

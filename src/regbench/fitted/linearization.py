@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from regbench.arrays import compute_column_maxima, convert_to_array, is_sparse
+from regbench.arrays import compute_column_maxima, convert_to_array, is_sparse, multiply_magnitudes
 from regbench.errors import InputError
 from regbench.families import Family
 from regbench.links import get_link
@@ -145,7 +145,7 @@ class _Target:
     link_error: float = 0.0  # what inverting the link adds to that error, in units of eps
 
     def is_reproduced_by(self, fit: Fit, X: Array, eps: float, range_fraction: float = 0) -> bool:
-        magnitude = abs(fit.intercept) + (abs(X) @ np.abs(fit.coef)).max() + self.link_error
+        magnitude = abs(fit.intercept) + multiply_magnitudes(X, fit.coef).max() + self.link_error
         tolerance = _ROUNDING_FACTOR * eps * magnitude + range_fraction * np.ptp(self.values)
         errors = self.weights * (X @ fit.coef + fit.intercept - self.values)
         return bool(np.abs(errors).max() <= tolerance < np.inf)
@@ -180,7 +180,7 @@ def _probe_slopes(predictor: Predictor, values: Array) -> Fit:
     """
     X = predictor.X
     max_exponent = np.finfo("float32" if predictor.dtype == "float32" else X.dtype).maxexp * 3 // 4
-    exponents = np.frexp(np.maximum(X.max(axis=0), -X.min(axis=0)))[1] + _PROBE_EXPONENT
+    exponents = np.frexp(compute_column_maxima(X))[1] + _PROBE_EXPONENT
     steps = np.ldexp(1.0, np.minimum(exponents, max_exponent))
     probes = np.vstack([np.zeros(len(steps)), np.diag(steps)]).astype(X.dtype)
     outputs = predictor.compute_output(probes).astype(float)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from regbench.arrays import BLOCK_CELLS, compute_column_extremes
 from regbench.errors import InputError
 from regbench.protocol import MAX_DENSIFIED_CELLS, MAX_TERMS, Array
 
@@ -41,21 +42,21 @@ class Design:
     Code that needs every entry calls `to_dense`, so those calls mark what depends on the storage.
     """
 
-    _values: Any  # an ndarray, or the result of `convert_to_csr`
+    values: Any  # an ndarray, or the result of `convert_to_csr`
 
     @property
     def shape(self) -> tuple[int, int]:
-        row_count, term_count = self._values.shape
+        row_count, term_count = self.values.shape
         return row_count, term_count
 
     @property
     def is_sparse(self) -> bool:
-        return not isinstance(self._values, np.ndarray)
+        return not isinstance(self.values, np.ndarray)
 
     @property
     def stored_count(self) -> int:
         """The number of non-zeros if X is sparse, and otherwise the number of cells."""
-        return int(self._values.size)
+        return int(self.values.size)
 
     @property
     def can_densify(self) -> bool:
@@ -65,25 +66,35 @@ class Design:
     def fits_dense_reference(self) -> bool:
         return self.shape[1] <= MAX_TERMS and self.can_densify
 
+    @cached_property
+    def column_extremes(self) -> tuple[Array, Array]:
+        """Each column's minimum and maximum."""
+        return compute_column_extremes(self.values)
+
     def multiply(self, coef: Array) -> Array:
         """Return X `coef`."""
-        return np.asarray(self._values @ coef)
+        return np.asarray(self.values @ coef)
 
     def multiply_transposed(self, row_values: Array) -> Array:
         """Return Xᵀ `row_values`."""
-        return np.asarray(self._values.T @ row_values)
+        return np.asarray(self.values.T @ row_values)
 
     def multiply_deviations(self, centers: Array, coef: Array) -> Array:
         """Return |X - `centers`| `coef`."""
         if not self.is_sparse:
-            blocks = np.array_split(self._values, self._values.size // 2**16 + 1)  # fit the cache
-            return np.concatenate([np.abs(block - centers) @ coef for block in blocks])
-        excess, column_centers = self._values.copy(), centers[self._values.indices]
+            blocks = np.array_split(self.values, self.values.size // BLOCK_CELLS + 1)
+            tiled = np.full_like(blocks[0], centers, float)  # faster than broadcasting
+            return np.concatenate([np.abs(block - tiled[: len(block)]) @ coef for block in blocks])
+        excess, column_centers = self.values.copy(), centers[self.values.indices]
         excess.data = np.abs(excess.data - column_centers) - np.abs(column_centers)
         return np.asarray(excess @ coef + np.abs(centers) @ coef)
 
     def select_rows(self, rows: Array | slice) -> Self:
-        return type(self)(self._values[rows])
+        if self.is_sparse:
+            return type(self)(convert_to_csr(self.values[rows]))
+        if self.values.flags.c_contiguous and np.asarray(rows).dtype.kind == "i":
+            return type(self)(self.values.take(rows, axis=0))  # up to three times as fast
+        return type(self)(self.values[rows])
 
     def to_dense(self) -> Array:
         """Return X. It shares memory with this design, so do not modify it."""
@@ -97,7 +108,7 @@ class Design:
                 f"{self.shape[1]:,} terms exceeds the limit of {MAX_DENSIFIED_CELLS:,} cells. "
                 "Use fewer rows or features."
             )
-        return np.asarray(self._values.toarray() if self.is_sparse else self._values)
+        return np.asarray(self.values.toarray() if self.is_sparse else self.values)
 
     def compute_column_moments(self, weights: Array, centered: bool = True) -> tuple[Array, Array]:
         """Return each column's weighted mean and variance, with the divisor Σ `weights`.
@@ -107,7 +118,7 @@ class Design:
         if not self.is_sparse:
             columns, mean, scale = self.standardize(weights, centered)
             return mean, scale**2 * columns.any(axis=0)
-        X, (row_count, term_count) = self._values, self.shape
+        X, (row_count, term_count) = self.values, self.shape
         shares = np.repeat(weights / weights.sum(), np.diff(X.indptr))  # of each non-zero's row
         is_full = np.bincount(X.indices, minlength=term_count) == row_count
         origin = X[:1].toarray()[0] * is_full * centered

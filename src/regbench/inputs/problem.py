@@ -14,39 +14,13 @@ import numpy as np
 from regbench.errors import InputError, format_option
 from regbench.inputs.design import Design, convert_to_csr
 from regbench.inputs.selection import Selection
-from regbench.protocol import MAX_CELLS, MAX_NONZEROS, MAX_SPARSE_TERMS, MAX_TERMS, Array, Model
+from regbench.inputs.validation import check_finite, check_row_values, check_size
+from regbench.protocol import Array, Fit, Model
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MAX_MAGNITUDE = 1e153  # squares must not overflow float64
 _ROW_FIELDS = ("X", "y", "weights", "offset", "trials")
-
-
-def check_size(
-    name: str, row_count: int, term_count: int, nonzero_count: int | None = None
-) -> None:
-    """Raise `InputError` if a design matrix would exceed the limits. Call it before allocating.
-
-    `nonzero_count` is None for a dense matrix.
-    """
-    max_terms = MAX_TERMS if nonzero_count is None else MAX_SPARSE_TERMS
-    if term_count > max_terms:
-        alternative = ", or pass a sparse X" if term_count <= MAX_SPARSE_TERMS else ""
-        raise InputError(
-            f"{name}: {term_count:,} terms, and the limit is {max_terms:,}. "
-            f"Select fewer with {format_option('features')}{alternative}."
-        )
-    if nonzero_count is None and row_count * term_count > MAX_CELLS:
-        raise InputError(
-            f"{name}: {row_count:,} rows x {term_count:,} terms exceeds the limit of "
-            f"{MAX_CELLS:,} cells. Use a sample of the rows."
-        )
-    if nonzero_count and nonzero_count > MAX_NONZEROS:
-        raise InputError(
-            f"{name}: {nonzero_count:,} non-zeros, and the limit is {MAX_NONZEROS:,}. "
-            "Use a sample of the rows."
-        )
 
 
 @dataclass(frozen=True)
@@ -120,6 +94,9 @@ class Problem:
     absorbed: Array | None = None
     absorbed_names: tuple[str, ...] = ()
     concentration: Concentration | None = None  # replaces `absorbed` in the reference's problem
+    start: Fit | None = None  # an answer that may be near the optimum; it only saves iterations
+    # Set from `X`. `replace` keeps it if X is unchanged, so X is checked and summarised once.
+    design: Design = field(default=Design(None), repr=False)
 
     def __post_init__(self) -> None:
         row_count, term_count = self.X.shape
@@ -129,58 +106,11 @@ class Problem:
             raise InputError(f"{self.name}: no usable feature.")
         is_sparse = not isinstance(self.X, np.ndarray)
         check_size(self.name, row_count, term_count, self.X.nnz if is_sparse else None)
-        vectors = ((self.target, self.y), ("weights", self.weights), ("offset", self.offset))
-        for label, vector in vectors:
-            if vector is None:
-                continue
-            if vector.shape != (row_count,):
-                raise InputError(
-                    f"{self.name}: X has {row_count} rows, but {label} has shape {vector.shape}."
-                )
-            self._check_finite(vector[:, None], (label,))
-        if is_sparse:
-            object.__setattr__(self, "X", convert_to_csr(self.X))
-        self._check_finite(self.X, self.terms)
-        if self.weights is not None:
-            self._check_weights(self.weights)
-        if self.clusters is not None:
-            self._check_clusters(self.clusters)
-
-    def _check_finite(self, values: Any, names: tuple[str, ...]) -> None:
-        if max(values.max(), -values.min()) <= MAX_MAGNITUDE:  # False for NaN
-            return
-        is_invalid = (abs(values) > MAX_MAGNITUDE) + (values != values)  # sparse if `values` is
-        row, column = (indexes[0] for indexes in is_invalid.nonzero())
-        value = values[row, column]
-        advice = (
-            f"Values must be within ±{MAX_MAGNITUDE:g}: rescale the column."
-            if np.isfinite(value)
-            else "Values must be finite: correct or remove that row."
-        )
-        raise InputError(
-            f"{self.name}: {names[column]!r} is {value:g} in row "
-            f"{self.get_visible_row_number(row)}. {advice}"
-        )
-
-    def _check_weights(self, weights: Array) -> None:
-        if (minimum := weights.min()) < 0:
-            row = self.get_visible_row_number(int(weights.argmin()))
-            raise InputError(f"{self.name}: the weight in row {row} is negative ({minimum:g}).")
-        if weights[weights > 0].min(initial=np.inf) < 1e-50 * weights.max():
-            raise InputError(
-                f"{self.name}: the weights span more than the limit of 50 powers of ten. "
-                "Set the smallest to zero."
-            )
-
-    def _check_clusters(self, clusters: Array) -> None:
-        row_count = len(self.y)
-        if clusters.shape not in ((row_count, 1), (row_count, 2)):
-            raise InputError(
-                f"{self.name}: clusters has shape {clusters.shape}; expected {row_count} rows "
-                "and one or two columns."
-            )
-        if clusters.dtype.kind not in "iu" or clusters.min() < 0:
-            raise InputError(f"{self.name}: clusters must be non-negative integer codes.")
+        check_row_values(self)
+        if self.design.values is not self.X:
+            object.__setattr__(self, "X", convert_to_csr(self.X) if is_sparse else self.X)
+            check_finite(self, self.X, self.terms)
+            object.__setattr__(self, "design", Design(self.X))
 
     @cached_property
     def shared_values(self) -> dict[Hashable, Any]:
@@ -203,10 +133,6 @@ class Problem:
     def fold_parent(self) -> "Problem | None":
         """For a result of `iter_folds`, the problem that has its rows and those of `test`."""
         return self.shared_values.get("fold_parent")
-
-    @cached_property
-    def design(self) -> Design:
-        return self.compute_once("design", lambda: Design(self.X))
 
     @cached_property
     def row_weights(self) -> Array:
@@ -321,8 +247,10 @@ class Problem:
 
     def select_rows(self, rows: Array | slice, **changes: Any) -> "Problem":
         """Return the problem on `rows` (indexes, a mask or a slice). Level codes are renumbered."""
-        arrays = {name: getattr(self, name) for name in _ROW_FIELDS}
+        arrays = {name: getattr(self, name) for name in _ROW_FIELDS[1:]}
         selected = {name: values[rows] for name, values in arrays.items() if values is not None}
+        selected["design"] = design = self.design.select_rows(rows)
+        selected["X"] = design.values
         for name in ("clusters", "absorbed"):
             if (codes := getattr(self, name)) is not None:
                 selected[name] = encode_clusters(list(codes[rows].T))

@@ -18,17 +18,6 @@ _HALF_BASE = 1 << (DIGIT_BITS - 1)
 _BLOCK_CELLS = 2**17  # of an int32 digit matrix, converted to float64 within the cache
 
 
-def compute_column_maxima(X: Array) -> Array:
-    """Return the largest absolute value in each column of `X`."""
-    # Reducing over the rows of a narrow C-order array is slow, so reshape 64 rows into one first.
-    folded_count = len(X) - len(X) % 64 if X.flags.c_contiguous else 0
-    maxima = np.zeros(X.shape[1])
-    for part in (X[:folded_count].reshape(-1, 64 * X.shape[1]), X[folded_count:]):
-        largest = np.maximum(part.max(axis=0, initial=0), -part.min(axis=0, initial=0))
-        maxima = np.maximum(maxima, largest.reshape(-1, X.shape[1]).max(axis=0))
-    return maxima
-
-
 def compute_digit_exponents(maxima: Array | float) -> Array:
     """Return exponents e such that `maxima / 2**e` is below 2**21."""
     exponents: Array = np.maximum(np.frexp(maxima)[1] - (DIGIT_BITS - 1), -1000)

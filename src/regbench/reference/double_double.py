@@ -5,7 +5,6 @@ NumPy's `longdouble` is plain float64 on Windows and on Apple processors, so it 
 
 import math
 from collections.abc import Iterable
-from decimal import Decimal, localcontext
 from fractions import Fraction
 from functools import cache
 from typing import Any
@@ -18,7 +17,8 @@ from regbench.protocol import Array
 type DoubleDouble = tuple[Any, Any]  # (high, low), each an array or a float
 
 RELATIVE_ERROR = 2.0**-100  # bounds each function here; for `exp`, times 1 + |x|
-_TABLE_BITS = 10
+_TABLE_BITS = 16
+_STEP_PART_BITS = 26  # a step count has up to 27 bits, so its product with a part is exact
 # These leave a truncation error below 2 ** -106 on each side of _MILLS_TABLE_LIMIT.
 _MILLS_TABLE_LIMIT, _MILLS_NODES_PER_UNIT, _MILLS_TAYLOR_TERMS, _MILLS_FRACTION_TERMS = (
     16,
@@ -100,28 +100,43 @@ def evaluate_polynomial(coefficients: Iterable[DoubleDouble], x: DoubleDouble) -
 
 
 @cache
-def _build_exp_table() -> tuple[DoubleDouble, Array]:
-    """Return the step log(2) / 1024, and exp(j step) for j < 1024 with shape (2, 1024)."""
-    with localcontext(prec=50):
-        step = Decimal(2).ln() / (1 << _TABLE_BITS)
-        ratio = step.exp()
-        powers = [round_fraction(Fraction(ratio**index)) for index in range(1 << _TABLE_BITS)]
-    return round_fraction(Fraction(step)), np.array(powers).T
+def _build_exp_table() -> tuple[list[float], DoubleDouble]:
+    """Return four parts whose sum is the step log(2) / 2**16, and exp(j step) for j < 2**16."""
+    root_size = 1 << _TABLE_BITS // 2
+    with ctx.workprec(200):
+        step = remainder = arb(2).log() / root_size**2
+        coarse, fine = (
+            np.array([round_ball((j * stride * step).exp()) for j in range(root_size)]).T
+            for stride in (root_size, 1)
+        )
+        parts = []
+        for bit_count in (_STEP_PART_BITS,) * 3 + (53,):
+            mantissa, exponent = math.frexp(remainder)
+            parts.append(math.ldexp(round(mantissa * 2**bit_count), exponent - bit_count))
+            remainder -= parts[-1]
+    high, low = multiply_pairs((coarse[0, :, None], coarse[1, :, None]), (fine[0], fine[1]))
+    return parts, (high.ravel(), low.ravel())
 
 
 def compute_exp(x: DoubleDouble) -> DoubleDouble:
     """Return exp(x), by table look-up and a Taylor polynomial. `x` is clipped to [-800, 680]."""
-    step, table = _build_exp_table()
-    high = np.clip(x[0], -800.0, 680.0)
-    step_count = np.rint(high / step[0])
-    clipped = high, np.where(high == x[0], x[1], 0.0)
-    reduced = add_pairs(clipped, multiply_pairs((-step_count, 0.0), step))
-    # |reduced| < 2**-11, so float64 is enough from the fourth power on.
-    tail = np.polyval([1 / math.factorial(degree) for degree in range(8, 3, -1)], reduced[0])
-    leading = [round_fraction(Fraction(1, factorial)) for factorial in (6, 2, 1, 1)]
-    series = evaluate_polynomial([(tail, 0.0), *leading], reduced)
-    exponent, index = np.divmod(step_count.astype(np.int32), 1 << _TABLE_BITS)
-    high, low = multiply_pairs(series, (table[0, index], table[1, index]))
+    parts, (table_high, table_low) = _build_exp_table()
+    clipped = np.clip(x[0], -800.0, 680.0)
+    count = np.rint(clipped / sum(parts))
+    # r = x - count × step (Cody and Waite). `r_low` is below 2**-52 |x|.
+    r, r_low = add_floats(clipped - count * parts[0], count * -parts[1])
+    r_low += np.where(clipped == x[0], x[1], 0.0) - count * parts[2] - count * parts[3]
+    r, r_low = add_floats(r, r_low)
+    # |r| < 2**-17, so float64 is enough from the third power on.
+    halves, square = _split_mantissa(r), r * r
+    high = r + square / 2
+    low = (r - high) + square / 2
+    low += _compute_product_error(halves, halves, square) / 2 + r_low * (1 + high)
+    low += square * r * (1 / 6 + r * (1 / 24 + r / 120))
+    steps = count.astype(np.int32)
+    index, exponent = (steps & len(table_high) - 1).astype(np.intp), steps >> _TABLE_BITS
+    power = table_high.take(index), table_low.take(index)
+    high, low = add_pairs(power, multiply_pairs(power, (high, low)))
     return np.ldexp(high, exponent), np.ldexp(low, exponent)
 
 

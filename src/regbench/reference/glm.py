@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from regbench.errors import InputError, format_option
 from regbench.inputs.problem import Problem
@@ -26,17 +24,26 @@ from regbench.reference.moments import Moments
 from regbench.reference.newton import take_damped_steps
 from regbench.reference.rational import round_to_float, to_fractions
 from regbench.reference.rounded_gram import compute_rounded_gram
+from regbench.reference.row_blocks import is_tall, use_row_threads
 from regbench.reference.separation import SOLVER_TOLERANCE, check_constant_target, check_separation
 from regbench.reference.solution import LeastSquaresSolution, SolutionDifference, finite_or_none
 from regbench.reference.theta import estimate_theta, set_theta
 from regbench.reference.working_problem import (
     compute_penalty,
+    compute_predictor,
     solve_working_problem,
     to_least_squares,
 )
 from regbench.results.schema import Scores
 
-_MIN_TALL_ROWS, _MAX_TALL_TERMS = 5000, 128  # BLAS threads slow down many narrow blocks
+
+class _Evaluation(NamedTuple):
+    """An answer, on the problem's rows."""
+
+    parameters: Array  # the intercept first
+    center: float  # η - η* at the columns' means
+    change: Array  # η - η*
+    deviance: float
 
 
 class GlmReference:
@@ -51,6 +58,7 @@ class GlmReference:
         self.l1, self.l2, self.penalty_scales = penalty.l1, penalty.l2, problem.penalty_scales
 
         self._parameters = to_fractions(np.zeros(1 + len(problem.terms)))
+        self._last: _Evaluation | None = None
         self._working_solutions: dict[bool, LeastSquaresSolution] = {}  # by `is_observed`
         if 0 < len(basis) < len(problem.terms):
             terms = tuple(problem.terms[index] for index in basis)
@@ -179,7 +187,25 @@ class GlmReference:
         return self.likelihood.compute_residuals(problem.y, eta)
 
     def compute_deviance(self, intercept: float, coef: Array) -> float:
-        return self._sum_deviance(self.compute_linear_predictor(self.problem, intercept, coef))
+        return self._evaluate_answer(intercept, coef).deviance
+
+    def compute_prediction_errors(self, intercept: float, coef: Array) -> Array:
+        """Return μ - μ* for each row."""
+        link, eta = get_link(self.problem.model.family), self._optimum.eta
+        change = self._evaluate_answer(intercept, coef).change
+        return np.asarray(link.apply_inverse(eta + change) - link.apply_inverse(eta))
+
+    @np.errstate(all="ignore")
+    def _evaluate_answer(self, intercept: float, coef: Array) -> _Evaluation:
+        """Take one pass over the rows, unless this is the answer of the previous call."""
+        parameters = np.append(intercept, coef)
+        if not (self._last and np.array_equal(parameters, self._last.parameters)):
+            columns, error = self._columns, (parameters[1:] - self.coef) - self._coef_remainder
+            center = round_to_float(columns.predict_at_mean(intercept, coef) - self._eta_at_mean)
+            change = center + columns.multiply_centered(self.problem.design.to_dense(), error)
+            deviance = self._sum_deviance(self._optimum.eta + change)
+            self._last = _Evaluation(parameters, center, change, deviance)
+        return self._last
 
     def compute_fitted_distance(self, coef: Array, other: Array) -> float:
         return self._columns.compute_fitted_distance(coef, other)
@@ -189,9 +215,7 @@ class GlmReference:
         """Measure a finite answer, in units of η. This takes one pass over the rows."""
         coef = np.asarray(coef, float)
         error = (coef - self.coef) - self._coef_remainder
-        center = round_to_float(self._columns.predict_at_mean(intercept, coef) - self._eta_at_mean)
-        change = center + self._columns.multiply_centered(self.problem.design.to_dense(), error)
-        deviance = self._sum_deviance(self._optimum.eta + change)
+        _, center, _, deviance = self._evaluate_answer(intercept, coef)
         penalty_change = 2 * (
             compute_penalty(self.problem, coef) - compute_penalty(self.problem, self.coef)
         )
@@ -260,12 +284,26 @@ def _solve_columns(problem: Problem, alpha: float) -> LeastSquaresSolution:
     return LeastSquaresSolution(Moments(to_least_squares(problem, alpha), gram=gram))
 
 
+def _iter_starts(problem: Problem, columns: LeastSquaresSolution) -> Iterator[Array | None]:
+    """Yield `problem.start` if steps are costly and it beats the null model, then the default."""
+    start = problem.start
+    if start and is_tall(problem.design.shape) and len(start.coef) == len(problem.terms):
+        values = np.append(start.intercept * problem.intercept, start.coef)
+        if np.isfinite(values).all():
+            eta = compute_predictor(problem, columns, parameters := to_fractions(values))
+            deviances = get_likelihood(problem.model.family).compute_deviance(problem.y, eta)
+            if problem.row_weights @ deviances < compute_null_deviance(problem):
+                yield parameters
+    yield None
+
+
 def _find_optimum(problem: Problem, columns: LeastSquaresSolution) -> Optimum:
     if problem.model.estimates_theta:
         optimum = estimate_theta(problem, columns)
     else:
-        start = take_damped_steps(problem, columns)
-        optimum = None if start is None else certify_optimum(problem, len(columns.basis), start)
+        points = (take_damped_steps(problem, columns, b) for b in _iter_starts(problem, columns))
+        optima = (certify_optimum(problem, len(columns.basis), b) for b in points if b is not None)
+        optimum = next(filter(None, optima), None)
     if optimum is None:
         check_separation(problem, SOLVER_TOLERANCE)
         raise InputError(
@@ -286,8 +324,7 @@ def solve_glm_reference(problem: Problem) -> GlmReference:
     # Scale the penalty so that the Hessian of `columns` resembles that of the null model.
     null_eta = get_link(family).apply(np.average(problem.y, weights=problem.weights, keepdims=True))
     curvature = np.nan_to_num(likelihood.compute_curvature(null_eta)).item() or 1.0
-    is_tall = len(problem.y) > _MIN_TALL_ROWS and len(problem.terms) < _MAX_TALL_TERMS
-    with threadpool_limits(1, "blas") if is_tall else nullcontext():
+    with use_row_threads(is_tall(problem.design.shape)):
         columns = _solve_columns(problem, problem.model.alpha / curvature)
         check_weights_keep_rank(columns)
         return GlmReference(problem, columns)

@@ -10,8 +10,6 @@ from regbench.inputs.problem import Problem
 from regbench.protocol import Array
 from regbench.reference.digits import (
     DIGIT_BITS,
-    MAX_DIGITS,
-    compute_column_maxima,
     compute_digit_exponents,
     join_digits,
     multiply_digits,
@@ -21,7 +19,9 @@ from regbench.reference.digits import (
 from regbench.reference.double_double import DoubleDouble, add_pairs, multiply_pairs
 from regbench.reference.families import get_likelihood
 from regbench.reference.rational import get_binary_exponent, power_of_two
+from regbench.reference.row_blocks import map_row_blocks
 
+_BLOCK_CELLS = 2**18
 _PARAMETER_BITS = 174  # kept below the largest term of η
 _SUM_EXPONENT = -1600  # the unit of the running sum; below the last digit of any float64
 
@@ -33,25 +33,21 @@ def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Arra
     """
     likelihood, X = get_likelihood(problem.model.family), problem.design.to_dense()
     width = len(parameters)
-    exponents = compute_digit_exponents(np.append(1.0, compute_column_maxima(X)))
+    maxima = np.abs(problem.design.column_extremes).max(axis=0)
+    exponents = compute_digit_exponents(np.append(1.0, maxima))
     scales = np.array([power_of_two(exponent) for exponent in exponents.tolist()])
     unit = get_binary_exponent(np.abs(parameters * scales).max()) - _PARAMETER_BITS
     parameter_digits = split_integers((parameters * scales / power_of_two(unit) // 1)[None])
     unit += DIGIT_BITS * (len(parameter_digits) - 1)
     parameter_digits = parameter_digits[: 1 + parameter_digits.nonzero()[0].max(initial=0)]
 
-    (eta, eta_remainder), total = np.empty((2, len(problem.y))), np.zeros(width, object)
-    block_size = min(max(2**17 // width, 256), 8192, len(eta))
-    buffer = np.empty((MAX_DIGITS + 1) * width * block_size)
-    for start in range(0, len(eta), block_size):
-        rows = slice(start, start + block_size)
-        count = len(eta[rows])
-        workspace = buffer[: (MAX_DIGITS + 1) * width * count].reshape(-1, width, count)
-        block = workspace[-1]
-        block[0], block[1:] = 1.0, X[rows].T
-        block *= np.ldexp(1.0, -exponents)[:, None]
-        digits = split_floats(block, workspace[:-1])
+    eta, eta_remainder = np.empty((2, len(problem.y)))
 
+    def sum_block(rows: slice) -> Array:
+        block = np.empty((width, len(eta[rows])))
+        block[0] = 1 / scales[0]
+        np.multiply(X[rows].T, np.ldexp(1.0, -exponents[1:, None]), out=block[1:])
+        digits = split_floats(block)
         predictor = _round_digits(multiply_digits(parameter_digits, digits)[:, 0], unit)
         if problem.offset is not None:
             predictor = add_pairs(predictor, (problem.offset[rows], 0.0))
@@ -59,7 +55,9 @@ def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Arra
         residuals = likelihood.compute_extended_score(problem.y[rows], predictor)
         if problem.weights is not None:
             residuals = multiply_pairs(residuals, (problem.weights[rows], 0.0))
-        total += _multiply_residuals(digits, residuals)
+        return _multiply_residuals(digits, residuals)
+
+    total = sum(map_row_blocks(sum_block, len(eta), min(max(_BLOCK_CELLS // width, 256), 2**15)))
     return total * scales * power_of_two(_SUM_EXPONENT), (eta, eta_remainder)
 
 

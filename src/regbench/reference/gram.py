@@ -7,31 +7,30 @@ times 2 ** (exponents[i] + exponents[j] + shift). The exponent of the column of 
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from regbench.arrays import compute_column_maxima
 from regbench.protocol import Array
 from regbench.reference.digits import (
     DIGIT_BITS,
     EXACT_SUM_LENGTH,
     MAX_DIGITS,
     DigitMatrix,
-    compute_column_maxima,
     compute_digit_exponents,
     is_sparse,
     join_digits,
     propagate_carries,
     split_floats,
 )
-from regbench.resources import count_usable_cores
+from regbench.reference.row_blocks import is_tall, map_row_blocks, use_row_threads
 
 # 64 blocks of 12 digit pairs, each up to 2**53, fit in an int64.
 _CHUNK_ROWS = 64 * EXACT_SUM_LENGTH
+_TALL_CHUNK_ROWS = 12 * EXACT_SUM_LENGTH  # a narrow chunk's sum costs little, so more threads work
 # A wider matrix is summed in panels of about 256 rows, from blocks of 512 rows of X. The
 # products of all its digits at once would take 16 times the memory of one float64 matrix.
 _PANEL_SIZE, _PANEL_BLOCK_ROWS = 256, 512
@@ -158,20 +157,16 @@ def _compute_exponents(feature_maxima: Array, y: Array) -> Array:
 
 
 def compute_exact_gram(X: Array, y: Array, weights: Array | None) -> Gram:
-    maxima = list(_map_chunks(lambda rows: compute_column_maxima(X[rows]), len(y)))
+    maxima = list(_map_chunks(lambda rows: compute_column_maxima(X[rows]), X))
     # `_multiply_by_weights` adds a leading digit.
     exponent = 0 if weights is None else int(compute_digit_exponents(weights.max())) + DIGIT_BITS
     return _sum_rows((X, y, weights), _compute_exponents(np.max(maxima, axis=0), y), exponent)
 
 
-def _map_chunks[T](function: Callable[[slice], T], row_count: int) -> Iterator[T]:
-    """BLAS parallelises a tall, thin product badly, so give each thread its own rows."""
-    chunks = [slice(start, start + _CHUNK_ROWS) for start in range(0, row_count, _CHUNK_ROWS)]
-    if len(chunks) == 1:
-        yield function(chunks[0])
-        return
-    with ThreadPoolExecutor(count_usable_cores()) as pool, threadpool_limits(1):
-        yield from pool.map(function, chunks)
+def _map_chunks[T](function: Callable[[slice], T], X: Array) -> Iterator[T]:
+    size = _TALL_CHUNK_ROWS if is_tall(X.shape) else _CHUNK_ROWS
+    with use_row_threads(len(X) > size or is_tall(X.shape)):
+        yield from map_row_blocks(function, len(X), size)
 
 
 def _sum_rows(inputs: Rows, exponents: Array, weight_exponent: int) -> Gram:
@@ -189,7 +184,7 @@ def _sum_rows(inputs: Rows, exponents: Array, weight_exponent: int) -> Gram:
 
     digits = _allocate_digits((width, width), np.int32)
     for start, stop in itertools.pairwise(width * k // panel_count for k in range(panel_count + 1)):
-        chunks = _map_chunks(partial(sum_chunk, start, stop), len(y))
+        chunks = _map_chunks(partial(sum_chunk, start, stop), X)
         panel = reduce(partial(_combine_digits, np.add), chunks)
         for index in list(panel):
             digits[index][start:stop, start:] = digit = panel.pop(index)

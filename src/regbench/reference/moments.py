@@ -1,7 +1,7 @@
 """A problem's exact weighted means and covariances."""
 
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -62,6 +62,35 @@ def _compute_shared_gram(problem: Problem, is_factored: bool) -> _AnyGram:
     return problem.compute_once(("gram", is_factored), compute_gram)
 
 
+class _ColumnMoments:
+    """Each column's own moments, which do not depend on alpha."""
+
+    def __init__(self, problem: Problem, gram: _AnyGram | None, is_wide: bool) -> None:
+        self.gram = gram = gram or _compute_shared_gram(problem, is_wide)
+        self.covariances: dict[bytes, SymmetricOperator] = {}  # explicit ones, by their units
+        exponents, (*totals, count) = gram.exponents[:-1], gram.get_rows(_LAST_ROW)[0]
+        self.total_weight = count * power_of_two(gram.shift)
+        sums = np.array(totals, object) * int(problem.intercept)
+        self.exact_mean = RationalVector(sums, Fraction(1, count)).shift_entries(exponents)
+        self.mean = self.exact_mean.to_floats()
+        scales = [power_of_two(exponent) for exponent in exponents.tolist()]
+        columns = list(zip(gram.compute_diagonal(), sums, scales, strict=False))
+        squares = [Fraction(square, count) * scale**2 for square, _, scale in columns]
+        variances = [
+            Fraction(square * count - total**2, count**2) * scale**2
+            for square, total, scale in columns
+        ]
+        self.std = np.array([compute_square_root(variance) for variance in variances])
+        self.norm = np.array([compute_square_root(square) for square in squares])
+        if problem.concentration:  # like a mean, the removed effects set the size of rounding
+            source, weights = problem.concentration.source, problem.row_weights
+            inputs = dict(zip(source.terms, source.design.to_dense().T, strict=True))
+            originals = (*(inputs[term] for term in problem.terms), source.y)
+            self.norm = np.array([compute_root_mean_square(x, weights) for x in originals])
+        self.squares, self.variances = squares, variances
+        self.target_variance = squares[-1] - (Fraction(totals[-1], count) * scales[-1]) ** 2
+
+
 class Moments:
     """Moments of the columns [X, y - offset]. Without an intercept they are about zero.
 
@@ -83,10 +112,15 @@ class Moments:
         row_count, self.term_count = problem.design.shape
         self.is_wide = self.term_count > max(row_count, MAX_EXPLICIT_TERMS)
         self.target, self.target_remainder = split_target(problem)
-        self.gram = gram = gram or _compute_shared_gram(problem, self.is_wide)
-        exponents, (*totals, count) = gram.exponents[:-1], gram.get_rows(_LAST_ROW)[0]
+        compute_columns = partial(_ColumnMoments, problem, gram, self.is_wide)
+        columns = compute_columns() if gram else problem.compute_once("moments", compute_columns)
+        self.gram = gram = columns.gram
+        self.total_weight, self.exact_mean = columns.total_weight, columns.exact_mean
+        self.mean, self.std, self.norm = columns.mean, columns.std, columns.norm
+        squares, variances = columns.squares, columns.variances
+        self.target_square, self.null_mse = squares[-1], variances[-1]
+        self.target_variance = columns.target_variance
 
-        self.total_weight = count * power_of_two(gram.shift)
         penalty = problem.model.penalty
         penalty = Penalty(Fraction(penalty.alpha), Fraction(penalty.l1_ratio), penalty.is_summed)
         penalty = penalty.to_mean(self.total_weight)
@@ -94,31 +128,14 @@ class Moments:
         self.penalty_scales = problem.penalty_scales if penalty_scales is None else penalty_scales
         self.exact_scales = RationalVector.from_floats(self.penalty_scales)
 
-        sums = np.array(totals, object) * int(problem.intercept)
-        self.exact_mean = RationalVector(sums, Fraction(1, count)).shift_entries(exponents)
-        self.mean = self.exact_mean.to_floats()
-        scales = [power_of_two(exponent) for exponent in exponents.tolist()]
-        columns = list(zip(gram.compute_diagonal(), sums, scales, strict=False))
-        squares = [Fraction(square, count) * scale**2 for square, _, scale in columns]
-        variances = [
-            Fraction(square * count - total**2, count**2) * scale**2
-            for square, total, scale in columns
-        ]
-        self.std = np.array([compute_square_root(variance) for variance in variances])
-        self.norm = np.array([compute_square_root(square) for square in squares])
-        if problem.concentration:  # like a mean, the removed effects set the size of rounding
-            source, weights = problem.concentration.source, problem.row_weights
-            inputs = dict(zip(source.terms, source.design.to_dense().T, strict=True))
-            originals = (*(inputs[term] for term in problem.terms), source.y)
-            self.norm = np.array([compute_root_mean_square(x, weights) for x in originals])
-        self.target_square, self.null_mse = squares[-1], variances[-1]
-        self.target_variance = squares[-1] - (Fraction(totals[-1], count) * scales[-1]) ** 2
-
         ridges = [*(self.l2 * to_fractions(self.penalty_scales) ** 2), 0]
         penalized = [variance + ridge for variance, ridge in zip(variances, ridges, strict=True)]
         sizes = (variance or square for variance, square in zip(penalized, squares, strict=True))
         self.units = np.array([get_binary_exponent(size) // 2 for size in sizes])
-        self.covariance = self._build_covariance(gram, self.units)
+        key = self.units.tobytes()
+        self.covariance = columns.covariances.get(key) or self._build_covariance(gram, self.units)
+        if self.term_count <= MAX_EXPLICIT_TERMS:  # otherwise it refers to this object
+            columns.covariances[key] = self.covariance
 
     def _build_covariance(self, gram: _AnyGram, units: Array) -> SymmetricOperator:
         """Centre and scale: (count S - t tᵀ) / count², for Gram matrix S and column sums t."""

@@ -33,9 +33,11 @@ def round_to_float(value: Fraction) -> float:
 
 def compute_square_root(square: Fraction) -> float:
     """Return the square root, even if `square` is outside float64's range."""
+    numerator, denominator = square.as_integer_ratio()
     exponent = get_binary_exponent(square) // 2
-    mantissa = math.sqrt(max(square, Fraction(0)) / power_of_two(2 * exponent))
-    return round_to_float(Fraction(mantissa) * power_of_two(exponent))
+    scaled = (max(numerator, 0) << max(-2 * exponent, 0)) / (denominator << max(2 * exponent, 0))
+    numerator, denominator = math.sqrt(scaled).as_integer_ratio()
+    return round_ratio(numerator << max(exponent, 0), denominator << max(-exponent, 0))
 
 
 def to_fractions(values: Array) -> Array:

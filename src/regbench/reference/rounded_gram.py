@@ -4,6 +4,8 @@ The gradient defines a GLM's optimum, and the error bound measures the Hessian's
 Centring leaves each correlation with an error of about eps, as rounding the exact matrix does.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from regbench.protocol import Array
@@ -11,8 +13,9 @@ from regbench.reference.digits import DIGIT_BITS, is_sparse, split_integers
 from regbench.reference.double_double import add_pairs
 from regbench.reference.fixed_point import to_integers
 from regbench.reference.gram import Gram
+from regbench.reference.row_blocks import BLOCK_CELLS, map_row_blocks
 
-_BLOCK_ROWS = 2048
+_MIN_BLOCK_ROWS = 2048
 _MIN_ROW_COUNT = 5000  # the exact matrix of fewer rows costs little
 _MIN_EIGENVALUE = 1e-4  # of the correlations; below it, the rank rule needs exact entries
 _MIN_NORM = 1e-100  # products that underflow are negligible beside its square
@@ -26,14 +29,16 @@ def compute_rounded_gram(X: Array, y: Array, weights: Array) -> Gram | None:
     if len(y) < max(_MIN_ROW_COUNT, 2 * width) or is_sparse(X):
         return None
     centers = np.append(weights @ X, [weights @ y, 0.0]) / weights.sum()
-    buffer, total = np.empty((width, _BLOCK_ROWS)), (np.zeros((width, width)), 0.0)
-    for start in range(0, len(y), _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
-        block = buffer[:, : len(y[rows])]
-        block[:-2], block[-2], block[-1] = X[rows].T, y[rows], 1.0
-        block -= centers[:, None]
+
+    def multiply_block(rows: slice) -> tuple[Array, float]:
+        block = np.empty((width, len(y[rows])))
+        np.subtract(X[rows].T, centers[:-2, None], out=block[:-2])
+        block[-2], block[-1] = y[rows] - centers[-2], 1.0
         block *= np.sqrt(weights[rows])
-        total = add_pairs(total, (block @ block.T, 0.0))
+        return block @ block.T, 0.0
+
+    block_rows = max(BLOCK_CELLS // width, _MIN_BLOCK_ROWS)
+    total = reduce(add_pairs, map_row_blocks(multiply_block, len(y), block_rows))
     products, norms = total[0], np.sqrt(total[0].diagonal())
     correlation = products / norms / norms[:, None]
     is_in_range = np.isfinite(correlation).all() and norms.min() > _MIN_NORM

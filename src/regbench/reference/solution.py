@@ -23,6 +23,7 @@ from regbench.reference.rational import (
     power_of_two,
     round_to_float,
 )
+from regbench.reference.row_blocks import map_row_blocks
 from regbench.reference.wide import MIN_DUAL_PENALTY, solve_wide_least_squares, solve_wide_ridge
 from regbench.results.schema import Scores
 
@@ -173,10 +174,14 @@ class LeastSquaresSolution:
             return product
         block_size = max(256, 2**16 // len(right))
         means = np.full_like(X[:block_size], self.mean[:-1], float)  # faster than broadcasting
-        for start in range(0, len(X), block_size):
-            block = X[start : start + block_size]
-            np.matmul(right.T, (block - means[: len(block)]).T, out=product[start:][:block_size].T)
-        product -= self._moments.mean_remainder[:-1] @ right
+        remainder = self._moments.mean_remainder[:-1] @ right
+
+        def multiply_block(rows: slice) -> None:
+            block = X[rows]
+            np.matmul(right.T, (block - means[: len(block)]).T, out=product[rows].T)
+            product[rows] -= remainder
+
+        list(map_row_blocks(multiply_block, len(X), block_size))
         return product
 
     def whiten_rows(self, X: Array) -> Array:

@@ -16,6 +16,7 @@ from regbench.reference.families import get_likelihood
 from regbench.reference.moments import Moments
 from regbench.reference.rational import to_fractions
 from regbench.reference.rounded_gram import compute_rounded_gram
+from regbench.reference.row_blocks import BLOCK_CELLS, map_row_blocks
 from regbench.reference.solution import LeastSquaresSolution
 
 _MIN_RELATIVE_WEIGHT = 1e-45  # `Problem` limits the range of weights
@@ -96,11 +97,13 @@ class WhitenedCoordinates:
         return np.asarray(scaled.T @ scaled)
 
     def compute_hessian(self, weights: Array, l2: float) -> Array:
-        hessian = l2 * self._penalty_hessian if l2 else np.zeros((self.rows.shape[1],) * 2)
-        for start in range(0, len(weights), 4096):
-            block = self.rows[start : start + 4096] * np.sqrt(weights[start : start + 4096, None])
-            hessian += block.T @ block
-        return hessian
+        def multiply_block(rows: slice) -> Array:
+            block = self.rows[rows] * np.sqrt(weights[rows, None])
+            return np.asarray(block.T @ block)
+
+        block_rows = max(BLOCK_CELLS // max(self.rows.shape[1], 1), 4096)
+        hessian = sum(map_row_blocks(multiply_block, len(weights), block_rows))
+        return np.asarray(hessian + l2 * self._penalty_hessian if l2 else hessian)
 
     def convert_step(self, step: Array) -> Array:
         """Convert a step in z to Fractions for [1, X]."""

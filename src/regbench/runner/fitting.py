@@ -19,6 +19,7 @@ from regbench.execution.pool import WorkerPool
 from regbench.execution.process import WorkerError
 from regbench.execution.timing import Trial
 from regbench.inputs.problem import Problem
+from regbench.reference.row_blocks import is_tall, use_row_threads
 from regbench.reference.separation import SeparationError
 from regbench.results.schema import (
     FAILING_VERDICTS,
@@ -132,7 +133,7 @@ def run_cases(
     problems = [problem, *(problem.replace_alpha(case.alpha) for case in cases[1:])]
     saved = list(map(find_saved, cases, problems))
     pending = compress(zip(cases, problems, strict=True), (not result for result in saved))
-    with pool.keep_arrays() if count else nullcontext():
+    with pool.keep_arrays() if count else nullcontext(), use_row_threads(is_tall(problem.X.shape)):
         records = [_FoldRecord(run_case(pool, *pair)) for pair in pending]
         for fold in (inputs or problem).iter_folds(count) if count and records else ():
             for record in records:

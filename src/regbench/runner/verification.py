@@ -9,6 +9,7 @@ from regbench.execution.environment import describe_machine
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.protocol import COVARIANCE_TYPES, Fit
+from regbench.reference.row_blocks import is_tall, use_row_threads
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import FAILING_VERDICTS, Result, RunResults, Verdict
 from regbench.runner.cases import Case
@@ -39,18 +40,19 @@ def judge_answer(
     """
     environment = describe_machine()
     case = Case(problem.name, problem.name, lambda: problem, environment.cores, False, None)
-    evaluator = ProblemEvaluator(problem, request)
-    other_type = None if declared_cov_type == request.cov_type else declared_cov_type
-    if other_type:
-        fit = replace(fit, stderr=None, p_values=None)
-    key = name, fit.device or "cpu", dtype
-    result = evaluator.judge_fits(key, [fit], allow_close=True, **keywords)
-    if other_type:  # replaces the entry that says that none were reported
-        others = [name for name in result.unjudged if "standard errors" not in name]
-        result = replace(result, unjudged=(f"standard errors of type {other_type}", *others))
-    if fit.stderr is None and request.names_cov_type:
-        result = _reject_missing_stderr(result, request.cov_type, other_type)
-    problem_result = build_problem_result(case, evaluator, [result])
+    with use_row_threads(is_tall(problem.design.shape)):
+        evaluator = ProblemEvaluator(replace(problem, start=fit), request)
+        other_type = None if declared_cov_type == request.cov_type else declared_cov_type
+        if other_type:
+            fit = replace(fit, stderr=None, p_values=None)
+        key = name, fit.device or "cpu", dtype
+        result = evaluator.judge_fits(key, [fit], allow_close=True, **keywords)
+        if other_type:  # replaces the entry that says that none were reported
+            others = [name for name in result.unjudged if "standard errors" not in name]
+            result = replace(result, unjudged=(f"standard errors of type {other_type}", *others))
+        if fit.stderr is None and request.names_cov_type:
+            result = _reject_missing_stderr(result, request.cov_type, other_type)
+        problem_result = build_problem_result(case, evaluator, [result])
     finished = {case.name: replace(problem_result, objective=objective)}
     evaluator.break_reference_cycle()
     return build_results(request, [case], finished, {None: environment})

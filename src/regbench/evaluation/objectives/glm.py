@@ -62,6 +62,7 @@ class GeneralizedLinearModel(Objective):
         self.reference = solve_glm_reference(problem)
         super().__init__(self.reference.problem, cov_type)  # its model has the estimate of θ
         self.min_target_std = compute_predictor_unit(problem)  # std(η) can be zero
+        self._joint_distances: dict[bytes, float] = {}
         self.stability_bounds = {
             dtype: GlmStabilityBound(self.reference, dtype, self.min_target_std)
             for dtype in DEFAULT_TOLERANCES
@@ -143,14 +144,9 @@ class GeneralizedLinearModel(Objective):
             return math.inf
         return math.sqrt(self._pearson_chi2 / self.reference.working_weights.sum())
 
-    @cached_property
-    def _exact_predictions(self) -> Array:
-        return self.reference.predict(self.problem)
-
     @override
     def compute_prediction_errors(self, intercept: float, coef: Array) -> Array:
-        errors: Array = self.reference.predict(self.problem, intercept, coef)
-        return np.asarray(errors - self._exact_predictions)
+        return self.reference.compute_prediction_errors(intercept, coef)
 
     def _compute_predictor_errors(self, errors: ErrorMetrics) -> Array:
         coef_errors = errors.parameter_errors[self.problem.intercept :]
@@ -162,8 +158,11 @@ class GeneralizedLinearModel(Objective):
     @override
     @np.errstate(all="ignore")
     def compute_joint_distance(self, errors: ErrorMetrics) -> float:
-        predictor_errors = self._compute_predictor_errors(errors)
-        return math.sqrt(self.reference.working_weights @ predictor_errors**2 / self._dispersion)
+        key = np.append(errors.signed_mean_error, errors.parameter_errors).tobytes()
+        if key not in self._joint_distances:  # each takes a pass over the rows
+            squares = self.reference.working_weights @ self._compute_predictor_errors(errors) ** 2
+            self._joint_distances[key] = math.sqrt(squares / self._dispersion)
+        return self._joint_distances[key]
 
     @override
     @np.errstate(all="ignore")
