@@ -14,6 +14,7 @@ from numba import njit
 from regbench.protocol import Array
 from regbench.solvers.kernels import SHIFT_SAMPLE_SIZE
 from regbench.solvers.numba_vectors import (
+    ROW_GROUP_SIZE,
     TILE_HEIGHT,
     VECTOR_BYTES,
     add_tile,
@@ -64,7 +65,10 @@ def accumulate_gram(
         for row in range(row_count if len(weights) else 0):
             root_weights[row] = np.sqrt(np.float64(weights[first + row]))
         _fill_block(X, y, root_weights, shift, first, row_count, block, stride)
-        _add_block_product(block, sums, stride, row_count, X, first + BLOCK_ROWS)
+        padded_count = row_count + -row_count % ROW_GROUP_SIZE
+        for index in range(row_count * stride, padded_count * stride):
+            block[index] = 0
+        _add_block_product(block, sums, stride, padded_count, X, first + BLOCK_ROWS)
         if first + row_count == stop or (first + row_count - start) % PARTIAL_SUM_ROWS == 0:
             for top in range(width):
                 gram_row, sums_row = gram[top], sums[top * stride :]
@@ -127,25 +131,43 @@ def _add_block_product(
     addresses. The requests are spread over the tiles, so that they overlap the arithmetic.
     """
     width, lane_count = X.shape[1] + 2, VECTOR_BYTES // block.itemsize
-    run_lines = BLOCK_ROWS * X.itemsize // CACHE_LINE_BYTES
+    run_bits = 3 if X.itemsize == 8 else 2  # log2 of a run's lines, since a division costs 10%
     run_stride = max(X.strides[1], BLOCK_ROWS * X.itemsize)
     address = np.intp(X.ctypes.data) + next_row * X.strides[0]
-    line, line_count = 0, run_lines * X.shape[1]
+    line, line_count = 0, X.shape[1] << run_bits
     lines_per_vector = 2 * TILE_HEIGHT * lane_count * line_count // width**2 + 1
     for top in range(0, width, TILE_HEIGHT):
         left, remaining_count = 0, top // lane_count + 1
         while remaining_count:
-            # Four vectors are split evenly, because a tile of one is bound by latency.
+            # Four vectors are split evenly, because a tile of one is bound by its loads.
             vector_count = 2 if remaining_count == 4 else min(remaining_count, 3)
             for _ in range(min(lines_per_vector * vector_count, line_count - line)):
-                run, run_line = divmod(line, run_lines)
+                run, run_line = line >> run_bits, line & (1 << run_bits) - 1
                 prefetch_line(address + run * run_stride + run_line * CACHE_LINE_BYTES)
                 line += 1
-            if vector_count == 3:
-                add_tile(block, sums, stride, row_count, top, left, 3)
-            elif vector_count == 2:
-                add_tile(block, sums, stride, row_count, top, left, 2)
-            else:
-                add_tile(block, sums, stride, row_count, top, left, 1)
+            if width - top > 2:
+                _add_tile(block, sums, stride, row_count, top, left, TILE_HEIGHT, vector_count)
+            else:  # the rest of a full tile would be padding
+                _add_tile(block, sums, stride, row_count, top, left, 2, vector_count)
             left += vector_count * lane_count
             remaining_count -= vector_count
+
+
+@njit(inline="always")
+def _add_tile(
+    block: Array,
+    sums: Array,
+    stride: int,
+    row_count: int,
+    top: int,
+    left: int,
+    height: int,
+    vector_count: int,
+) -> None:
+    """Call `add_tile`, which needs `vector_count` as a literal."""
+    if vector_count == 3:
+        add_tile(block, sums, stride, row_count, top, left, height, 3)
+    elif vector_count == 2:
+        add_tile(block, sums, stride, row_count, top, left, height, 2)
+    else:
+        add_tile(block, sums, stride, row_count, top, left, height, 1)

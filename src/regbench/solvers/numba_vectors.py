@@ -6,6 +6,8 @@ They emit portable LLVM vector types. An index is a flat offset, and is not chec
 
 from __future__ import annotations
 
+from functools import reduce
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -15,6 +17,8 @@ from numba.core import cgutils
 intrinsic: Any = extending.intrinsic  # its stub keeps the first parameter, which callers omit
 VECTOR_BYTES = 32
 TILE_HEIGHT = 4  # with three vectors, twelve sums and four operands fill AVX2's registers
+_MAX_SUM_COUNT = 3 * TILE_HEIGHT
+ROW_GROUP_SIZE = 2  # rows that a small tile adds at once
 
 
 def _get_pointer(context, builder, array_type, array, index):
@@ -65,44 +69,52 @@ def store_shifted_vector(_, values, shifts, scale, block, index):
 
 
 @intrinsic(prefer_literal=True)
-def add_tile(_, block, sums, stride, row_count, top, left, vector_count):
+def add_tile(_, block, sums, stride, row_count, top, left, height, vector_count):
     """Add the tile at (top, left) of block[:row_count].T @ block[:row_count] to `sums`.
 
-    The tile is TILE_HEIGHT high and `vector_count` (a literal) vectors wide. Both arrays are
-    row-major, with rows `stride` elements apart.
+    The tile is `height` high and `vector_count` vectors wide; both are literals. Both arrays are
+    row-major, with rows `stride` elements apart. `row_count` is a multiple of ROW_GROUP_SIZE.
     """
-    if not isinstance(vector_count, types.IntegerLiteral):
+    if not all(isinstance(size, types.IntegerLiteral) for size in (height, vector_count)):
         return None
     lane_count = 8 * VECTOR_BYTES // block.dtype.bitwidth
     offsets = range(0, lane_count * vector_count.literal_value, lane_count)
+    cells = list(product(range(height.literal_value), offsets))
+    # A small tile would wait for its own sums, so consecutive rows add to separate copies of it.
+    copy_count = min(_MAX_SUM_COUNT // len(cells), ROW_GROUP_SIZE)
 
     def generate_code(context, builder, signature, arguments):
-        block_value, sums_value, stride, row_count, top, left, _ = arguments
-        vector_type = ir.VectorType(context.get_value_type(block.dtype), lane_count)
+        block_value, sums_value, stride, row_count, top, left, _, _ = arguments
+        vector_type, index = (
+            ir.VectorType(context.get_value_type(block.dtype), lane_count),
+            top.type,
+        )
 
         def get_cell_pointer(array, row, column, offset):
-            index = builder.add(builder.mul(row, stride), builder.add(column, stride.type(offset)))
-            return _get_pointer(context, builder, block, array, index)
+            start = builder.add(builder.mul(row, stride), builder.add(column, index(offset)))
+            return _get_pointer(context, builder, block, array, start)
 
-        tile = [
-            [cgutils.alloca_once_value(builder, vector_type(None)) for _ in offsets]
-            for _ in range(TILE_HEIGHT)
+        tiles = [
+            {cell: cgutils.alloca_once_value(builder, vector_type(None)) for cell in cells}
+            for _ in range(copy_count)
         ]
-        with cgutils.for_range(builder, row_count) as loop:
-            pointers = [get_cell_pointer(block_value, loop.index, left, n) for n in offsets]
-            vectors = [_load_vector(builder, pointer, vector_type) for pointer in pointers]
-            for height, accumulators in enumerate(tile):
-                scalar = builder.load(get_cell_pointer(block_value, loop.index, top, height))
-                factor = _pack_vector(builder, [scalar] * lane_count)
-                for vector, accumulator in zip(vectors, accumulators):
-                    product = builder.fmul(factor, vector, flags=["contract"])
-                    total = builder.fadd(builder.load(accumulator), product, flags=["contract"])
+        with cgutils.for_range_slice(builder, index(0), row_count, index(copy_count)) as (first, _):
+            for copy, tile in enumerate(tiles):
+                row = builder.add(first, index(copy))
+                for (down, offset), accumulator in tile.items():  # LLVM merges the repeated loads
+                    scalar = builder.load(get_cell_pointer(block_value, row, top, down))
+                    pointer = get_cell_pointer(block_value, row, left, offset)
+                    term = builder.fmul(
+                        _pack_vector(builder, [scalar] * lane_count),
+                        _load_vector(builder, pointer, vector_type),
+                        flags=["contract"],
+                    )
+                    total = builder.fadd(builder.load(accumulator), term, flags=["contract"])
                     builder.store(total, accumulator)
-        for height, accumulators in enumerate(tile):
-            row = builder.add(top, top.type(height))
-            for offset, accumulator in zip(offsets, accumulators):
-                pointer = get_cell_pointer(sums_value, row, left, offset)
-                previous = _load_vector(builder, pointer, vector_type)
-                _store_vector(builder, builder.fadd(previous, builder.load(accumulator)), pointer)
+        for down, offset in cells:
+            pointer = get_cell_pointer(sums_value, builder.add(top, index(down)), left, offset)
+            parts = [builder.load(tile[down, offset]) for tile in tiles]
+            total = reduce(builder.fadd, [*parts, _load_vector(builder, pointer, vector_type)])
+            _store_vector(builder, total, pointer)
 
-    return types.void(block, block, *[types.intp] * 4, vector_count), generate_code
+    return types.void(block, block, *[types.intp] * 4, height, vector_count), generate_code
