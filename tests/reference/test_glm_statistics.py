@@ -13,7 +13,7 @@ from statsmodels import datasets
 from statsmodels.discrete.tests.results import results_count_robust_cluster, results_discrete
 from statsmodels.genmod.tests.results import results_glm
 
-from regbench.families import TWEEDIE
+from regbench.families import GAMMA, TWEEDIE
 from regbench.inputs.problem import Problem
 from regbench.protocol import Model
 from regbench.reference.families import get_likelihood
@@ -235,3 +235,48 @@ def test_the_tweedie_density_matches_its_series_in_mpmath(power):
     likelihood = get_likelihood(TWEEDIE.with_parameter(power))
     actual = likelihood._compute_saturated(np.ones(len(rates)), 1 / rates)
     assert actual == pytest.approx(expected, rel=0, abs=5e-13)
+
+
+@mpmath.workdps(40)
+def compute_compound_poisson_log_density(y, mean, dispersion, power):
+    """Sum Poisson probabilities times gamma densities, over every count that contributes."""
+    y, mean, dispersion, p = map(mpmath.mpf, (y, mean, dispersion, power))
+    rate, peak = (value ** (2 - p) / dispersion / (2 - p) for value in (mean, y))
+    if not y:
+        return float(-rate)
+    shape, scale = (2 - p) / (p - 1), dispersion * (p - 1) * mean ** (p - 1)
+    radius = int(12 * mpmath.sqrt(peak * (p - 1))) + 25
+    total = mpmath.fsum(
+        rate**j * (y / scale) ** (j * shape) / mpmath.factorial(j) / mpmath.gamma(j * shape)
+        for j in range(max(int(peak) - radius, 1), int(peak) + radius)
+    )
+    return float(mpmath.log(total / y) - rate - y / scale)
+
+
+@pytest.mark.parametrize("power", [1.001, 1.01, 1.032, 1.033, 1.05, 1.3, 1.9])
+def test_the_tweedie_density_is_accurate_at_any_dispersion(power):
+    rng = np.random.default_rng(0)
+    y, dispersions = rng.uniform(0.5, 2, 20), 10 ** rng.uniform(-3.5, 1, 20)
+    y[:3] = 0, 1e-12, 1e-40
+    rows = zip(y, y, dispersions, strict=True)
+    expected = [compute_compound_poisson_log_density(*row, power) for row in rows]
+    actual = get_likelihood(TWEEDIE.with_parameter(power))._compute_saturated(y, dispersions)
+    assert actual == pytest.approx(expected, rel=1e-13, abs=5e-13)
+
+
+@pytest.mark.parametrize("family", [*map(TWEEDIE.with_parameter, (1.001, 1.5, 1.999)), GAMMA])
+def test_the_density_is_normal_at_a_tiny_dispersion(family):
+    dispersions = np.array([1e-14, 1e-22, 1e-32])
+    actual = get_likelihood(family)._compute_saturated(np.ones(3), dispersions)
+    assert actual == pytest.approx(-np.log(2 * np.pi * dispersions) / 2, rel=1e-13)
+
+
+@pytest.mark.parametrize("power", [1.001, 1.01, 1.05])
+def test_the_tweedie_log_likelihood_of_large_counts_matches_mpmath(power):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(30, 1))
+    y = rng.poisson(np.exp(5 + X[:, 0]))
+    reference = solve_arrays(Model("tweedie", power=power), X, y)
+    rows = zip(y.tolist(), reference.predict(reference.problem), strict=True)
+    terms = [compute_compound_poisson_log_density(*r, reference.dispersion, power) for r in rows]
+    assert reference.log_likelihood == pytest.approx(sum(terms), rel=1e-11)

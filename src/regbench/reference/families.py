@@ -20,6 +20,7 @@ from regbench.reference.double_double import (
 from regbench.reference.likelihood import Likelihood, compute_x_log_x
 
 _MAX_LOG_SERIES, _MAX_SERIES_SHAPE = 200, 30  # these keep the Tweedie series within float64's range
+_STIRLING_SERIES = (1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)  # accurate to 3e-16 from 15
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -85,6 +86,30 @@ class _NegativeBinomial(Likelihood):
         return np.asarray(saturated - self.compute_deviance(y, eta) / 2)
 
 
+def _compute_stirling_error(x: Array) -> Array:
+    """Return log Γ(x + 1) - log(√(2π x) (x / e)ˣ), without cancellation for a large x."""
+    from scipy.special import gammaln
+
+    direct = gammaln(x) - (x - 0.5) * np.log(x) + x - math.log(2 * math.pi) / 2
+    return np.where(x < 15, direct, np.polyval(_STIRLING_SERIES, x**-2.0) / x)
+
+
+def _sum_central_terms(peak: Array, shape: float) -> Array:
+    """Return log Σ √a / 2π × exp(-(1 + a) (j log(j / λ) - j + λ) - s(j) - s(j a)), over j ≥ 1.
+
+    λ is `peak`, a is `shape` and s is Stirling's error. The trapezoidal rule takes 1.5 nodes per
+    standard deviation of j, for 10 deviations on each side. Either error is under exp(-40).
+    """
+    stride, total = np.maximum(np.sqrt(peak / (1 + shape)) / 1.5, 1), np.full(len(peak), -np.inf)
+    for index in range(-16, 17):
+        j, t = peak.round() + index * stride, (peak.round() - peak + index * stride) / peak
+        taylor = t * t * np.polyval([1 / (k * (k + 1)) for k in range(8, 0, -1)], -t)
+        exponent = (1 + shape) * peak * np.where(abs(t) < 0.01, taylor, (1 + t) * np.log1p(t) - t)
+        exponent += _compute_stirling_error(j) + _compute_stirling_error(j * shape)
+        np.logaddexp(total, -exponent, out=total, where=j > 0)
+    return np.asarray(total + np.log(stride * math.sqrt(shape) / (2 * math.pi)))
+
+
 class _Tweedie(Likelihood):
     """μ = exp η, and V(μ) = μ ** p, with 1 < p ≤ 2."""
 
@@ -115,20 +140,20 @@ class _Tweedie(Likelihood):
     @np.errstate(all="ignore")
     def _compute_saturated(self, y: Array, dispersion: Array | float) -> Array:
         """Return the log density at μ = y, which is Wright's Bessel function (Dunn and Smyth)."""
-        from scipy.special import gamma, log_wright_bessel, poch
+        from scipy.special import gammaln, poch
 
         p = self.parameter
-        shape, rate = (2 - p) / (p - 1), y ** (2 - p) / dispersion
-        z, peak = (rate / (p - 1)) ** shape * rate / (2 - p), rate / (2 - p)
-        # Σ zʲ / (j! Γ(j shape)), whose largest term has j near `peak`. SciPy takes 5 µs a value.
+        shape, peak = (2 - p) / (p - 1), y ** (2 - p) / dispersion / (2 - p)
+        log_z = shape * np.log(shape * peak) + np.log(peak)
+        # Σ zʲ / (j! Γ(j shape)), whose largest term has j near `peak`. Horner's rule is fastest.
         is_short = (peak < _MAX_LOG_SERIES * (p - 1)) & (shape < _MAX_SERIES_SHAPE)
-        max_peak, total = peak.max(where=is_short, initial=0), np.ones(len(y))
+        max_peak, z, total = peak.max(where=is_short, initial=0), np.exp(log_z), np.ones(len(y))
         for j in range(int(max_peak + 10 * math.sqrt(max_peak)) + 20, 0, -1):
             total *= z / ((j + 1) * poch(j * shape, shape))
             total += 1
-        series = np.log(total * z / gamma(shape))
-        series[~is_short] = log_wright_bessel(shape, 0, z[~is_short])
-        return np.where(y > 0, series - np.log(y) - peak / (p - 1), 0.0)
+        series = np.log(total) + log_z - gammaln(shape) - peak / (p - 1)
+        series[~is_short] = _sum_central_terms(peak[~is_short], shape)
+        return np.where(y > 0, series - np.log(y), 0.0)
 
     def sum_log_likelihoods(
         self, problem: Problem, eta: Array, dispersion: float
@@ -149,10 +174,8 @@ class _Gamma(_Tweedie):
         super().__init__(family.with_parameter(2.0))
 
     def _compute_saturated(self, y: Array, dispersion: Array | float) -> Array:
-        from scipy.special import gammaln
-
         shape = 1 / np.asarray(dispersion)
-        return np.asarray(shape * (np.log(shape) - 1) - gammaln(shape) - np.log(y))
+        return np.asarray(np.log(np.sqrt(shape / (2 * np.pi)) / y) - _compute_stirling_error(shape))
 
     def estimate_dispersions(self, problem: Problem, deviance: float) -> dict[str, float]:
         """Solve Σ w (log x - ψ(x)) = deviance / 2, where x = w / φ, as SAS's GENMOD does."""
