@@ -7,15 +7,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
 
 import regbench
 from regbench.checks.baseline import compare_answers
 from regbench.errors import InputError
+from regbench.evaluation.accuracy import has_row_outlier
 from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.evaluation.predictions import judge_predictions
 from regbench.evaluation.rounding import PrintedRounding
 from regbench.fitted.predictions import Prediction
+from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
 from regbench.protocol import Fit, Model
 from regbench.reference.certified import solve_certified_reference
@@ -126,6 +128,47 @@ def test_wrong_coefficients_of_rare_columns_are_not_close(count, factor):
     fit.coef[rare[np.argsort(-np.abs(fit.coef[rare]))[:count]]] *= factor
     result = judge_fit(problem, fit, allow_close=True)
     assert (result.verdict, result.cause_kind) == ("disagree", "unknown")
+
+
+def make_indicator_problem(model, row_count=4000):
+    """Three categories, of which the last has many levels with one row."""
+    rng, blocks = np.random.default_rng(0), []
+    for level_count in (20, 400, 3000):
+        frequencies = np.arange(2, level_count + 2) ** -0.8
+        levels = rng.choice(level_count, row_count, p=frequencies / frequencies.sum())
+        blocks.append(sparse.eye_array(level_count, format="csr")[levels])
+    X = sparse.hstack(blocks, format="csr")
+    y = 0.3 + X @ rng.normal(0, 0.8, X.shape[1])
+    y += rng.logistic(size=row_count) if model.family.is_binary else rng.normal(0, 0.5, row_count)
+    y = (y > 0) * 1.0 if model.family.is_binary else y
+    return Problem("levels", X, y, tuple(map(str, range(X.shape[1]))), model=model)
+
+
+@pytest.mark.parametrize(
+    ("make_problem", "model", "estimator", "coefficient"),
+    [
+        (make_text_problem, Model("ridge", 1.0), Ridge(), 0.6),
+        (make_text_problem, Model("logistic", 1.0), LogisticRegression(), 0.2),
+        (make_indicator_problem, Model("logistic", 1.0), LogisticRegression(), 0.25),
+        (make_indicator_problem, Model("lasso", 3e-4, 1.0), Lasso(3e-4), 0.3),
+    ],
+)
+def test_a_wrong_prediction_in_one_row_is_not_close(make_problem, model, estimator, coefficient):
+    """The corrupted column has one non-zero, so the joint distance stays within its limit."""
+    problem = make_problem(model)
+    fit = fit_estimator(problem, estimator)
+    assert judge_fit(problem, fit, allow_close=True).verdict == "close"
+    singletons = np.flatnonzero((problem.X != 0).sum(axis=0) == 1)
+    fit.coef[singletons[np.abs(fit.coef[singletons] - coefficient).argmin()]] = 0
+    result = judge_fit(problem, fit, allow_close=True)
+    assert (result.verdict, result.cause_kind) == ("disagree", "unknown")
+
+
+def test_row_errors_of_a_default_logistic_fit_are_close():
+    problem = make_text_problem(Model("logistic", 1.0), row_count=30_000, term_count=30_000)
+    fit = fit_estimator(problem, LogisticRegression())
+    assert has_row_outlier(solve_certified_reference(problem), fit.coef)
+    assert judge_fit(problem, fit, allow_close=True).verdict == "close"
 
 
 def test_distance_limit_grows_only_for_a_solver_that_met_its_stopping_rule():

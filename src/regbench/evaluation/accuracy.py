@@ -15,6 +15,7 @@ MAX_R2_LOSS = 0.05
 # Limits on `measure_penalized_errors`. scikit-learn's default tolerances leave up to about 0.15 and
 # 0.9 on text and indicators, and a coefficient of typical size with the wrong sign gives 2.
 MAX_PENALIZED_NORM_ERROR, MAX_PENALIZED_TERM_ERROR = 0.25, 1.5
+MAX_ROW_ERROR = 0.1  # scikit-learn's default coordinate descent leaves about 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +138,15 @@ def measure_penalized_errors(reference: Reference, coef: Array) -> tuple[float, 
     norm = np.linalg.norm(sizes)
     units = np.maximum(sizes, norm / math.sqrt(np.count_nonzero(sizes)))
     return float(np.linalg.norm(errors) / norm), float((errors / units).max())
+
+
+def has_row_outlier(reference: Reference, coef: Array) -> bool:
+    """Return whether |xᵢ·Δ| > `MAX_ROW_ERROR` max(|xᵢ·b|, rms(X b)) in a row of the centred X."""
+    design, means = reference.problem.design, reference.mean[:-1]
+    sizes, errors = (
+        np.abs(design.multiply(b) - means @ b) for b in (reference.coef, coef - reference.coef)
+    )
+    return bool((errors > MAX_ROW_ERROR * np.maximum(sizes, np.sqrt(np.mean(sizes**2)))).any())
 
 
 def compute_sensitivities(reference: Reference) -> Array:

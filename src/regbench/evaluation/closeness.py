@@ -8,6 +8,7 @@ from regbench.evaluation.accuracy import (
     MAX_PENALIZED_TERM_ERROR,
     ErrorMetrics,
     compute_min_r2,
+    has_row_outlier,
     measure_penalized_errors,
 )
 from regbench.evaluation.diagnosis import Cause
@@ -53,12 +54,16 @@ def is_close(objective: Objective, fit: Fit, errors: ErrorMetrics, cause: Cause)
     factor = compute_distance_limit(objective, cause) / MAX_JOINT_DISTANCE
     if factor > 1 and objective.is_exact_fit:  # an interpolating fit has no standard errors
         return is_negligible(objective, errors)
+    # A rare column barely affects D. Only a stopping rule on the gradient excuses its error.
+    reference = objective.reference
+    checks_rows = reference.guarantee != "exact" and (reference.l1 or not cause.meets_tolerance)
     return (
         _ACCEPTED_CAUSES.issuperset(cause.kinds)
         and objective.compute_joint_distance(errors) <= factor * MAX_JOINT_DISTANCE
         and objective.compute_secant_distance(fit, errors) <= factor * MAX_SECANT_DISTANCE
         and _has_accurate_coefficients(objective, fit, errors)
         and _has_small_relative_error(objective, fit, errors)
+        and not (checks_rows and has_row_outlier(reference, fit.coef))
     )
 
 

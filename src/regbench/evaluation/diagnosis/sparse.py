@@ -13,6 +13,7 @@ from regbench.errors import InputError
 from regbench.evaluation.accuracy import (
     MAX_PENALIZED_TERM_ERROR,
     ErrorMetrics,
+    has_row_outlier,
     measure_penalized_errors,
 )
 from regbench.evaluation.diagnosis.cause import Cause
@@ -34,6 +35,7 @@ from regbench.results.cause_kinds import CauseKind
 MAX_DISTINCTIVE_RESIDUAL, MAX_RESIDUAL = 0.1, 0.01
 COMPLEXITY_FACTOR = 2.0  # by which each fault or fitted size must reduce the gradient
 MAX_SOLVE_COUNT = 2
+MAX_ERROR_CONCENTRATION = 15  # term over norm error; a GLM's early stop leaves up to about 10
 _UNSUPPORTED_FAULTS = {"dropout", "exempt column", "refit"}  # no `Model` has these objectives
 _OFFSET_FAULT = Fault(
     CauseKind.OFFSET_IGNORED, "offset", "The offset was ignored.", "Add it to the linear predictor."
@@ -221,6 +223,11 @@ def diagnose_sparse_fit(
         "If the solver is iterative, tighten its tolerance and allow more steps."
     )
     # A wrong coefficient of a rare column meets any usual stopping rule.
-    has_outlier = measure_penalized_errors(reference, fit.coef)[1] > MAX_PENALIZED_TERM_ERROR
+    norm_error, term_error = measure_penalized_errors(reference, fit.coef)
+    has_outlier = term_error > MAX_PENALIZED_TERM_ERROR
+    is_coordinate_descent = fit.estimator.startswith(("sklearn.Lasso", "sklearn.ElasticNet"))
+    is_concentrated = term_error > MAX_ERROR_CONCENTRATION * norm_error
+    if is_coordinate_descent or (is_concentrated and not context.family.is_least_squares):
+        has_outlier |= has_row_outlier(reference, fit.coef)
     cause = None if has_outlier else diagnose_stopping_rule(context)
     return cause or Cause(CauseKind.UNKNOWN, text)
