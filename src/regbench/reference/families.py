@@ -90,7 +90,7 @@ def _compute_stirling_error(x: Array) -> Array:
     """Return log Γ(x + 1) - log(√(2π x) (x / e)ˣ), without cancellation for a large x."""
     from scipy.special import gammaln
 
-    direct = gammaln(x) - (x - 0.5) * np.log(x) + x - math.log(2 * math.pi) / 2
+    direct: Array = gammaln(x) - (x - 0.5) * np.log(x) + x - math.log(2 * math.pi) / 2
     return np.where(x < 15, direct, np.polyval(_STIRLING_SERIES, x**-2.0) / x)
 
 
