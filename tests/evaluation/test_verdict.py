@@ -284,3 +284,11 @@ def test_noise_in_a_dependency_excuses_no_error_in_an_ordinary_answer():
 def test_verdicts_near_the_rank_cutoff(path):
     false_outcomes = [o for o in list_stored_outcomes(path) if o.is_false]
     assert [o for o in false_outcomes if o.kind != false_verdicts.AnswerKind.INJECTED] == []
+
+
+@pytest.mark.parametrize("seed", [1001085, 1001682, 1002906])
+def test_dropping_another_nearly_dependent_column_passes_and_excuses_no_error(seed):
+    problem = verdict_problems.generate_least_squares_problem(seed)
+    outcomes = list(false_verdicts.iter_outcomes(problem, seed))
+    assert [o for o in outcomes if o.is_false] == []
+    assert all(o.verdict == "disagree" for o in outcomes if o.kind.name == "SIGN")

@@ -279,9 +279,13 @@ class BaseStabilityBound[ReferenceType: Reference](RoundingBound[ReferenceType])
         mean_noise = rounding * (np.abs(coef) @ np.abs(reference.mean[:-1]) + target_mean)
         fitted_noise = rounding * (np.abs(coef) @ reference.std[:-1] + target_std) / 4
         mean_noise += rounding * compute_offset_norm(reference.problem)
-        basis_noise = self._estimate_basis_noise(svd, is_kept) if drops_only_dependencies else 0.0
+        basis_noise = 0.0
+        if drops_only_dependencies:
+            basis_noise = self._estimate_basis_noise(svd, is_kept, coef)
         mean_unit = max(self._solution_scale, target_mean)
-        coef_limit += basis_noise * target_std / self._solution_scale
+        amplifications = self._sensitivities[-len(coef) :] * reference.std[:-1]
+        amplification = np.delete(amplifications, reference.dependent).max(initial=1)
+        coef_limit += amplification * basis_noise * target_std / self._solution_scale
         mean_limit += (mean_noise + fitted_noise) / mean_unit
         fitted_limit += fitted_noise / target_std + basis_noise
         gradient_limit += fitted_noise / target_std
@@ -310,16 +314,18 @@ class BaseStabilityBound[ReferenceType: Reference](RoundingBound[ReferenceType])
         backward_error = min(len(values) / 8, 8) * self.eps
         return float(backward_error * (values[0] / values[-1]) * np.linalg.norm(effects))
 
-    def _estimate_basis_noise(self, svd: DesignSvd, is_kept: Array) -> float:
-        """Return 16 (σ_dropped / σ_kept) √(1 - R²), or 0 if that is `MAX_BASIS_NOISE` or more.
+    def _estimate_basis_noise(self, svd: DesignSvd, is_kept: Array, coef: Array) -> float:
+        """Return 16 σ_dropped (√(1 - R²) / σ_kept + ‖b s‖ / s_y), less terms of 1e-3 or more.
 
         If a dependency is only approximate, the choice of the dropped column changes the fitted
-        values by this fraction of `target_std`.
+        values by this fraction of `target_std`. The second term needs σ_dropped above rounding.
         """
-        angle = svd.singular_values[~is_kept].max() / svd.singular_values[is_kept][-1]
+        dropped, kept = svd.singular_values[~is_kept].max(), svd.singular_values[is_kept][-1]
         residual_ratio = math.sqrt(np.clip(1 - (self.reference.r2 or 0.0), 0, 1))
-        noise = float(ROUNDING_MARGIN * angle * residual_ratio)
-        return noise if noise < MAX_BASIS_NOISE else 0.0
+        effect_ratio = np.linalg.norm(coef * self.reference.std[:-1]) / self.target_std
+        effect_ratio *= dropped > MAX_DEPENDENCY_RESIDUAL * self.eps
+        terms = ROUNDING_MARGIN * dropped * np.array([residual_ratio / kept, effect_ratio])
+        return float(terms.sum(where=terms < MAX_BASIS_NOISE))
 
 
 class StabilityBound(BaseStabilityBound[LeastSquaresReference]):
