@@ -252,9 +252,13 @@ def score_predictor(
     )
 
 
-@np.errstate(all="ignore")
 def compute_null_deviance(problem: Problem) -> float:
     """Return the deviance of the best fit that has only an intercept and the offset."""
+    return problem.compute_once("null deviance", partial(_fit_null_model, problem))
+
+
+@np.errstate(all="ignore")
+def _fit_null_model(problem: Problem) -> float:
     if problem.concentration and problem.concentration.null_deviance is not None:
         return problem.concentration.null_deviance
     family, weights, y = problem.model.family, problem.row_weights, problem.y
