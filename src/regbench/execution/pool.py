@@ -1,13 +1,10 @@
 """The workers of one machine: one for each backend and device."""
 
 import copy
-import math
 from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Self
-
-import numpy as np
 
 from regbench.errors import InputError, format_option
 from regbench.execution import system_load, timing
@@ -16,24 +13,25 @@ from regbench.execution.environment import describe_machine
 from regbench.execution.problem_description import build_source_columns, build_term_structure
 from regbench.execution.process import Worker, WorkerError
 from regbench.execution.shared_arrays import SharedArrayFile
+from regbench.execution.skip_rules import (
+    build_skip_error,
+    check_free_memory,
+    estimate_fit_bytes,
+    get_skip_reason,
+)
 from regbench.execution.timing import Trial
 from regbench.formatting import join_names
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
-from regbench.protocol import MAX_TERMS, Array, Fit
-from regbench.resources import get_free_memory
+from regbench.protocol import Fit
 from regbench.results.schema import Environment
 from regbench.worker.messages import (
-    Capabilities,
-    Failure,
     FailureKind,
     LoadRequest,
     SourceColumns,
     TransformReply,
     TransformRequest,
 )
-
-_MIN_CHECKED_BYTES = 2**26  # a smaller allocation is attempted without reading the free memory
 
 
 class DeviceUnavailableError(InputError):
@@ -138,7 +136,7 @@ class WorkerPool:
         else:
             if slot.device in devices:
                 return None
-            return _build_skip_error(f"it runs on {join_names(devices)} only")
+            return build_skip_error(f"it runs on {join_names(devices)} only")
         if failure.kind is FailureKind.MISSING_LIBRARY:
             advice = format_install_advice(failure.library, failure.python_version)
             failure = replace(failure, message=advice)
@@ -192,8 +190,8 @@ class WorkerPool:
         """Fit the only slot's pipeline, untimed, and return its columns. Raises `WorkerError`."""
         self.start_workers()
         (slot,), (dtype,), timeout = self.slots, self.request.dtypes, self.request.timeout
-        if reason := _get_skip_reason(slot, problem, dtype, scaling=False):
-            raise _build_skip_error(reason)
+        if reason := get_skip_reason(slot.worker.capabilities, problem, dtype):
+            raise build_skip_error(reason)
         columns = _select_source_columns(slot.worker, problem)
         request = replace(self._write_problem(problem, dtype), source_columns=columns)
         slot.worker.call(request, timeout + 1)
@@ -221,8 +219,11 @@ class WorkerPool:
         slots = [s for s in self.slots if only is None or (s.spec.name, s.device) in only]
         trials = [Trial(slot.worker, self.request.timeout, slot.startup_error) for slot in slots]
         for slot, trial in zip(slots, trials, strict=True):
-            if not trial.failure and (reason := _get_skip_reason(slot, problem, dtype, scaling)):
-                trial.failure = _build_skip_error(reason)
+            if trial.failure:
+                continue
+            timed_out_shapes = slot.timed_out_shapes if scaling else ()
+            reason = get_skip_reason(slot.worker.capabilities, problem, dtype, timed_out_shapes)
+            trial.failure = build_skip_error(reason) if reason else None
         active_trials = [trial for trial in trials if not trial.failure]
         if active_trials:
             self._run_first_fits(active_trials, problem, dtype, timed, is_last_fit)
@@ -275,11 +276,11 @@ class WorkerPool:
 
         def estimate_bytes(trial: Trial) -> float:
             assert trial.worker.capabilities
-            return _estimate_fit_bytes(trial.worker.capabilities, problem, dtype)
+            return estimate_fit_bytes(trial.worker.capabilities, problem, dtype)
 
         # The largest memory users go first, while the others hold no data.
         for trial in sorted(trials, key=estimate_bytes, reverse=True):
-            trial.failure = _check_free_memory(estimate_bytes(trial))
+            trial.failure = check_free_memory(estimate_bytes(trial))
             if not trial.failure:
                 columns = _select_source_columns(trial.worker, problem.inputs or problem)
                 trial.load_task(replace(load_request, source_columns=columns))
@@ -291,7 +292,7 @@ class WorkerPool:
                 trial.unload_task()
         for trial in trials:  # later loads have reduced the free memory
             if not trial.failure and trial.memory:
-                trial.failure = _check_free_memory(trial.memory.host - trial.loaded_bytes)
+                trial.failure = check_free_memory(trial.memory.host - trial.loaded_bytes)
                 if trial.failure:
                     trial.unload_task()
 
@@ -300,59 +301,3 @@ def _select_source_columns(worker: Worker, problem: Problem) -> SourceColumns | 
     assert worker.capabilities
     is_needed = worker.capabilities.needs_source_columns or problem.is_unencoded
     return build_source_columns(problem) if is_needed else None
-
-
-def _estimate_fit_bytes(capabilities: Capabilities, problem: Problem, dtype: str) -> float:
-    design, item_size = problem.design, np.dtype(dtype).itemsize
-    if design.is_sparse and capabilities.supports_sparse:
-        return capabilities.copies * design.stored_count * (item_size + 4)  # an int32 index each
-    return (capabilities.copies + design.is_sparse) * math.prod(design.shape) * item_size
-
-
-def _build_skip_error(reason: str) -> WorkerError:
-    return WorkerError(Failure(FailureKind.UNSUPPORTED, reason))
-
-
-def _get_skip_reason(slot: WorkerSlot, problem: Problem, dtype: str, scaling: bool) -> str | None:
-    capabilities, (row_count, term_count) = slot.worker.capabilities, problem.design.shape
-    assert capabilities
-    if problem.model.kind not in capabilities.models:
-        return f"it does not fit {problem.model.kind}, only {', '.join(capabilities.models)}"
-    if problem.weights is not None and not capabilities.weighted:
-        return "it takes no weights"
-    is_least_squares = problem.model.family.is_least_squares
-    subtracts_offset = is_least_squares and capabilities.uses_preprocessing
-    if problem.offset is not None and not (capabilities.supports_offset or subtracts_offset):
-        return "it takes no offset"
-    if problem.model.penalty.l1 and not (is_least_squares or capabilities.supports_glm_l1):
-        return "it takes no L1 penalty in a GLM"
-    if not (capabilities.supports_sparse or problem.design.can_densify):
-        dense_bytes = row_count * term_count * np.dtype(dtype).itemsize
-        return f"it takes no sparse X, and a dense copy would need {dense_bytes / 2**30:,.2f} GiB"
-    if term_count > MAX_TERMS and not capabilities.supports_sparse:
-        return f"it takes no sparse X, and a dense X has a limit of {MAX_TERMS:,} terms"
-    if dtype not in capabilities.dtypes:
-        return f"it does not compute in {dtype}"
-    if scaling and any(
-        failed_dtype == dtype and failed_row_count <= row_count and failed_term_count <= term_count
-        for failed_dtype, failed_row_count, failed_term_count in slot.timed_out_shapes
-    ):
-        return "it timed out on a smaller size"
-    arrays = (problem.X, problem.y)
-    if dtype == "float32" and not all(map(_is_in_float32_range, arrays)):
-        return "the data are outside the range of float32"
-    return None
-
-
-def _is_in_float32_range(values: Array) -> bool:
-    largest, limits = max(values.max(), -values.min()), np.finfo("float32")
-    return not largest or float(limits.tiny) < largest < float(limits.max)
-
-
-def _check_free_memory(required_bytes: float) -> WorkerError | None:
-    if required_bytes < _MIN_CHECKED_BYTES or required_bytes < (free_bytes := get_free_memory()):
-        return None
-    return _build_skip_error(
-        f"it would need about {required_bytes / 2**30:.1f} GiB of memory, "
-        f"and {free_bytes / 2**30:.1f} GiB is free"
-    )
