@@ -21,7 +21,7 @@ from regbench.reference.families import get_likelihood
 from regbench.reference.rational import get_binary_exponent, power_of_two
 from regbench.reference.row_blocks import map_row_blocks
 
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS, _MAX_BLOCK_ROWS = 2**19, 2**15  # a block takes hundreds of calls, so it is large
 _PARAMETER_BITS = 174  # kept below the largest term of η
 _SUM_EXPONENT = -1600  # the unit of the running sum; below the last digit of any float64
 
@@ -57,7 +57,8 @@ def compute_extended_gradient(problem: Problem, parameters: Array) -> tuple[Arra
             residuals = multiply_pairs(residuals, (problem.weights[rows], 0.0))
         return _multiply_residuals(digits, residuals)
 
-    total = sum(map_row_blocks(sum_block, len(eta), min(max(_BLOCK_CELLS // width, 256), 2**15)))
+    block_rows = min(max(_BLOCK_CELLS // width, 256), _MAX_BLOCK_ROWS)
+    total = sum(map_row_blocks(sum_block, len(eta), block_rows))
     return total * scales * power_of_two(_SUM_EXPONENT), (eta, eta_remainder)
 
 

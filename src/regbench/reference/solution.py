@@ -23,7 +23,7 @@ from regbench.reference.rational import (
     power_of_two,
     round_to_float,
 )
-from regbench.reference.row_blocks import map_row_blocks
+from regbench.reference.row_blocks import BLOCK_CELLS, map_row_blocks
 from regbench.reference.wide import MIN_DUAL_PENALTY, solve_wide_least_squares, solve_wide_ridge
 from regbench.results.schema import Scores
 
@@ -172,7 +172,7 @@ class LeastSquaresSolution:
             remainder = (self.mean[:-1] - shift) + self._moments.mean_remainder[:-1]
             product[:] = csr_array(X - shift) @ right - remainder @ right
             return product
-        block_size = max(256, 2**16 // len(right))
+        block_size = max(256, BLOCK_CELLS // len(right))
         means = np.full_like(X[:block_size], self.mean[:-1], float)  # faster than broadcasting
         remainder = self._moments.mean_remainder[:-1] @ right
 
