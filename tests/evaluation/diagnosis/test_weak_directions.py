@@ -153,6 +153,21 @@ def test_sparse_linear_regression_at_its_iteration_limit(dtype):
     assert judge_fit(problem, convert_estimator(wrong)).cause_kinds == ("unknown",)
 
 
+def test_ridge_at_the_tolerance_of_lsqr_is_close():
+    generator, (row_count, term_count) = np.random.default_rng(0), (30_000, 4_000)
+    frequencies = 1 / np.arange(1, term_count + 1)
+    columns = generator.choice(term_count, 8 * row_count, p=frequencies / frequencies.sum())
+    X = sparse.csr_array((np.ones(len(columns)), (np.repeat(np.arange(row_count), 8), columns)))
+    y = X @ generator.normal(size=X.shape[1]) + generator.normal(0, 0.5, row_count)
+    model = Ridge(solver="lsqr").fit(X, y)
+    ((_, result),) = regbench.verify_model(model, X, y)
+    assert (result.verdict, result.cause_kinds) == ("close", ("not-converged",))
+    assert "a rerun with tol=0.0001" in result.cause
+    model.coef_ = model.coef_ + generator.normal(0, 0.02, X.shape[1])
+    ((_, result),) = regbench.verify_model(model, X, y)
+    assert (result.verdict, result.cause_kinds) == ("disagree", ("unknown",))
+
+
 def test_newton_solver_with_a_singular_hessian_is_told_to_standardize():
     ((_, result),) = regbench.compare(
         "poisson-large-column", backends="sklearn", dtype="float32", rounds=0

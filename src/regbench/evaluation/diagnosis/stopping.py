@@ -1,5 +1,6 @@
 """A solver that stopped on a path that is not simulated."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,8 @@ SLOW_CONDITION = 1e3  # the condition number above which first-order methods are
 NEGLIGIBLE_RATIO = 0.01  # of the error in the weak modes, or of the penalty that would cause it
 UNREACHED_RTOL = 0.1  # a mode that keeps its initial error to within this may have been cut off
 MAX_LSQR_WORK = 1e10  # in array-element operations
-MAX_LSQR_LOSS_RATIO = 100  # of the answer's excess loss to a rerun's: rounding changes the path
+# Of the answer's excess loss to a rerun's. Rounding changes the path, most of all a long one.
+MAX_LSQR_LOSS_RATIO, MAX_LSQR_LIMIT_LOSS_RATIO = 3, 100
 LSQR_LIMIT_STATUS = 7
 LSQR_LIMIT_TEXT = (
     "On a sparse X, LinearRegression stops LSQR after 2 × columns iterations, without a warning, "
@@ -54,7 +56,10 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
     limit = tolerance**solver.tolerance_exponent
     if solver.tolerance_exponent > 1 and value > limit:  # one large column can dominate Xᵀy
         name, value, limit = "relative residual", _compute_relative_residual(context), tolerance
-    if fit.estimator == "sklearn.LinearRegression" and _reaches_lsqr_limit(context, tolerance):
+    is_plain = fit.estimator == "sklearn.LinearRegression"
+    uses_lsqr = is_plain or (value > limit and fit.parameters.get("solver") == "lsqr")
+    reaches_limit, loss_ratio = _rerun_lsqr(context, tolerance) if uses_lsqr else (False, math.inf)
+    if is_plain and reaches_limit and loss_ratio < MAX_LSQR_LIMIT_LOSS_RATIO:
         return Cause(CauseKind.NOT_CONVERGED, LSQR_LIMIT_TEXT, meets_tolerance=value <= limit)
     if solver.is_stochastic and value <= MAX_STOCHASTIC_EXCESS_LOSS:
         text = f"Stochastic gradient descent stopped before the optimum: its {name} is {value:.2g}."
@@ -64,6 +69,8 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
             f"The solver stopped before the optimum: its {name}, {value:.2g}, is within {owner} "
             f"tolerance of {tolerance:g}."
         )
+    elif not reaches_limit and loss_ratio < MAX_LSQR_LOSS_RATIO:
+        text = f"LSQR stopped early: a rerun with tol={tolerance:g} has a comparable error."
     elif (
         solver.bounds_gradient
         and context.experiment
@@ -112,13 +119,18 @@ def diagnose_weak_modes(context: SearchContext, probe_error: float) -> Cause | N
     return None
 
 
-def _reaches_lsqr_limit(context: SearchContext, tolerance: float) -> bool:
-    """Return whether scikit-learn's call of LSQR ends at its limit, with a comparable error."""
+def _rerun_lsqr(context: SearchContext, tolerance: float) -> tuple[bool, float]:
+    """Repeat scikit-learn's call of LSQR, which stops at `tolerance` or 2 × columns iterations.
+
+    Return whether it reached that limit, and the answer's excess loss over the rerun's. The ratio
+    is infinite if the rerun needs more than `MAX_LSQR_WORK`.
+    """
     from scipy.sparse import linalg
 
     problem, design, dtype = context.problem, context.problem.design, context.dtype
-    if 4 * design.shape[1] * (design.stored_count + 2 * context.row_count) > MAX_LSQR_WORK:
-        return False
+    affordable_count = int(MAX_LSQR_WORK / 2 / (design.stored_count + 2 * context.row_count))
+    iteration_limit = min(2 * design.shape[1], affordable_count)
+    damping = math.sqrt(problem.model.penalty.to_sum(problem.total_weight).l2)
     roots = np.sqrt(problem.row_weights)
     shares = problem.row_weights / context.total_weight * problem.intercept
     means, target_mean = design.multiply_transposed(shares), shares @ problem.y
@@ -128,10 +140,14 @@ def _reaches_lsqr_limit(context: SearchContext, tolerance: float) -> bool:
         lambda rows: design.multiply_transposed(roots * rows) - means * (roots @ rows),
     )
     target = roots * (problem.y - target_mean)
-    coef, status, *_ = linalg.lsqr(operator, target, atol=tolerance, btol=tolerance)
+    coef, status, *_ = linalg.lsqr(
+        operator, target, damping, atol=tolerance, btol=tolerance, iter_lim=iteration_limit
+    )
+    if status == LSQR_LIMIT_STATUS and iteration_limit < 2 * design.shape[1]:
+        return False, math.inf
     error = context.from_raw(np.append(target_mean - means @ coef, coef)) - context.exact
     own_loss, rerun_loss = map(context.compute_excess_loss, (context.error, error))
-    return bool(status == LSQR_LIMIT_STATUS and own_loss < MAX_LSQR_LOSS_RATIO * rerun_loss)
+    return status == LSQR_LIMIT_STATUS, own_loss / rerun_loss if rerun_loss > 0 else math.inf
 
 
 def _compute_relative_residual(context: SearchContext) -> float:
