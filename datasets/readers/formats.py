@@ -30,7 +30,7 @@ _TEXT_START = rb"(\xef\xbb\xbf)?\s*"
 _READERS: dict[bytes, Callable[[str, Path, Selection], Table]] = {
     rb"PAR1": columnar.read_parquet,
     rb"ARROW1\0\0|FEA1\0": columnar.read_feather,
-    _TEXT_START + rb'((//|#|```).*\n)*\{ *"[^\n]*?":': json_lines.read_json_lines,
+    _TEXT_START + rb'(((//|#|```).*\n)+\{.*\n)?\{ *"[^\n]*?":': json_lines.read_json_lines,
     _ZIP_SIGNATURE + rb"|\xd0\xcf\x11\xe0": workbook.read_workbook,
     rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01[\0\x01]": statistical.read_stata,
     rb"\$FL[23]": statistical.read_spss,

@@ -369,3 +369,8 @@ def test_euros_with_three_decimals_need_the_decimal_option(load_content):
 def test_json_lines_below_a_comment_are_reported_as_invalid_json(load_content, first_line):
     with pytest.raises(InputError, match="invalid JSON Lines"):
         load_content(f'{first_line}\n{{"x":1,"y":2}}\n{{"x":2,"y":5}}\n')
+
+
+def test_one_json_line_below_a_comment_is_part_of_a_preamble(load_content):
+    problem = load_content('# metadata\n{"source": "lab"}\n\nx,y\n1,2\n2,5\n3,5.5\n')
+    assert problem.y.tolist() == [2, 5, 5.5]

@@ -292,3 +292,16 @@ def test_dropping_another_nearly_dependent_column_passes_and_excuses_no_error(se
     outcomes = list(false_verdicts.iter_outcomes(problem, seed))
     assert [o for o in outcomes if o.is_false] == []
     assert all(o.verdict == "disagree" for o in outcomes if o.kind.name == "SIGN")
+
+
+@pytest.mark.parametrize("kind", ["lasso", "logistic", "poisson"])
+def test_a_penalized_constant_column_cannot_hold_part_of_the_intercept(kind):
+    model = Model(kind, 0.01 if kind == "lasso" else 2.0, 1.0)
+    X, y = np.c_[FEATURES, np.full(200, 3.0)], 1.0 * (FEATURES[:, 0] + NOISE > 0)
+    problem = build_problem(X, y, model=model)
+    exact = get_exact_fit(problem)
+    assert judge_fit(problem, exact).verdict == "agree"
+    fit = replace_coef(problem, exact, np.append(exact.coef[:-1], 1.0))
+    result = judge_fit(problem, fit, diagnose=True)
+    assert result.verdict == "disagree"
+    assert "coefficients are correct" not in result.cause

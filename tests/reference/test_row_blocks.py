@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import regbench
+from regbench.execution import timing
 from regbench.protocol import Fit
 from regbench.reference import glm, row_blocks, working_problem
 from regbench.reference.glm import solve_glm_reference
@@ -109,3 +111,14 @@ def test_a_start_does_not_hide_separation(slope, is_complete):
     problem = make_glm_problem("logistic", X=np.c_[level, generator.normal(size=ROW_COUNT)], y=y)
     with pytest.raises(SeparationError):
         solve_glm_reference(replace(problem, start=Fit(0.0, np.array([slope, 0.0]))))
+
+
+def test_the_callers_blas_threads_are_not_limited_while_a_worker_fits(two_threads, monkeypatch):
+    thread_counts, run_rounds = [], timing.run_interleaved_rounds
+    monkeypatch.setattr(
+        timing,
+        "run_interleaved_rounds",
+        lambda *inputs: thread_counts.append(list_blas_thread_counts()) or run_rounds(*inputs),
+    )
+    assert regbench.compare(f"{ROW_COUNT}x3", backends="numpy", rounds=1).exit_status == 0
+    assert thread_counts == [{2}]

@@ -168,9 +168,11 @@ class BaseStabilityBound[ReferenceType: Reference](RoundingBound[ReferenceType])
             limits = np.maximum(np.max([a.error_limits for a in answers], axis=0), rtol)
             parameter_limits = np.max([a.parameter_limits for a in answers], axis=0)
             parameter_limits = np.maximum(parameter_limits, material_errors)
-            is_within_limits = (actual <= limits).all()
-            is_within_limits &= (np.abs(errors.parameter_errors) <= parameter_limits).all()
+            is_accepted = np.abs(errors.parameter_errors) <= parameter_limits
+            is_within_limits = (actual <= limits).all() and is_accepted.all()
             is_more_accurate = all(_is_more_accurate(errors, a.errors, rtol) for a in answers)
+            # Those errors are weighted by each column's spread, so they omit a constant column.
+            is_more_accurate &= is_accepted[-len(coef) :][self.reference.std[:-1] == 0].all()
             prediction_limit = max(material_rmse, *(a.prediction_limit for a in answers))
             keeps_fit = r2 >= compute_min_r2(attainable_r2)
             keeps_fit &= errors.prediction_rmse <= prediction_limit

@@ -66,15 +66,16 @@ def _judge_trials(
     diagnosed_keys: Container[tuple[str, str, str]] = (),
 ) -> tuple[ProblemEvaluator, list[Result]]:
     """The results in `diagnosed_keys` already have a cause, so they are not diagnosed again."""
-    evaluator, results = ProblemEvaluator(problem, pool.request), []
-    for dtype in trials:
-        for trial in trials[dtype]:
-            experiment = partial(pool.fit_once, trial.key, dtype)
-            diagnose = (*trial.key, dtype) not in diagnosed_keys
-            result = judge_trial(trial, dtype, evaluator, experiment, diagnose)
-            if result.verdict == Verdict.DISAGREE and diagnose:
-                result = replace(result, varies=_detect_variation(trial, evaluator, experiment))
-            results.append(result)
+    with use_row_threads(is_tall(problem.design.shape)):
+        evaluator, results = ProblemEvaluator(problem, pool.request), []
+        for dtype in trials:
+            for trial in trials[dtype]:
+                experiment = partial(pool.fit_once, trial.key, dtype)
+                diagnose = (*trial.key, dtype) not in diagnosed_keys
+                result = judge_trial(trial, dtype, evaluator, experiment, diagnose)
+                if result.verdict == Verdict.DISAGREE and diagnose:
+                    result = replace(result, varies=_detect_variation(trial, evaluator, experiment))
+                results.append(result)
     return evaluator, results
 
 
@@ -133,7 +134,7 @@ def run_cases(
     problems = [problem, *(problem.replace_alpha(case.alpha) for case in cases[1:])]
     saved = list(map(find_saved, cases, problems))
     pending = compress(zip(cases, problems, strict=True), (not result for result in saved))
-    with pool.keep_arrays() if count else nullcontext(), use_row_threads(is_tall(problem.X.shape)):
+    with pool.keep_arrays() if count else nullcontext():
         records = [_FoldRecord(run_case(pool, *pair)) for pair in pending]
         for fold in (inputs or problem).iter_folds(count) if count and records else ():
             for record in records:
@@ -233,6 +234,8 @@ def build_problem_result(
         arguments = case.data_argument, evaluator.request, problem
         return tuple(add_data_preamble(call, *arguments) for call in calls)
 
+    with use_row_threads(is_tall(problem.design.shape)):
+        summary, profile = evaluator.compute_summary(), evaluator.compute_profile()
     return ProblemResult(
         name=case.name,
         dataset=case.dataset,
@@ -254,6 +257,6 @@ def build_problem_result(
         scaling=case.scaling,
         sketch=compute_sketch(problem),
         nonzeros=problem.design.stored_count if problem.design.is_sparse else None,
-        summary=evaluator.compute_summary(),
-        profile=evaluator.compute_profile(),
+        summary=summary,
+        profile=profile,
     )

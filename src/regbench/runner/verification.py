@@ -52,7 +52,7 @@ def judge_answer(
             result = replace(result, unjudged=(f"standard errors of type {other_type}", *others))
         if fit.stderr is None and request.names_cov_type:
             result = _reject_missing_stderr(result, request.cov_type, other_type)
-        problem_result = build_problem_result(case, evaluator, [result])
+    problem_result = build_problem_result(case, evaluator, [result])
     finished = {case.name: replace(problem_result, objective=objective)}
     evaluator.break_reference_cycle()
     return build_results(request, [case], finished, {None: environment})

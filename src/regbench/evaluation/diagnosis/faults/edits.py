@@ -51,7 +51,11 @@ def edit_exact_solution(context: SearchContext, hypothesis: Hypothesis) -> Itera
                 yield hypothesis.add_fault(fault, digits=digits, prediction=prediction)
 
     max_slope_error = NEGLIGIBLE_FRACTION * min(abs(context.error[0]), compute_norm(exact[1:]))
-    if context.problem.intercept and compute_norm(context.error[1:]) <= max_slope_error:
+    is_constant = np.equal(*context.problem.design.column_extremes)  # `error` omits these columns
+    has_exact_slopes = compute_norm(context.error[1:]) <= max_slope_error and np.allclose(
+        context.raw_answer[1:][is_constant], raw_exact[1:][is_constant]
+    )
+    if context.problem.intercept and has_exact_slopes:
         finding = (
             f"The coefficients are correct, but the intercept is {context.raw_answer[0]:.6g}; "
             f"expected {raw_exact[0]:.6g}."
