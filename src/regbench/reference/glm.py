@@ -58,7 +58,7 @@ class GlmReference:
         self.l1, self.l2, self.penalty_scales = penalty.l1, penalty.l2, problem.penalty_scales
 
         self._parameters = to_fractions(np.zeros(1 + len(problem.terms)))
-        self._last: _Evaluation | None = None
+        self._last_evaluation: _Evaluation | None = None
         self._working_solutions: dict[bool, LeastSquaresSolution] = {}  # by `is_observed`
         if 0 < len(basis) < len(problem.terms):
             terms = tuple(problem.terms[index] for index in basis)
@@ -199,13 +199,14 @@ class GlmReference:
     def _evaluate_answer(self, intercept: float, coef: Array) -> _Evaluation:
         """Take one pass over the rows, unless this is the answer of the previous call."""
         parameters = np.append(intercept, coef)
-        if not (self._last and np.array_equal(parameters, self._last.parameters)):
+        previous = self._last_evaluation
+        if not (previous and np.array_equal(parameters, previous.parameters)):
             columns, error = self._columns, (parameters[1:] - self.coef) - self._coef_remainder
             center = round_to_float(columns.predict_at_mean(intercept, coef) - self._eta_at_mean)
             change = center + columns.multiply_centered(self.problem.design.to_dense(), error)
             deviance = self._sum_deviance(self._optimum.eta + change)
-            self._last = _Evaluation(parameters, center, change, deviance)
-        return self._last
+            self._last_evaluation = previous = _Evaluation(parameters, center, change, deviance)
+        return previous
 
     def compute_fitted_distance(self, coef: Array, other: Array) -> float:
         return self._columns.compute_fitted_distance(coef, other)

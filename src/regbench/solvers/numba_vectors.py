@@ -85,22 +85,23 @@ def add_tile(_, block, sums, stride, row_count, top, left, height, vector_count)
 
     def generate_code(context, builder, signature, arguments):
         block_value, sums_value, stride, row_count, top, left, _, _ = arguments
-        vector_type, index = (
-            ir.VectorType(context.get_value_type(block.dtype), lane_count),
-            top.type,
-        )
+        vector_type = ir.VectorType(context.get_value_type(block.dtype), lane_count)
+        to_index = top.type
 
         def get_cell_pointer(array, row, column, offset):
-            start = builder.add(builder.mul(row, stride), builder.add(column, index(offset)))
+            start = builder.add(builder.mul(row, stride), builder.add(column, to_index(offset)))
             return _get_pointer(context, builder, block, array, start)
 
         tiles = [
             {cell: cgutils.alloca_once_value(builder, vector_type(None)) for cell in cells}
             for _ in range(copy_count)
         ]
-        with cgutils.for_range_slice(builder, index(0), row_count, index(copy_count)) as (first, _):
+        with cgutils.for_range_slice(builder, to_index(0), row_count, to_index(copy_count)) as (
+            first,
+            _,
+        ):
             for copy, tile in enumerate(tiles):
-                row = builder.add(first, index(copy))
+                row = builder.add(first, to_index(copy))
                 for (down, offset), accumulator in tile.items():  # LLVM merges the repeated loads
                     scalar = builder.load(get_cell_pointer(block_value, row, top, down))
                     pointer = get_cell_pointer(block_value, row, left, offset)
@@ -112,7 +113,7 @@ def add_tile(_, block, sums, stride, row_count, top, left, height, vector_count)
                     total = builder.fadd(builder.load(accumulator), term, flags=["contract"])
                     builder.store(total, accumulator)
         for down, offset in cells:
-            pointer = get_cell_pointer(sums_value, builder.add(top, index(down)), left, offset)
+            pointer = get_cell_pointer(sums_value, builder.add(top, to_index(down)), left, offset)
             parts = [builder.load(tile[down, offset]) for tile in tiles]
             total = reduce(builder.fadd, [*parts, _load_vector(builder, pointer, vector_type)])
             _store_vector(builder, total, pointer)
