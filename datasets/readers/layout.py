@@ -26,9 +26,7 @@ class _Breaks(NamedTuple):
 
     titles: Array
     repeated_headers: Array
-    spaced_headers: (
-        Array  # the repeated headers below a gap that has no section title or page label
-    )
+    spaced_headers: Array  # repeated headers below a gap with no section title or page label
     other_headers: Array
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from regbench.protocol import MAX_DENSIFIED_CELLS, MAX_TERMS, Array
 
-BLOCK_CELLS = 2**15  # a block and its temporary fit in the cache
+CACHE_BLOCK_CELLS = 2**15  # a block and its temporary fit in the cache
 _FOLDED_ROWS = 64
 
 
@@ -47,7 +47,7 @@ def multiply_magnitudes(X: Any, coef: Array) -> Array:
     """Return |X| |`coef`|, with no dense copy of `X`."""
     if is_sparse(X):
         return np.asarray(abs(X) @ np.abs(coef))
-    blocks = np.array_split(X, X.size // BLOCK_CELLS + 1)
+    blocks = np.array_split(X, X.size // CACHE_BLOCK_CELLS + 1)
     return np.concatenate([np.abs(block) @ np.abs(coef) for block in blocks])
 
 

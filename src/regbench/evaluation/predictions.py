@@ -114,10 +114,8 @@ class _PredictionComparator:
         is_negated: bool,
     ) -> None:
         X, coef, sign = problem.X, fit.coef, -1 if is_negated else 1
-        intercept, means = (
-            fit.intercept,
-            problem.design.multiply_transposed(np.full(len(problem.y), 1 / len(problem.y))),
-        )
+        intercept, row_count = fit.intercept, len(problem.y)
+        means = problem.design.multiply_transposed(np.full(row_count, 1 / row_count))
         family = problem.model.family
         self._link = get_link(family)
         self._family = None if family.is_least_squares else get_likelihood(family)

@@ -71,10 +71,8 @@ def _add_glm_statistics(summary: Summary, reference: GlmReference) -> Summary:
     # With all slopes zero, a model without an intercept has only its offset.
     restricted_deviance = reference.null_deviance
     if not (reference.problem.intercept or reference.problem.concentration):
-        problem = reference.problem
-        eta = np.zeros(len(problem.y)) + problem.row_offsets
-        deviances = reference.likelihood.compute_deviance(problem.y, eta)
-        restricted_deviance = float(problem.row_weights @ deviances)
+        eta = np.zeros(len(reference.problem.y)) + reference.problem.row_offsets
+        restricted_deviance = reference.sum_deviance(eta)
     lr_chi2 = (restricted_deviance - reference.deviance) / np.float64(reference.dispersion)
     if reference.problem.intercept and (null := compute_null_log_likelihood(reference.problem)):
         lr_chi2 = 2 * np.float64(reference.log_likelihood - null)

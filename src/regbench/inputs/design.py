@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from regbench.arrays import BLOCK_CELLS, compute_column_extremes
+from regbench.arrays import CACHE_BLOCK_CELLS, compute_column_extremes
 from regbench.errors import InputError
 from regbench.protocol import MAX_DENSIFIED_CELLS, MAX_TERMS, Array
 
@@ -82,7 +82,7 @@ class Design:
     def multiply_deviations(self, centers: Array, coef: Array) -> Array:
         """Return |X - `centers`| `coef`."""
         if not self.is_sparse:
-            blocks = np.array_split(self.values, self.values.size // BLOCK_CELLS + 1)
+            blocks = np.array_split(self.values, self.values.size // CACHE_BLOCK_CELLS + 1)
             tiled = np.full_like(blocks[0], centers, float)  # faster than broadcasting
             return np.concatenate([np.abs(block - tiled[: len(block)]) @ coef for block in blocks])
         excess, column_centers = self.values.copy(), centers[self.values.indices]

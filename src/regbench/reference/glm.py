@@ -88,12 +88,12 @@ class GlmReference:
         self.mean = np.append(columns.mean[:-1], float(self._eta_at_mean))
         self.std = np.append(columns.std[:-1], eta_std)
         self.norm = np.append(columns.norm[:-1], math.hypot(self.mean[-1], eta_std))
-        self.deviance = self._sum_deviance(self._optimum.eta)
+        self.deviance = self.sum_deviance(self._optimum.eta)
         self.null_deviance = compute_null_deviance(problem)
         self.r2 = 1 - self.deviance / self.null_deviance if self.null_deviance else None
 
     @np.errstate(all="ignore")
-    def _sum_deviance(self, eta: Array) -> float:
+    def sum_deviance(self, eta: Array) -> float:
         deviance = float(self._weights @ self.likelihood.compute_deviance(self.problem.y, eta))
         return math.inf if math.isnan(deviance) else deviance
 
@@ -204,7 +204,7 @@ class GlmReference:
             columns, error = self._columns, (parameters[1:] - self.coef) - self._coef_remainder
             center = round_to_float(columns.predict_at_mean(intercept, coef) - self._eta_at_mean)
             change = center + columns.multiply_centered(self.problem.design.to_dense(), error)
-            deviance = self._sum_deviance(self._optimum.eta + change)
+            deviance = self.sum_deviance(self._optimum.eta + change)
             self._last_evaluation = previous = _Evaluation(parameters, center, change, deviance)
         return previous
 
@@ -303,12 +303,16 @@ def _iter_starts(problem: Problem, columns: LeastSquaresSolution) -> Iterator[Ar
 
 
 def _find_optimum(problem: Problem, columns: LeastSquaresSolution) -> Optimum:
+    optimum = None
     if problem.model.estimates_theta:
         optimum = estimate_theta(problem, columns)
     else:
-        points = (take_damped_steps(problem, columns, b) for b in _iter_starts(problem, columns))
-        optima = (certify_optimum(problem, len(columns.basis), b) for b in points if b is not None)
-        optimum = next(filter(None, optima), None)
+        for start in _iter_starts(problem, columns):
+            parameters = take_damped_steps(problem, columns, start)
+            if parameters is not None:
+                optimum = certify_optimum(problem, len(columns.basis), parameters)
+            if optimum:
+                break
     if optimum is None:
         check_separation(problem, SOLVER_TOLERANCE)
         raise InputError(

@@ -21,7 +21,8 @@ from regbench.reference.families import get_likelihood
 from regbench.reference.rational import get_binary_exponent, power_of_two
 from regbench.reference.row_blocks import map_row_blocks
 
-_BLOCK_CELLS, _MAX_BLOCK_ROWS = 2**19, 2**15  # a block takes hundreds of calls, so it is large
+# A block makes hundreds of NumPy calls, so it must be large to amortise their overhead.
+_BLOCK_CELLS, _MAX_BLOCK_ROWS = 2**19, 2**15
 _PARAMETER_BITS = 174  # kept below the largest term of η
 _SUM_EXPONENT = -1600  # the unit of the running sum; below the last digit of any float64
 

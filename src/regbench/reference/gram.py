@@ -30,7 +30,8 @@ from regbench.reference.row_blocks import is_tall, map_row_blocks, use_row_threa
 
 # 64 blocks of 12 digit pairs, each up to 2**53, fit in an int64.
 _CHUNK_ROWS = 64 * EXACT_SUM_LENGTH
-_TALL_CHUNK_ROWS = 12 * EXACT_SUM_LENGTH  # a narrow chunk's sum costs little, so more threads work
+# Adding up narrow chunks costs little, so they are shorter, and a smaller table uses every thread.
+_TALL_CHUNK_ROWS = 12 * EXACT_SUM_LENGTH
 # A wider matrix is summed in panels of about 256 rows, from blocks of 512 rows of X. The
 # products of all its digits at once would take 16 times the memory of one float64 matrix.
 _PANEL_SIZE, _PANEL_BLOCK_ROWS = 256, 512

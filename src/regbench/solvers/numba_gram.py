@@ -131,7 +131,8 @@ def _add_block_product(
     addresses. The requests are spread over the tiles, so that they overlap the arithmetic.
     """
     width, lane_count = X.shape[1] + 2, VECTOR_BYTES // block.itemsize
-    run_bits = 3 if X.itemsize == 8 else 2  # log2 of a run's lines, since a division costs 10%
+    # log2(BLOCK_ROWS × itemsize / CACHE_LINE_BYTES). Dividing in the loop would cost 10%.
+    run_bits = 3 if X.itemsize == 8 else 2
     run_stride = max(X.strides[1], BLOCK_ROWS * X.itemsize)
     address = np.intp(X.ctypes.data) + next_row * X.strides[0]
     line, line_count = 0, X.shape[1] << run_bits

@@ -96,14 +96,12 @@ def add_tile(_, block, sums, stride, row_count, top, left, height, vector_count)
             {cell: cgutils.alloca_once_value(builder, vector_type(None)) for cell in cells}
             for _ in range(copy_count)
         ]
-        with cgutils.for_range_slice(builder, to_index(0), row_count, to_index(copy_count)) as (
-            first,
-            _,
-        ):
+        row_range = to_index(0), row_count, to_index(copy_count)
+        with cgutils.for_range_slice(builder, *row_range) as (first, _):
             for copy, tile in enumerate(tiles):
                 row = builder.add(first, to_index(copy))
-                for (down, offset), accumulator in tile.items():  # LLVM merges the repeated loads
-                    scalar = builder.load(get_cell_pointer(block_value, row, top, down))
+                for (tile_row, offset), accumulator in tile.items():  # LLVM merges equal loads
+                    scalar = builder.load(get_cell_pointer(block_value, row, top, tile_row))
                     pointer = get_cell_pointer(block_value, row, left, offset)
                     term = builder.fmul(
                         _pack_vector(builder, [scalar] * lane_count),
@@ -112,9 +110,11 @@ def add_tile(_, block, sums, stride, row_count, top, left, height, vector_count)
                     )
                     total = builder.fadd(builder.load(accumulator), term, flags=["contract"])
                     builder.store(total, accumulator)
-        for down, offset in cells:
-            pointer = get_cell_pointer(sums_value, builder.add(top, to_index(down)), left, offset)
-            parts = [builder.load(tile[down, offset]) for tile in tiles]
+        for tile_row, offset in cells:
+            pointer = get_cell_pointer(
+                sums_value, builder.add(top, to_index(tile_row)), left, offset
+            )
+            parts = [builder.load(tile[tile_row, offset]) for tile in tiles]
             total = reduce(builder.fadd, [*parts, _load_vector(builder, pointer, vector_type)])
             _store_vector(builder, total, pointer)
 

@@ -56,10 +56,13 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
     limit = tolerance**solver.tolerance_exponent
     if solver.tolerance_exponent > 1 and value > limit:  # one large column can dominate Xᵀy
         name, value, limit = "relative residual", _compute_relative_residual(context), tolerance
-    is_plain = fit.estimator == "sklearn.LinearRegression"
-    uses_lsqr = is_plain or (value > limit and fit.parameters.get("solver") == "lsqr")
-    reaches_limit, loss_ratio = _rerun_lsqr(context, tolerance) if uses_lsqr else (False, math.inf)
-    if is_plain and reaches_limit and loss_ratio < MAX_LSQR_LIMIT_LOSS_RATIO:
+    is_linear_regression = fit.estimator == "sklearn.LinearRegression"
+    uses_lsqr = is_linear_regression or fit.parameters.get("solver") == "lsqr"
+    tests_limit = is_linear_regression and _can_reach_lsqr_limit(context)
+    reaches_limit, loss_ratio = False, math.inf
+    if tests_limit or (uses_lsqr and value > limit):
+        reaches_limit, loss_ratio = _rerun_lsqr(context, tolerance)
+    if tests_limit and reaches_limit and loss_ratio < MAX_LSQR_LIMIT_LOSS_RATIO:
         return Cause(CauseKind.NOT_CONVERGED, LSQR_LIMIT_TEXT, meets_tolerance=value <= limit)
     if solver.is_stochastic and value <= MAX_STOCHASTIC_EXCESS_LOSS:
         text = f"Stochastic gradient descent stopped before the optimum: its {name} is {value:.2g}."
@@ -119,6 +122,16 @@ def diagnose_weak_modes(context: SearchContext, probe_error: float) -> Cause | N
     return None
 
 
+def _count_affordable_iterations(context: SearchContext) -> int:
+    iteration_work = 2 * (context.problem.design.stored_count + 2 * context.row_count)
+    return int(MAX_LSQR_WORK / iteration_work)
+
+
+def _can_reach_lsqr_limit(context: SearchContext) -> bool:
+    """Return whether 2 × columns iterations cost at most `MAX_LSQR_WORK`."""
+    return _count_affordable_iterations(context) >= 2 * len(context.problem.terms)
+
+
 def _rerun_lsqr(context: SearchContext, tolerance: float) -> tuple[bool, float]:
     """Repeat scikit-learn's call of LSQR, which stops at `tolerance` or 2 × columns iterations.
 
@@ -128,8 +141,7 @@ def _rerun_lsqr(context: SearchContext, tolerance: float) -> tuple[bool, float]:
     from scipy.sparse import linalg
 
     problem, design, dtype = context.problem, context.problem.design, context.dtype
-    affordable_count = int(MAX_LSQR_WORK / 2 / (design.stored_count + 2 * context.row_count))
-    iteration_limit = min(2 * design.shape[1], affordable_count)
+    iteration_limit = min(2 * design.shape[1], _count_affordable_iterations(context))
     damping = math.sqrt(problem.model.penalty.to_sum(problem.total_weight).l2)
     roots = np.sqrt(problem.row_weights)
     shares = problem.row_weights / context.total_weight * problem.intercept
@@ -143,7 +155,7 @@ def _rerun_lsqr(context: SearchContext, tolerance: float) -> tuple[bool, float]:
     coef, status, *_ = linalg.lsqr(
         operator, target, damping, atol=tolerance, btol=tolerance, iter_lim=iteration_limit
     )
-    if status == LSQR_LIMIT_STATUS and iteration_limit < 2 * design.shape[1]:
+    if status == LSQR_LIMIT_STATUS and not _can_reach_lsqr_limit(context):
         return False, math.inf
     error = context.from_raw(np.append(target_mean - means @ coef, coef)) - context.exact
     own_loss, rerun_loss = map(context.compute_excess_loss, (context.error, error))
