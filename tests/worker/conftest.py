@@ -11,13 +11,14 @@ def open_session():
     """Return a function that loads a problem into a backend in this process."""
     shared = SharedArrayFile()
 
-    def open_problem(backend, problem):
+    def open_problem(backend, problem, device="cpu"):
         columns = (
             build_source_columns(problem) if getattr(backend, "needs_source_columns", 0) else None
         )
         layouts, structure = shared.write_problem(problem, "float64"), build_term_structure(problem)
         request = LoadRequest(layouts, problem.model, 1e-8, "nonrobust", structure, columns)
-        session = FitSession(backend, "cpu", shared.file.fileno(), request)
+        backend.start(device, 1)
+        session = FitSession(backend, device, shared.file.fileno(), request)
         session.load_task()
         return session
 

@@ -1,6 +1,5 @@
 """The clock covers lazily computed answers. The arrays and the clock are simulated."""
 
-import sys
 from functools import partial
 from types import SimpleNamespace
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 from regbench import Backend, Fit
-from regbench.worker import lazy_arrays
+from regbench.worker import cuda_driver, lazy_arrays
 from regbench.worker import session as session_module
 from regbench.worker.adapters import build_backend
 from tests.support.factories import make_problem
@@ -79,8 +78,8 @@ def measure_times(open_session, monkeypatch):
     """Return a function that gives the times of a backend's first fit and of one sample."""
     monkeypatch.setattr(session_module, "perf_counter", lambda: CLOCK.now)
 
-    def measure_backend(target):
-        session = open_session(build_backend(target, {}), PROBLEM)
+    def measure_backend(target, device="cpu"):
+        session = open_session(build_backend(target, {}), PROBLEM, device)
         reply = session.run_first_fit(True)
         np.testing.assert_allclose(reply.fit.coef, 1)
         return reply.seconds, session.measure_sample(0, 1).seconds
@@ -120,17 +119,53 @@ def test_search_of_an_eager_model_is_not_timed(measure_times, monkeypatch):
     assert measure_times(lambda X, y: PredictOnlyModel(np.ones(3))) == (0, 0)
 
 
-def test_clock_covers_the_cuda_kernels_of_this_fit_only(measure_times, monkeypatch):
-    queued_seconds = [100.0]
+class FakeDriver:
+    """Queues kernels, and has a context from the first one on."""
 
-    def synchronize():
-        CLOCK.now += sum(queued_seconds)
-        queued_seconds.clear()
+    def __init__(self):
+        self.queued_seconds, self.is_active = 0.0, 0
 
-    def fit(X, y):
-        queued_seconds.append(7.0)
+    def launch_kernel(self, seconds):
+        self.queued_seconds, self.is_active = self.queued_seconds + seconds, 1
+
+    def cuCtxSynchronize(self):
+        CLOCK.now, self.queued_seconds = CLOCK.now + self.queued_seconds, 0.0
+
+    def cuDevicePrimaryCtxGetState(self, device_index, flags, is_active):
+        is_active.contents.value = self.is_active
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    driver = FakeDriver()
+    monkeypatch.setattr(cuda_driver, "load_driver", lambda: driver)
+    return driver
+
+
+def test_clock_covers_the_cuda_kernels_of_this_fit_only(measure_times, driver):
+    def fit(X, y, device):
+        assert device == "cuda"
+        driver.launch_kernel(7.0)
         return 0.0, np.ones(3)
 
-    cuda = SimpleNamespace(is_initialized=lambda: True, synchronize=synchronize)
-    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
-    assert measure_times(fit) == (7, 7)
+    driver.launch_kernel(100.0)
+    assert measure_times(fit, "cuda") == (7, 7)
+
+
+@pytest.mark.usefixtures("driver")
+def test_function_that_ignores_its_device_is_not_timed_as_cuda(measure_times):
+    with pytest.raises(RuntimeError, match="asked for cuda, but ran on cpu"):
+        measure_times(lambda X, y, device: (0.0, np.ones(3)), "cuda")
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "expected"),
+    [
+        (lambda X, y: None, {}, ("cpu",)),
+        (lambda X, y, device="cpu": None, {}, ("cpu", "cuda")),
+        (lambda X, y, device: None, {"device": "cuda:0"}, ("cuda",)),
+        (partial(lambda X, y, device: None, device="cpu"), {}, ("cpu",)),
+    ],
+)
+def test_device_keyword_declares_the_devices(function, options, expected):
+    assert build_backend(function, options).devices == expected

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from regbench.arrays import convert_to_array
 from regbench.errors import InputError
 from regbench.families import FAMILIES
 from regbench.links import get_link
@@ -55,10 +56,11 @@ class LinearModel:
         return tuple(map(str, self.columns or (f"x{index}" for index in range(len(self.coef)))))
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """Return the mean for each row of `X`, which is on the host: the inverse link of η.
+        """Return the mean for each row of `X`, on the host: the inverse link of η.
 
         A data frame's columns are matched by label, if the model has `columns`.
         """
+        X, offset = (convert_to_array(a) if is_tensor(a) else a for a in (X, offset))
         labels = tuple(getattr(X, "columns", self.columns))
         if self.columns and labels != self.columns:
             if missing := [label for label in self.columns if label not in labels]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from types import FrameType, FunctionType, ModuleType
@@ -87,10 +86,3 @@ def wait_for_arrays(arrays: list[Any], design_shape: tuple[int, ...]) -> None:
                 array.block_until_ready()
             elif is_parameter or not (is_design or getattr(array, "is_cuda", False)):
                 convert_to_array(array)
-
-
-def synchronize_cuda() -> None:
-    """Wait for the kernels that PyTorch has queued on any stream, if it has used a GPU."""
-    cuda = sys.modules.get("torch.cuda")
-    if cuda and cuda.is_initialized():
-        cuda.synchronize()

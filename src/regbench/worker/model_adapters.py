@@ -19,6 +19,7 @@ from regbench.fitted.prediction_methods import ExtractionContext, unwrap_predict
 from regbench.fitted.predictions import compute_predictions
 from regbench.protocol import MODEL_PRESETS, MODELS, Backend, Fit, Model, Task, Unsupported
 from regbench.terms import TermStructure
+from regbench.worker import cuda_driver
 from regbench.worker.messages import SourceColumns
 
 _MAX_METHOD_LENGTH = 200
@@ -79,6 +80,8 @@ def _find_weights_parameter(parameters: Collection[str]) -> str | None:
 class FunctionAdapter(ModelAdapter):
     """`fit(X, y, ...)`. The keywords in its signature declare what else it supports."""
 
+    device = "cpu"
+
     def __init__(self, function: Any, options: dict[str, Any]) -> None:
         bound_keywords = function.keywords if isinstance(function, partial) else {}
         self.function, self.options = function, {**bound_keywords, **options}
@@ -87,6 +90,19 @@ class FunctionAdapter(ModelAdapter):
         self.supports_offset = "offset" in self.parameters
         self.supports_absorbed = "absorbed" in self.parameters
         self.configurable_models = MODELS if "model" in self.parameters else ()
+        if "device" in self.options:
+            self.devices = ("cuda" if str(self.options["device"]).startswith("cuda") else "cpu",)
+        elif "device" in self.parameters:
+            self.devices = ("cpu", "cuda")
+
+    def start(self, device: str, threads: int) -> None:
+        self.device = device
+        if device == "cuda":
+            cuda_driver.load_driver()
+
+    def synchronize(self) -> None:
+        if self.device == "cuda":
+            cuda_driver.synchronize_context()
 
     def load(self, task: Task) -> LoadedCall:
         if not task.intercept and task.absorbed is None and "fit_intercept" not in self.parameters:
@@ -101,6 +117,7 @@ class FunctionAdapter(ModelAdapter):
             "clusters": task.clusters,
             "absorbed": task.absorbed,
             "terms": task.terms,
+            "device": self.device,
             **configuration.list_family_options(task.model),
         }
         if configuration.takes_alpha(task.model):
@@ -109,7 +126,10 @@ class FunctionAdapter(ModelAdapter):
         return LoadedCall(task, task.X, {**keywords, **self.options})
 
     def fit(self, data: LoadedCall) -> Fit:
-        return _wrap_model(self.function(data.features, data.task.y, **data.keywords))
+        fit = _wrap_model(self.function(data.features, data.task.y, **data.keywords))
+        if self.device == "cuda" and not fit.device and cuda_driver.has_context():
+            return replace(fit, device="cuda")
+        return fit
 
     def describe(self, data: LoadedCall, fit: Fit) -> Fit:
         function = self.function.func if isinstance(self.function, partial) else self.function

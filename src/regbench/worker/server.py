@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import pickle
+import re
 import sys
 import traceback
 from dataclasses import replace
@@ -24,6 +25,10 @@ from regbench.worker.session import FitSession
 from regbench.worker.solver_options import pop_solver_settings
 
 _IMPORT_GC_THRESHOLD = 500_000  # collections take a tenth of an import, and free almost nothing
+_HIDDEN_GPU_ADVICE = (
+    ". A run on the CPU hides the GPU. To use one, pass a function fit(X, y, device) that computes "
+    "on that device."
+)
 
 
 class Server:
@@ -49,6 +54,9 @@ class Server:
         unredacted = format_exception(error) if REDACTION_MARK in message else ""
         if isinstance(error, Unsupported):
             return Failure(FailureKind.UNSUPPORTED, message, unredacted_message=unredacted)
+        is_on_cpu = self.session and self.device == "cpu" and hasattr(self.backend, "adapts_models")
+        if is_on_cpu and re.search(r"No CUDA GPUs|cudaErrorNoDevice|no CUDA-capable", str(error)):
+            message += _HIDDEN_GPU_ADVICE
         warnings = limit_warnings(self.session.warnings if self.session else [])
         return Failure(FailureKind.ERROR, message, warnings, unredacted_message=unredacted)
 

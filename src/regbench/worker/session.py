@@ -116,18 +116,13 @@ class FitSession:
     def _get_added_bytes(self) -> int:
         return max(memory.get_peak_memory() - self._baseline_bytes, 0)
 
-    def _synchronize_devices(self) -> None:
-        self.backend.synchronize()
-        if self._returns_models:  # a function or an estimator declares no device
-            lazy_arrays.synchronize_cuda()
-
     def _time_fit(self) -> tuple[float, Fit]:
         if self._modifies_data:
             self.load_task(reset_peak=False)
-        self._synchronize_devices()
+        self.backend.synchronize()
         start_time = perf_counter()
         fit = self.backend.fit(self._data)
-        self._synchronize_devices()
+        self.backend.synchronize()
         if not isinstance(fit, Fit):
             raise TypeError(f"fit returned a {type(fit).__name__}; expected a regbench.Fit")
         answer = fit.native if self._returns_models else fit
