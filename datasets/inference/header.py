@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from operator import ne
 from statistics import mode
 
 from regbench.datasets.inference.columns import is_missing
@@ -17,6 +16,7 @@ from regbench.inputs.selection import Selection, match_rows
 SAMPLE_ROW_COUNT = 200
 _DECIMAL = "-?[0-9]+([.,][0-9]+)?"
 _PAGE_LABEL = r"\b(page|seite|p[aá]gina)[ :]*([0-9]|$)|\bcontinued\b"
+_SPLIT_NAME = r"\W*(train(ing)?|test(ing)?|valid(ation)?|hold-?out)\W*"
 
 
 @dataclass(frozen=True)
@@ -105,11 +105,18 @@ def is_later_header(
 
 
 def is_section_title(cells: Sequence[str], first_cells: Sequence[str]) -> bool:
-    """Test for a page label, or a title that differs from `first_cells` in at most one word."""
+    """Test for a page label, or a title that differs from `first_cells` in at most one word.
+
+    If that word names a split, as in `Test data`, the rows may be held out from the fit.
+    """
     title, first_title = (" ".join(each).casefold() for each in (cells, first_cells))
+    if re.search(_PAGE_LABEL, title):
+        return True
     words, first_words = title.split(), first_title.split()
-    is_parallel = len(words) == len(first_words) and sum(map(ne, words, first_words)) <= 1
-    return bool(re.search(_PAGE_LABEL, title)) or (is_parallel and not title.startswith("table"))
+    if len(words) != len(first_words) or title.startswith("table"):
+        return False
+    changed = [word for word, first in zip(words, first_words, strict=True) if word != first]
+    return len(changed) <= 1 and not re.fullmatch(_SPLIT_NAME, "".join(changed))
 
 
 def find_header(

@@ -127,6 +127,8 @@ def generate_rows(seed, row_count, header="g,x,y"):
         ([], [[], [None, "Second batch"]]),
         ([["Field trial results"], []], [[], ["Validation set"]]),
         ([["Table 1"]], [[], ["Table 2"]]),
+        ([["Training data"]], [[], ["Test data"]]),
+        ([["Plots (train)"]], [[], ["Plots (validation)"]]),
     ],
 )
 def test_header_below_a_title_stops_and_each_range_resolves_it(tmp_path, top, gap, header, suffix):
