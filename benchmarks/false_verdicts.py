@@ -42,7 +42,7 @@ from regbench.results.schema import Verdict
 VERDICTS = (Verdict.AGREE, Verdict.LIMITED, Verdict.DISAGREE)
 INJECTION_FACTOR = 100  # times the largest error of the good solvers
 # Tune on seeds from 0. After changing a rule because of a held-out seed, choose a new range.
-FIRST_HELD_OUT_SEED = 3_000_000
+FIRST_HELD_OUT_SEED = 4_000_000
 
 
 class AnswerKind(Enum):

@@ -215,8 +215,10 @@ def test_a_float32_timestamp_near_its_spacing_is_not_a_constant(backend):
     assert fit.coef[0] == pytest.approx(2, rel=0.15)
 
 
-def test_float32_rounding_of_a_total_is_not_fitted(backend):
+@pytest.mark.parametrize("offset", [0, 40, 100])
+def test_float32_rounding_of_a_total_is_not_fitted(backend, offset):
     X, y = make_table(200, 3)
+    X = X + offset * X.std(axis=0)
     problem = wrap_as_problem(np.column_stack([X, X.sum(axis=1)]), y)
     assert measure_fit_error(backend, problem, "float32") < 1e-5
 

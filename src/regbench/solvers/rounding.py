@@ -11,7 +11,9 @@ from regbench.solvers.normal import EPS
 
 ARITHMETIC_ROUNDING = 2 * EPS  # of the few float64 operations that produced a column
 DECIMAL_ROUNDING = 5e-15 + ARITHMETIC_ROUNDING  # R and spreadsheets then save 15 digits
-MAX_FLOAT32_OFFSET = 16  # in standard deviations; a larger one adds no more to a column's error
+# In standard deviations. A larger offset adds no more to a column's error. At 16, the rounding of a
+# total is fitted with coefficients near 1e6; at 1,024, columns that still carry signal are dropped.
+MAX_FLOAT32_OFFSET = 128
 
 
 def get_input_rounding(task: Task) -> float:
