@@ -1,5 +1,8 @@
 """A user's tensors, models and functions on a device. Each CPU case runs the same code."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -53,18 +56,27 @@ def test_function_runs_on_both_devices_by_default(device):
 
 
 @on_cuda
-def test_clock_covers_a_kernel_on_another_stream(device):
-    def fit(X, y, device):
-        answer = [values.cpu().numpy() for values in fit_tensors(X, y, device)]
-        stream = torch.cuda.Stream()
-        with torch.cuda.stream(stream):
+def test_function_with_a_fixed_device_has_one_result(device):
+    ((_, result),) = regbench.compare(X, y, backends=partial(fit_tensors, device=device), rounds=0)
+    assert (result.device, result.verdict) == (device, "agree")
+
+
+@on_cuda
+def test_clock_covers_a_kernel_from_another_thread_and_stream(device):
+    def launch_kernels(X, y):
+        answer = tuple(values.cpu().numpy() for values in fit_tensors(X, y, device))
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
             torch.cuda._sleep(10**9)
         assert not stream.query()
-        previous_streams.append(stream)
-        assert all(previous.query() for previous in previous_streams[:-1])
-        return tuple(answer)
+        streams.append(stream)
+        return answer
 
-    previous_streams = []
+    def fit(X, y, device):
+        with ThreadPoolExecutor(1) as executor:
+            assert executor.submit(lambda: all(stream.query() for stream in streams)).result()
+            return executor.submit(launch_kernels, X, y).result()
+
+    streams = []
     ((_, result),) = regbench.compare(X, y, backends=fit, device=device, rounds=2)
     assert result.verdict == "agree", result.cause
 

@@ -145,13 +145,13 @@ def _list_cases(spec: BackendSpec, request: Request) -> list[Any]:
     with WorkerPool([spec], request, 1) as pool:
         pool.start_workers()
         for slot in pool.slots:
-            if not (capabilities := slot.worker.capabilities):
+            if not (capabilities := slot.worker.capabilities) or slot.is_unsupported_device:
                 raise InputError(f"{spec.name} did not start: {slot.startup_error}")
             backend = (spec, slot.device)
             cases += [
                 pytest.param(backend, check, id=f"{spec.name}-{slot.device}-{check}")
                 for check, problem in CHECKS.items()
-                if _is_declared(problem, capabilities, request) and not slot.is_unsupported_device
+                if _is_declared(problem, capabilities, request)
             ]
     if not cases:
         raise InputError(f"{spec.name} declares no check of the model {request.model}.")

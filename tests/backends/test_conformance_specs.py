@@ -38,3 +38,12 @@ def test_classifier_is_skipped_on_proportions():
     problem = CHECKS["logistic-proportions"]
     with pytest.raises(Unsupported, match="proportions"):
         build_backend(LogisticRegression, {}).load(Task(problem.X, problem.y, model=problem.model))
+
+
+def test_cuda_only_function_without_a_gpu_names_the_device(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "mine.py").write_text("def fit(X, y, device): ...")
+    command = [sys.executable, "-m", "pytest", "-q", "--pyargs", "regbench.conformance"]
+    command.append("--regbench=--backend mine.py:fit[device=cuda]")
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert "did not start: it runs on cuda only" in output.stdout

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 import regbench
 from regbench.errors import InputError
 from regbench.execution import backend_spec, timing
+from regbench.execution import pool as pool_module
 from regbench.execution.backend_spec import BackendSpec
 from regbench.execution.pool import WorkerPool
 from regbench.inputs.problem import Problem
@@ -129,6 +130,13 @@ def test_silent_cpu_fallback_is_an_error():
     ((_, result),) = compare_backends(["SilentCpuFallbackBackend"], X, y, device="cuda")
     assert result.verdict == "error"
     assert "ran on cpu" in result.cause
+
+
+def test_cuda_only_backend_has_no_cpu_result_beside_a_gpu(monkeypatch):
+    machine = replace(pool_module.describe_machine(), gpu="Card A")
+    monkeypatch.setattr(pool_module, "describe_machine", lambda: machine)
+    ((_, result),) = compare_backends(["AsynchronousBackend"], X, y, device="all", rounds=0)
+    assert (result.device, result.verdict) == ("cuda", "agree")
 
 
 def test_cuda_is_refused_if_no_backend_can_use_it():

@@ -120,19 +120,36 @@ def test_search_of_an_eager_model_is_not_timed(measure_times, monkeypatch):
 
 
 class FakeDriver:
-    """Queues kernels, and has a context from the first one on."""
+    """Two devices. The second has a context from its first kernel on, which no thread has bound."""
 
     def __init__(self):
-        self.queued_seconds, self.is_active = 0.0, 0
+        self.queued_seconds, self.is_active, self.stack, self.status = 0.0, 0, [], 0
 
     def launch_kernel(self, seconds):
         self.queued_seconds, self.is_active = self.queued_seconds + seconds, 1
 
-    def cuCtxSynchronize(self):
-        CLOCK.now, self.queued_seconds = CLOCK.now + self.queued_seconds, 0.0
+    def cuDeviceGetCount(self, count):
+        count.contents.value = 2
 
-    def cuDevicePrimaryCtxGetState(self, device_index, flags, is_active):
-        is_active.contents.value = self.is_active
+    def cuDevicePrimaryCtxGetState(self, device, flags, is_active):
+        is_active.contents.value = self.is_active * device
+
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        context.contents.value = 100 + device
+
+    def cuDevicePrimaryCtxRelease_v2(self, device):
+        assert not self.stack
+
+    def cuCtxPushCurrent_v2(self, context):
+        self.stack.append(context.value)
+
+    def cuCtxPopCurrent_v2(self, context):
+        self.stack.pop()
+
+    def cuCtxSynchronize(self):
+        assert self.stack == [101]
+        CLOCK.now, self.queued_seconds = CLOCK.now + self.queued_seconds, 0.0
+        return self.status
 
 
 @pytest.fixture
@@ -152,6 +169,22 @@ def test_clock_covers_the_cuda_kernels_of_this_fit_only(measure_times, driver):
     assert measure_times(fit, "cuda") == (7, 7)
 
 
+def test_failed_kernel_is_an_error(measure_times, driver):
+    def fit(X, y, device):
+        driver.launch_kernel(1.0)
+        driver.status = 700
+        return 0.0, np.ones(3)
+
+    with pytest.raises(RuntimeError, match="CUDA error 700"):
+        measure_times(fit, "cuda")
+
+
+@pytest.mark.usefixtures("driver")
+def test_device_of_a_fit_may_have_an_index(measure_times):
+    fit = Fit(0.0, np.ones(3), device="cuda:0")
+    assert measure_times(lambda X, y, device: fit, "cuda") == (0, 0)
+
+
 @pytest.mark.usefixtures("driver")
 def test_function_that_ignores_its_device_is_not_timed_as_cuda(measure_times):
     with pytest.raises(RuntimeError, match="asked for cuda, but ran on cpu"):
@@ -164,6 +197,8 @@ def test_function_that_ignores_its_device_is_not_timed_as_cuda(measure_times):
         (lambda X, y: None, {}, ("cpu",)),
         (lambda X, y, device="cpu": None, {}, ("cpu", "cuda")),
         (lambda X, y, device: None, {"device": "cuda:0"}, ("cuda",)),
+        (lambda X, y, device: None, {"device": "gpu"}, ("cuda",)),
+        (lambda X, y, device: None, {"device": 0}, ("cuda",)),
         (partial(lambda X, y, device: None, device="cpu"), {}, ("cpu",)),
     ],
 )

@@ -118,8 +118,14 @@ class WorkerPool:
             slot.startup_error = self._validate_worker(slot)
             if slot.startup_error:
                 slot.worker.close()
-        if self.request.device == "all":  # a CPU-only backend gets no skipped row for CUDA
-            self.slots = [s for s in self.slots if s.device == "cpu" or not s.is_unsupported_device]
+        if self.request.device == "all":  # an unsupported device gets a row only if it is the last
+            supported_names = {s.spec.name for s in self.slots if not s.is_unsupported_device}
+            self.slots = [
+                slot
+                for slot in self.slots
+                if not slot.is_unsupported_device
+                or (slot.device == "cpu" and slot.spec.name not in supported_names)
+            ]
         elif self.request.device == "cuda" and all(slot.is_skipped for slot in self.slots):
             reasons = "; ".join(f"{slot.spec.name}: {slot.startup_error}" for slot in self.slots)
             raise DeviceUnavailableError(

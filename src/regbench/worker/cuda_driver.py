@@ -16,13 +16,25 @@ def load_driver() -> ctypes.CDLL:
         raise Unsupported("there is no NVIDIA driver: libcuda.so.1 did not load") from None
 
 
-def has_context() -> bool:
-    """Return whether this process has used the first visible GPU. This does not initialise CUDA."""
-    flags, is_active = ctypes.c_uint(), ctypes.c_int()
-    load_driver().cuDevicePrimaryCtxGetState(0, ctypes.pointer(flags), ctypes.pointer(is_active))
-    return bool(is_active.value)
+def list_used_devices() -> list[int]:
+    """Return the GPUs on which this process has a context. This does not initialise CUDA."""
+    driver, devices = load_driver(), []
+    count, flags, is_active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+    driver.cuDeviceGetCount(ctypes.pointer(count))  # it stays 0 until CUDA is initialised
+    for device in range(count.value):
+        driver.cuDevicePrimaryCtxGetState(device, ctypes.pointer(flags), ctypes.pointer(is_active))
+        devices += [device] * is_active.value
+    return devices
 
 
-def synchronize_context() -> None:
-    """Wait for every stream of this thread's context. Without one, the call returns at once."""
-    load_driver().cuCtxSynchronize()
+def synchronize_devices() -> None:
+    """Wait for every stream of the libraries' shared contexts, whichever thread uses them."""
+    driver, context = load_driver(), ctypes.c_void_p()
+    for device in list_used_devices():
+        driver.cuDevicePrimaryCtxRetain(ctypes.pointer(context), device)
+        driver.cuCtxPushCurrent_v2(context)
+        status = driver.cuCtxSynchronize()
+        driver.cuCtxPopCurrent_v2(ctypes.pointer(context))
+        driver.cuDevicePrimaryCtxRelease_v2(device)
+        if status:
+            raise RuntimeError(f"cuCtxSynchronize returned the CUDA error {status}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
@@ -91,7 +92,8 @@ class FunctionAdapter(ModelAdapter):
         self.supports_absorbed = "absorbed" in self.parameters
         self.configurable_models = MODELS if "model" in self.parameters else ()
         if "device" in self.options:
-            self.devices = ("cuda" if str(self.options["device"]).startswith("cuda") else "cpu",)
+            is_gpu = re.match(r"cuda|gpu|\d+$", str(self.options["device"]), re.IGNORECASE)
+            self.devices = ("cuda" if is_gpu else "cpu",)
         elif "device" in self.parameters:
             self.devices = ("cpu", "cuda")
 
@@ -102,7 +104,7 @@ class FunctionAdapter(ModelAdapter):
 
     def synchronize(self) -> None:
         if self.device == "cuda":
-            cuda_driver.synchronize_context()
+            cuda_driver.synchronize_devices()
 
     def load(self, task: Task) -> LoadedCall:
         if not task.intercept and task.absorbed is None and "fit_intercept" not in self.parameters:
@@ -127,7 +129,7 @@ class FunctionAdapter(ModelAdapter):
 
     def fit(self, data: LoadedCall) -> Fit:
         fit = _wrap_model(self.function(data.features, data.task.y, **data.keywords))
-        if self.device == "cuda" and not fit.device and cuda_driver.has_context():
+        if self.device == "cuda" and not fit.device and cuda_driver.list_used_devices():
             return replace(fit, device="cuda")
         return fit
 

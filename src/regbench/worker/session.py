@@ -136,7 +136,7 @@ class FitSession:
             seconds = float(fit.seconds)
             if not 0 < seconds < math.inf:
                 raise ValueError(f"Fit.seconds is {seconds}; expected a positive number")
-        if (fit.device or "cpu") != self.device:
+        if str(fit.device or "cpu").partition(":")[0] != self.device:  # as in "cuda:0"
             raise RuntimeError(f"it was asked for {self.device}, but ran on {fit.device or 'cpu'}")
         self._fastest_seconds = min(self._fastest_seconds, seconds)
         return seconds, fit
