@@ -221,4 +221,17 @@ def test_a_wrong_theta_is_not_negligible():
 )
 def test_remedy_for_an_l1_glm_has_arguments_that_it_takes(estimator, parameters, expected_text):
     fit = Fit(0.0, np.zeros(1), estimator=estimator, parameters=parameters)
-    assert get_convergence_remedy(fit).startswith(expected_text)
+    assert get_convergence_remedy(fit, "float64").startswith(expected_text)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "dtype", "needs_standardizing"),
+    [
+        ({}, "float64", False),
+        ({}, "float32", True),
+        ({"solver": "newton-cholesky", "tol": 1e-12}, "float64", True),
+    ],
+)
+def test_remedy_covers_a_hessian_that_cannot_be_factorized(parameters, dtype, needs_standardizing):
+    fit = Fit(0.0, np.zeros(1), estimator="sklearn.PoissonRegressor", parameters=parameters)
+    assert ("standardise" in get_convergence_remedy(fit, dtype)) == needs_standardizing

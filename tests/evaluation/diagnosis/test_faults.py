@@ -188,6 +188,16 @@ def test_frozen_zero_names_the_statsmodels_argument():
     assert "allow more sweeps too" in unconverged.cause
 
 
+def test_frozen_zero_whose_correlate_is_correctly_zero():
+    correlate = 0.7 * OLS.X[:, 0] + 0.1 * np.random.default_rng(3).normal(size=200)
+    X, terms = np.column_stack([OLS.X, correlate]), (*OLS.terms, "correlate")
+    problem = replace(OLS, X=X, terms=terms, model=Model("lasso", 0.05, 1.0))
+    assert solve_problem(problem).coef[-1] == 0
+    others = solve_problem(replace(problem, X=X[:, 1:-1], terms=terms[1:-1]))
+    result = judge_fit(problem, Fit(others.intercept, np.pad(others.coef, 1)))
+    assert result.cause_kinds == ("wrong-zeros",)
+
+
 def test_inexact_zero_in_a_lasso():
     problem = replace(OLS, model=Model("lasso", 0.8, 1.0))
     fit = solve_problem(problem)

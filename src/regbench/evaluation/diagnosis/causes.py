@@ -128,7 +128,7 @@ def diagnose_glm_fit(
     with np.errstate(all="ignore"):
         if not fit.converged:
             cause = _find_other_fault(problem, fit, get_raw_parameters(exact), dtype)
-            text = f"{REPORTED_FAILURE} {get_convergence_remedy(fit)}"
+            text = f"{REPORTED_FAILURE} {get_convergence_remedy(fit, dtype)}"
             return cause or Cause(CauseKind.NOT_CONVERGED, text)
         context = SearchContext(
             problem, fit, get_raw_parameters(exact), dtype, experiment, half_units
@@ -165,7 +165,7 @@ def _explain_reported_failure(fit: Fit, errors: ErrorMetrics, bound: StabilityBo
     remedy = "Run more steps"
     if issue.amplification > SLOW_CONDITION:
         remedy += f", or use a direct solver: {issue.finding}"
-    remedy = get_convergence_remedy(fit, f"{remedy}.")
+    remedy = get_convergence_remedy(fit, bound.dtype, f"{remedy}.")
     return Cause(CauseKind.NOT_CONVERGED, f"{REPORTED_FAILURE} {remedy}")
 
 

@@ -21,6 +21,7 @@ from regbench.evaluation.diagnosis.precision import (
     round_significand,
 )
 from regbench.evaluation.diagnosis.probe import Probe
+from regbench.evaluation.diagnosis.remedies import find_iterative_solver
 from regbench.evaluation.diagnosis.search import search_single_faults
 from regbench.inputs.problem import Problem
 from regbench.protocol import Array, Fit, Model
@@ -96,6 +97,8 @@ def diagnose_step_limit(context: SearchContext) -> Cause | None:
     For a huge target ±K y, each parameter ends at its initial value ± that distance.
     """
     problem, first = context.problem, int(not context.problem.intercept)
+    if (solver := find_iterative_solver(context.fit)) and not solver.is_stochastic:
+        return None  # its steps are not normalised, and a huge target takes all of its iterations
     fits = []
     for scale in (SATURATING_SCALE, 4 * SATURATING_SCALE, -SATURATING_SCALE):
         raw = _refit_backend(context.experiment, problem, y=problem.y * scale)

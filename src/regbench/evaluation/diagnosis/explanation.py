@@ -106,7 +106,8 @@ class FaultAnalysis:
         context = self.context
         if has_reported_failure(context.fit):
             text = "The solver warned that it did not converge, and no other fault was found."
-            return Cause(CauseKind.NOT_CONVERGED, f"{text} {get_convergence_remedy(context.fit)}")
+            remedy = get_convergence_remedy(context.fit, context.dtype)
+            return Cause(CauseKind.NOT_CONVERGED, f"{text} {remedy}")
         with suppress(BudgetExhaustedError, np.linalg.LinAlgError):
             probe_error = self.probe.relative_error if self.probe else math.inf
             if self.is_search_complete and (cause := diagnose_weak_modes(context, probe_error)):

@@ -96,15 +96,21 @@ def find_iterative_solver(fit: Fit, is_sparse: bool = False) -> IterativeSolver 
         has_l1 = fit.parameters.get("l1_ratio") or fit.parameters.get("penalty") == "l1"
         if has_l1 or algorithm == "newton-cholesky":  # that solver takes no L1 penalty
             remedy = _TIGHT_STOPPING.remedy
+        if algorithm == "newton-cholesky" and fit.parameters.get("tol", 1) <= 1e-12:
+            remedy = "Its tolerance is already tight: standardise the columns."
         if any("ill-conditioned Hessian" in warning for warning in fit.warnings):
             remedy = "Its Hessian is singular to within rounding: standardise the columns."
         return solver._replace(remedy=remedy, bounds_gradient=algorithm not in ("sag", "saga"))
     return solver
 
 
-def get_convergence_remedy(fit: Fit, default: str = "", is_sparse: bool = False) -> str:
+def get_convergence_remedy(fit: Fit, dtype: str, default: str = "", is_sparse: bool = False) -> str:
     """Return the fix for a solver that stopped before the optimum."""
     if solver := find_iterative_solver(fit, is_sparse):
+        # scikit-learn's Newton solver falls back to L-BFGS if it cannot factorise the Hessian.
+        may_be_singular = dtype == "float32" and solver.bounds_gradient and not is_sparse
+        if may_be_singular and "standardise" not in solver.remedy:
+            return f"{solver.remedy} In float32, the columns must also be standardised."
         return solver.remedy
     if fit.standardized:
         return default or "Allow more steps, or use Newton's method."

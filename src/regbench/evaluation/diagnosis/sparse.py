@@ -216,7 +216,7 @@ def diagnose_sparse_fit(
     if has_reported_failure(fit):
         if errors.error > DIVERGED_ERROR:
             return Cause(CauseKind.DIVERGED, "Training diverged. Lower the learning rate.")
-        remedy = get_convergence_remedy(fit, "Allow more steps.", is_sparse=True)
+        remedy = get_convergence_remedy(fit, dtype, "Allow more steps.", is_sparse=True)
         return Cause(CauseKind.NOT_CONVERGED, f"{REPORTED_FAILURE} {remedy}")
     text = (
         "No fault in the penalty, the intercept, the weights or the labels reproduces this answer. "

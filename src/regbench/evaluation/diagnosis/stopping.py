@@ -118,7 +118,8 @@ def diagnose_weak_modes(context: SearchContext, probe_error: float) -> Cause | N
         is_unreached = not is_iterative and bool(remaining > 1 - UNREACHED_RTOL)
         text += f" The solver stopped early{', or cut them off' * is_unreached}."
         other_kinds = (CauseKind.CUT_OFF,) * is_unreached
-        return Cause(CauseKind.NOT_CONVERGED, f"{text} {get_convergence_remedy(fit)}", other_kinds)
+        remedy = get_convergence_remedy(fit, context.dtype)
+        return Cause(CauseKind.NOT_CONVERGED, f"{text} {remedy}", other_kinds)
     return None
 
 

@@ -60,7 +60,11 @@ def vary_constraints(context: SearchContext, hypothesis: Hypothesis) -> Iterator
     if is_wrong_zero.any() and is_arbitrary and observed[1:].any() and not hypothesis.faults:
         names = context.format_terms(is_wrong_zero)
         finding = f"{names} should not be zero; the other coefficients are optimal given that."
+        fixed_mask = hypothesis.fixed_mask | is_wrong_zero
         if context.problem.model.l1_ratio:
+            # A correct zero can also be frozen, and would otherwise replace the wrong one.
+            fixed_mask |= is_slope & (observed == 0)
+            finding = f"{names} should not be zero; the fit is optimal given its zeros."
             remedy = get_library_remedy(context.fit, CauseKind.WRONG_ZEROS, FROZEN_ZERO_REMEDY)
             fault = Fault(CauseKind.WRONG_ZEROS, "zeros", finding, remedy)
         elif context.eigensystem[0][0] < COLLINEAR_EIGENVALUE_RATIO * context.eigensystem[0][-1]:
@@ -68,7 +72,6 @@ def vary_constraints(context: SearchContext, hypothesis: Hypothesis) -> Iterator
             fault = Fault(CauseKind.CUT_OFF, "zeros", finding, "Lower its rank tolerance.")
         else:
             fault = Fault(CauseKind.CONSTRAINED, "zeros", finding, "Fit every column.")
-        fixed_mask = hypothesis.fixed_mask | is_wrong_zero
         yield hypothesis.add_fault(fault, digits=digits - 0.5, fixed_mask=fixed_mask)
 
     bound = float(np.abs(observed[1:]).max())

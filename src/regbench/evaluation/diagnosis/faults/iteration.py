@@ -128,7 +128,7 @@ def stop_coordinate_descent(context: SearchContext, hypothesis: Hypothesis) -> I
             break
     finding = f"Coordinate descent stopped after {best[1]} sweep(s), before it converged."
     remedy = "Lower its tolerance, and allow more sweeps."
-    remedy = get_convergence_remedy(context.fit, remedy)
+    remedy = get_convergence_remedy(context.fit, context.dtype, remedy)
     fault = _make_stopped_fault(finding, remedy)
     yield hypothesis.add_fault(fault, digits=-math.log10(best[1] + 1), prediction=best[2])
 
@@ -138,7 +138,7 @@ def stop_at_null_model(context: SearchContext, hypothesis: Hypothesis) -> Iterat
     if context.family.is_least_squares or context.raw_answer[1:].any():
         return
     finding = "Every coefficient is zero: the solver never left its starting point."
-    fault = _make_stopped_fault(finding, get_convergence_remedy(context.fit))
+    fault = _make_stopped_fault(finding, get_convergence_remedy(context.fit, context.dtype))
     fixed_mask = hypothesis.fixed_mask | (np.arange(context.parameter_count) > 0)
     yield hypothesis.add_fault(fault, digits=NULL_MODEL_DIGITS, fixed_mask=fixed_mask)
 
