@@ -52,7 +52,8 @@ def _extract_by_type(
     if isinstance(model, (tuple, list)) and len(model) == 2:
         return _extract_pair(model[0], model[1], context)
     if frameworks.is_own_model(model):
-        return Fit(model.intercept, model.coef, theta=model.model.estimated_theta), model.dtype
+        fit = _map_feature_names(model, Fit(model.intercept, model.coef), context)
+        return replace(fit, theta=model.model.estimated_theta), model.dtype
     if _is_linear_state_dict(model):
         values = {name.rpartition(".")[2]: value for name, value in model.items()}
         return _extract_pair(values.get("bias", 0.0), values["weight"], context)
@@ -104,6 +105,14 @@ def is_read_by_position(model: Any) -> bool:
 def _build_fit(mapping: TermMapping, estimates: Any, extra_intercept: Any = 0.0) -> Fit:
     parameters = mapping.convert_estimates(convert_to_vector(estimates))
     return Fit(parameters[0] + extra_intercept, parameters[1:])
+
+
+def _map_feature_names(model: Any, fit: Fit, context: ExtractionContext) -> Fit:
+    """Convert `fit` from the order of the model's column names, if it has any, to the terms."""
+    names = tuple(getattr(model, "feature_names_in_", ()))
+    if not names or names == context.structure.terms:
+        return fit
+    return _build_fit(map_fitted_names(names, None, context), fit.coef, fit.intercept)
 
 
 def _extract_pair(intercept: Any, coef: Any, context: ExtractionContext) -> tuple[Fit, str]:
@@ -162,10 +171,7 @@ def _extract_estimator(
         intercept: Any = convert_to_vector(getattr(estimator, "intercept_", 0.0))
         declared = Fit(intercept, convert_to_vector(estimator.coef_))
         if len(intercept) == 1 and len(declared.coef) == (len(names) or context.X.shape[1]):
-            declared = Fit(intercept[0], declared.coef)
-            if names and tuple(names) != context.structure.terms:
-                mapping = map_fitted_names(names, None, context)
-                declared = _build_fit(mapping, declared.coef, intercept[0])
+            declared = _map_feature_names(estimator, Fit(intercept[0], declared.coef), context)
         elif context.checks_predictions and can_predict and len(intercept) == 1:
             declared = None  # it may have coefficients for features of its own
         else:

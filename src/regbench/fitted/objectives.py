@@ -74,6 +74,7 @@ def read_declaration(model: Any) -> ModelDeclaration:
             intercept=model.fit_intercept,
             family_parameter=None if own.estimates_theta else family.parameter,
             standardize=own.standardize,
+            estimator=model,
         )
     if onnx_sessions.is_session(model):  # only a classifier has labels beside its scores
         is_classifier = len(onnx_sessions.list_output_names(model)) == 2

@@ -90,6 +90,24 @@ def load_problem(
     return load_with_options(**arguments)
 
 
+def list_features_with_indexes(request: Request, problem: Problem) -> list[str]:
+    """Return the default features with each omitted column of distinct integers, if there is one.
+
+    Those are omitted by name, as `instant` or `id` is, but a model may use one as a trend.
+    """
+    if request.selection.features or request.selection.formula or problem.design.is_sparse:
+        return []
+    frame, defaults = problem.to_source_frame(all_columns=True), problem.feature_columns
+    indexes = [
+        str(label)
+        for label, values in frame.select_dtypes("number").items()
+        if str(label) not in (problem.target, *defaults) and values.is_unique
+        if (values % 1 == 0).all()
+    ]
+    names = map(str, frame.columns)
+    return [name for name in names if name in (*defaults, *indexes)] if indexes else []
+
+
 def _iter_formula_terms(result: Any, X: Any, terms: str) -> Iterator[tuple[Any, str]]:
     """Yield X and `terms`, then both with the columns that statsmodels builds, as for a spline."""
     yield X, terms

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,6 +26,7 @@ from regbench.porting.fixed_effects import judge_effects_result
 from regbench.porting.mismatches import add_mismatch_notes, judge_with_differences
 from regbench.porting.model_inputs import (
     convert_binomial_counts,
+    list_features_with_indexes,
     load_problem,
     recode_terms,
     requires_penalty,
@@ -83,8 +84,8 @@ def verify_model(
             raise NoReferenceError(f"Cannot judge {name}: {error}. {_COMPARE_ADVICE}") from None
 
 
-def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResults:
-    model = unwrap_predict_method(argument)
+def _judge_model(user_model: Any, X: Any, options: Mapping[str, Any]) -> RunResults:
+    argument, model = user_model, unwrap_predict_method(user_model)
     name, owner = get_model_name(model), model.__self__ if inspect.ismethod(model) else model
     with _explain_errors(name):
         if fixed_effects.is_effects_result(model):
@@ -118,10 +119,18 @@ def _judge_model(argument: Any, X: Any, options: Mapping[str, Any]) -> RunResult
         context = replace(context, family=declaration.family)
     prediction_context = _bind_raw_rows(context, X, problem) if transformed else context
     if (recoded := recode_terms(declaration, problem)) is not problem:
-        problem, source = recoded, (declaration.estimator.intercept_, declaration.estimator.coef_)
+        problem = recoded
+        if not frameworks.is_own_model(model):  # whose coefficients are read without predicting
+            source = declaration.estimator.intercept_, declaration.estimator.coef_
         context = replace(context, X=problem.X, structure=build_term_structure(problem))
-    with _explain_errors(name, problem):
-        own_fit, dtype = _read_model(source, context)
+    try:
+        with _explain_errors(name, problem):
+            own_fit, dtype = _read_model(source, context)
+    except InputError:  # the model may use a column that was left out as a row index
+        if features := list_features_with_indexes(request, problem):
+            with suppress(InputError):
+                return _judge_model(user_model, X, {**options, "features": features})
+        raise
     estimator, parameters = identify_estimator(owner)
     converged = own_fit.converged and declaration.converged
     own_fit = replace(own_fit, estimator=estimator, parameters=parameters, converged=converged)

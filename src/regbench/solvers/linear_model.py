@@ -55,6 +55,13 @@ class LinearModel:
         """The name of each coefficient: its column's label, or x0, x1 and so on."""
         return tuple(map(str, self.columns or (f"x{index}" for index in range(len(self.coef)))))
 
+    @property
+    def feature_names_in_(self) -> tuple[str, ...]:
+        """`columns`, which as in scikit-learn is an attribute only if every label is text."""
+        if not (self.columns and all(isinstance(label, str) for label in self.columns)):
+            raise AttributeError("feature_names_in_ requires text labels for the columns of X")
+        return self.columns
+
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Return the mean for each row of `X`, on the host: the inverse link of η.
 
