@@ -209,3 +209,15 @@ def test_predictions_are_refused_with_fixed_effects():
 def test_help_does_not_import_numpy():
     command = [sys.executable, "-X", "importtime", "-m", "regbench", "--help"]
     assert "numpy" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
+def test_progress_counts_a_pipelines_problem_with_its_dataset():
+    Path("mine.py").write_text(
+        "from sklearn import linear_model, pipeline, preprocessing\n"
+        "steps = preprocessing.StandardScaler(), linear_model.LinearRegression()\n"
+        "scaled = pipeline.make_pipeline(*steps)\n"
+    )
+    backends = ["--backend", "numpy", "--backend", "mine.py:scaled"]
+    process = run_cli("run", "line", "noisy-line", *backends, *FAST_OPTIONS, "--no-report")
+    positions = [line.split()[0] for line in process.stderr.splitlines()]
+    assert positions == ["[1/2]", "[1/2]", "[2/2]", "[2/2]"]

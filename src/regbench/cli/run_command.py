@@ -72,11 +72,13 @@ def run_request(
         writer = RunWriter(directory)
         paths = [writer.results_path, writer.report_path, *filter(None, [predictions_path])]
         output.check_output_paths(paths, list_input_paths(request, plan.specs))
+        problem_counts = set[int]()  # one for each finished case, which may add several problems
 
         def record_problem(problem: ProblemResult, results: RunResults) -> None:
             if results.complete or not output.is_stream(writer.results_path):
                 writer.write_results(results)
-            position = f"[{len(results.problems)}/{max(len(plan.cases), len(results.problems))}]"
+            problem_counts.add(len(results.problems))
+            position = f"[{len(problem_counts)}/{len(plan.cases)}]"
             print_progress(f"{position} {problem.name}: {_format_verdict_counts(problem)}")
 
         try:
