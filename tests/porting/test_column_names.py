@@ -35,15 +35,25 @@ def test_row_index_is_left_out_if_the_model_does_not_use_it(houses):
     assert verify_model(model, X.assign(id=range(len(X))), houses.price).exit_status == 0
 
 
+def test_only_the_row_index_that_the_model_uses_is_kept(houses):
+    X, counts = houses[["area"]].assign(instant=range(len(houses))), np.arange(len(houses)) + 5
+    model = LinearRegression().fit(X, houses.price, counts)
+    table = X.assign(id=counts**2, count=counts)
+    assert verify_model(model, table, houses.price, weights="count").exit_status == 0
+
+
 def test_other_terms_are_reported_without_the_row_index(houses):
     model = LinearRegression().fit(houses[["area", "age"]], houses.price)
     with pytest.raises(InputError, match=r"Only in the model: 'age'\. Only in the data: none"):
         verify_model(model, houses[["area"]].assign(id=range(len(houses))), houses.price)
 
 
-def test_own_model_is_matched_by_name(houses):
-    model = fit_linear_model(houses[["area", "age"]], houses.price)
-    assert verify_model(model, houses[["age", "area"]], houses.price).exit_status == 0
+@pytest.mark.parametrize("labels", [["area", "age"], [1, 0], ["area", 1]])
+def test_own_model_is_matched_by_name(houses, labels):
+    X = houses[["area", "age"]].set_axis(labels, axis=1)
+    model = fit_linear_model(X, houses.price)
+    for rows in (X[labels[::-1]], X.to_numpy()):
+        assert verify_model(model, rows, houses.price).exit_status == 0
 
 
 def test_own_ridge_is_judged_in_its_coding(houses):

@@ -211,6 +211,8 @@ def map_statsmodels_parameters(result: Any, context: ExtractionContext) -> TermM
 
 def _bind_statsmodels_predict(result: Any, context: ExtractionContext) -> Predictor:
     predict = partial(frameworks.call_statsmodels_predict, result)
+    if not context.structure.terms:  # X is the caller's own table
+        return context.build_predictor(predict, context.frame)
     try:
         mapping = map_statsmodels_parameters(result, context)
     except UnmatchedTermsError:  # only its formula can build its design matrix

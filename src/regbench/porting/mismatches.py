@@ -118,7 +118,10 @@ def _find_data_difference(
     # These say that the coefficients are `close`, and that the values from its own data are wrong.
     is_accepted = result.cause_kind in (CauseKind.REPORTED_R2, CauseKind.STANDARD_ERRORS)
     is_unexplained = result.cause_kind in (CauseKind.UNKNOWN, CauseKind.NOT_CONVERGED)
-    if declaration.row_count not in (None, len(problem.y)) and (is_accepted or is_unexplained):
+    has_more_rows = (declaration.row_count or 0) > len(problem.y)
+    is_contradicted = has_more_rows and result.cause_kind == CauseKind.ROWS_MISSING
+    has_other_count = declaration.row_count not in (None, len(problem.y))
+    if has_other_count and (is_accepted or is_unexplained or is_contradicted):
         text = f"It was fitted to {declaration.row_count:,} rows, and the problem has "
         return Cause(CauseKind.ROWS_MISSING, f"{text}{len(problem.y):,}. Pass the rows of the fit.")
     is_accepted |= is_unexplained and result.verdict == Verdict.CLOSE

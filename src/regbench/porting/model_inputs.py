@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from regbench.fitted.pipelines import has_vectorizer, split_pipeline
 from regbench.fitted.term_mapping import map_by_name
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
+from regbench.porting.formulas import load_with_formula
 from regbench.porting.problems import adopt_cov_type, load_single_problem
 from regbench.protocol import MAX_TERMS
 from regbench.runner.pipelines import build_term_names
@@ -81,44 +81,27 @@ def load_problem(
         return request, load_single_problem(request, problem)
 
     if declaration.formula and not TERM_OPTIONS & arguments.keys():
-        target, _, terms = declaration.formula.rpartition("~")
-        for X, expression in _iter_formula_terms(declaration.estimator, arguments["X"], terms):
-            # If y is given as values, it need not have the name that the formula gives it.
-            for formula in (f"{target}~{expression}", f"~{expression}"):
-                with suppress(InputError):
-                    return load_with_options(**{**arguments, "X": X}, formula=formula)
+        return load_with_formula(declaration, arguments, load_with_options)
     return load_with_options(**arguments)
 
 
-def list_features_with_indexes(request: Request, problem: Problem) -> list[str]:
-    """Return the default features with each omitted column of distinct integers, if there is one.
+def iter_features_with_indexes(request: Request, problem: Problem) -> Iterator[list[str]]:
+    """Yield the default features with the omitted columns of distinct integers: all, then each.
 
     Those are omitted by name, as `instant` or `id` is, but a model may use one as a trend.
     """
-    if request.selection.features or request.selection.formula or problem.design.is_sparse:
-        return []
+    selection = request.selection
+    if selection.features or selection.formula or problem.design.is_sparse:
+        return
     frame, defaults = problem.to_source_frame(all_columns=True), problem.feature_columns
+    used = {*defaults, problem.target, selection.weights, selection.offset}
     indexes = [
         str(label)
         for label, values in frame.select_dtypes("number").items()
-        if str(label) not in (problem.target, *defaults) and values.is_unique
-        if (values % 1 == 0).all()
+        if str(label) not in used and values.is_unique and (values % 1 == 0).all()
     ]
-    names = map(str, frame.columns)
-    return [name for name in names if name in (*defaults, *indexes)] if indexes else []
-
-
-def _iter_formula_terms(result: Any, X: Any, terms: str) -> Iterator[tuple[Any, str]]:
-    """Yield X and `terms`, then both with the columns that statsmodels builds, as for a spline."""
-    yield X, terms
-    with suppress(Exception):  # X is no pandas frame, or lacks a column
-        rows = X.reset_index(drop=True)
-        design, half = (result._transform_predict_exog(part)[0] for part in (rows, rows[::2]))
-        if not np.allclose(design[::2], half, rtol=1e-12, atol=1e-12, equal_nan=True):
-            return  # a term uses a statistic of the batch, which the check of predictions reports
-        columns = dict(zip(result.model.exog_names, design.T, strict=True))
-        columns.pop("Intercept", None)
-        yield X.assign(**columns), " + ".join(f"`{name}`" for name in columns)
+    for added in filter(None, dict.fromkeys([tuple(indexes), *zip(indexes)])):
+        yield [name for name in map(str, frame.columns) if name in (*defaults, *added)]
 
 
 def recode_terms(declaration: ModelDeclaration, problem: Problem) -> Problem:

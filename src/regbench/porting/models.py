@@ -23,10 +23,11 @@ from regbench.fitted.term_mapping import UnmatchedTermsError
 from regbench.formatting import join_quoted_names
 from regbench.inputs.problem import Problem
 from regbench.porting.fixed_effects import judge_effects_result
+from regbench.porting.formulas import uses_batch_statistic
 from regbench.porting.mismatches import add_mismatch_notes, judge_with_differences
 from regbench.porting.model_inputs import (
     convert_binomial_counts,
-    list_features_with_indexes,
+    iter_features_with_indexes,
     load_problem,
     recode_terms,
     requires_penalty,
@@ -117,7 +118,8 @@ def _judge_model(user_model: Any, X: Any, options: Mapping[str, Any]) -> RunResu
     context = _build_context(unwrap_predict_method(source), problem, request.cov_type, X)
     if declaration.link and declaration.family:  # the user may have named another link
         context = replace(context, family=declaration.family)
-    prediction_context = _bind_raw_rows(context, X, problem) if transformed else context
+    needs_raw_rows = transformed or uses_batch_statistic(declaration, X)
+    prediction_context = _bind_raw_rows(context, X, problem) if needs_raw_rows else context
     if (recoded := recode_terms(declaration, problem)) is not problem:
         problem = recoded
         if not frameworks.is_own_model(model):  # whose coefficients are read without predicting
@@ -127,7 +129,7 @@ def _judge_model(user_model: Any, X: Any, options: Mapping[str, Any]) -> RunResu
         with _explain_errors(name, problem):
             own_fit, dtype = _read_model(source, context)
     except InputError:  # the model may use a column that was left out as a row index
-        if features := list_features_with_indexes(request, problem):
+        for features in iter_features_with_indexes(request, problem):
             with suppress(InputError):
                 return _judge_model(user_model, X, {**options, "features": features})
         raise
@@ -209,7 +211,7 @@ def _build_context(model: Any, problem: Problem, cov_type: str, X: Any) -> Extra
 
 
 def _bind_raw_rows(context: ExtractionContext, X: Any, problem: Problem) -> ExtractionContext:
-    """Return `context` for a whole pipeline, which takes the rows of the caller's X."""
+    """Return `context` for a whole pipeline or formula, which takes the rows of the caller's X."""
     import pandas as pd
 
     rows, structure = problem.source_row_numbers - 1, replace(context.structure, terms=())

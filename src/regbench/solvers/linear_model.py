@@ -56,10 +56,10 @@ class LinearModel:
         return tuple(map(str, self.columns or (f"x{index}" for index in range(len(self.coef)))))
 
     @property
-    def feature_names_in_(self) -> tuple[str, ...]:
-        """`columns`, which as in scikit-learn is an attribute only if every label is text."""
-        if not (self.columns and all(isinstance(label, str) for label in self.columns)):
-            raise AttributeError("feature_names_in_ requires text labels for the columns of X")
+    def feature_names_in_(self) -> tuple[Any, ...]:
+        """`columns`, which as in scikit-learn is an attribute only if X had labels."""
+        if not self.columns:
+            raise AttributeError("feature_names_in_ requires labels for the columns of X")
         return self.columns
 
     def predict(self, X: Any, offset: Any = None) -> Array:

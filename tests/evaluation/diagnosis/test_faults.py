@@ -188,6 +188,13 @@ def test_frozen_zero_names_the_statsmodels_argument():
     assert "allow more sweeps too" in unconverged.cause
 
 
+def test_frozen_zero_on_standardized_columns_has_one_cause():
+    problem = replace(LASSO, X=(OLS.X - OLS.X.mean(axis=0)) / OLS.X.std(axis=0))
+    others = solve_problem(replace(problem, X=problem.X[:, 1:], terms=OLS.terms[1:]))
+    result = judge_fit(problem, Fit(others.intercept, np.append(0.0, others.coef)))
+    assert result.cause_kinds == ("wrong-zeros",)
+
+
 def test_frozen_zero_whose_correlate_is_correctly_zero():
     correlate = 0.7 * OLS.X[:, 0] + 0.1 * np.random.default_rng(3).normal(size=200)
     X, terms = np.column_stack([OLS.X, correlate]), (*OLS.terms, "correlate")

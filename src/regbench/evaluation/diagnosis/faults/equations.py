@@ -9,6 +9,8 @@ from regbench.evaluation.diagnosis.hypothesis import Fault, Hypothesis
 from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
+MIN_CHANGE = 1e-6  # relative; columns that were standardised in float32 differ by less
+
 
 def vary_normal_equations(context: SearchContext, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Solve (G + l2 I) b = c - l1 sign(b) for the non-zero slopes, with a wrong G or c.
@@ -48,8 +50,9 @@ def vary_normal_equations(context: SearchContext, hypothesis: Hypothesis) -> Ite
         finding = "X and y were centred by their unweighted means, in a weighted fit."
         variants[finding] = gram + np.outer(shift, shift), cross + shift * target_shift
     for finding, (matrix, right_side) in variants.items():
-        if (matrix == gram).all():  # as with one column
-            continue
+        is_same_matrix = (np.abs(matrix - gram) <= MIN_CHANGE * np.outer(scale, scale)).all()
+        if is_same_matrix and np.allclose(right_side, cross, rtol=MIN_CHANGE, atol=0):
+            continue  # as with one column, or standardised ones; it would match any wrong zeros
         context.spend_work(len(slopes) ** 3 / 20 + 100_000)
         matrix = (matrix + l2 * identity)[is_active][:, is_active]
         right_side = (right_side - l1 * np.sign(slopes))[is_active]

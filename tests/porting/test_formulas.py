@@ -1,0 +1,64 @@
+"""A statsmodels result is judged on the regression that its formula means to statsmodels."""
+
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+
+from regbench import InputError, verify_model
+
+
+def judge_model(model, *data, **options):
+    ((_, result),) = verify_model(model, *data, **options)
+    return result
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "price ~ scale(area) + age",
+        "scale(price) ~ area",
+        "np.cbrt(price) ~ area + region",
+        "np.power(price, .5) ~ np.log(area)",
+        "price ~ area + area.shift(1)",
+        "price ~ area + price.shift(1) + age.rolling(5).mean()",
+        "price.diff() ~ area.diff()",
+        "price ~ I(age > 20) * region",
+    ],
+)
+@pytest.mark.parametrize("y", [None, "price"])
+def test_correct_fit_agrees_and_a_wrong_one_does_not(houses, formula, y):
+    frame = houses.sample(frac=1, random_state=0)
+    frame.loc[[7, 40], "age"] = np.nan
+    fit = smf.ols(formula, frame).fit()
+    assert judge_model(fit, frame, y).verdict == "agree"
+    fit._results.params[-1] += 3 * fit.bse.iloc[-1]
+    assert judge_model(fit, frame, y).verdict == "disagree"
+
+
+@pytest.mark.parametrize("term", ["I(area - area.mean())", "I(area / area.max())"])
+def test_batch_statistic_fails_only_in_the_predictions(houses, term):
+    result = judge_model(smf.ols(f"price ~ {term} + age", houses).fit(), houses)
+    assert (result.verdict, result.cause_kinds) == ("disagree", ("predictions",))
+    assert "other rows" in result.cause
+
+
+def test_target_of_other_data_is_not_taken_from_the_model(houses):
+    fit, other = smf.ols("np.cbrt(price) ~ area", houses).fit(), houses.assign(price=houses.age)
+    with pytest.raises(InputError, match="Pass its values as y"):
+        verify_model(fit, other)
+    assert judge_model(fit, other, np.cbrt(other.price)).verdict == "disagree"
+
+
+def test_file_supplies_only_the_formulas_columns(houses, tmp_path):
+    houses.to_csv(path := tmp_path / "houses.csv", index=False)
+    assert (
+        judge_model(smf.ols("price ~ C(region, Sum) + age", houses).fit(), path).verdict == "agree"
+    )
+    with pytest.raises(InputError, match="Pass the data frame of the fit"):
+        verify_model(smf.ols("price ~ area.shift(1)", houses).fit(), path)
+
+
+def test_model_with_more_rows_is_not_said_to_omit_some(houses):
+    frame = houses.assign(price=houses.price.where(houses.age > 5, 900))
+    result = judge_model(smf.ols("price ~ area * garden", frame).fit(), frame[frame.age > 5])
+    assert f"fitted to {len(frame)} rows" in result.cause
