@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 from regbench import InputError, verify_model
@@ -23,6 +24,10 @@ def judge_model(model, *data, **options):
         "price ~ area + price.shift(1) + age.rolling(5).mean()",
         "price.diff() ~ area.diff()",
         "price ~ I(age > 20) * region",
+        "price ~ 0 + garden + area",
+        "price ~ garden - 1",
+        "price ~ area + area:garden:region",
+        "price ~ region + area:garden",
     ],
 )
 @pytest.mark.parametrize("y", [None, "price"])
@@ -35,7 +40,7 @@ def test_correct_fit_agrees_and_a_wrong_one_does_not(houses, formula, y):
     assert judge_model(fit, frame, y).verdict == "disagree"
 
 
-@pytest.mark.parametrize("term", ["I(area - area.mean())", "I(area / area.max())"])
+@pytest.mark.parametrize("term", ["I(area - area.mean())", "I(area / max(area))"])
 def test_batch_statistic_fails_only_in_the_predictions(houses, term):
     result = judge_model(smf.ols(f"price ~ {term} + age", houses).fit(), houses)
     assert (result.verdict, result.cause_kinds) == ("disagree", ("predictions",))
@@ -62,3 +67,34 @@ def test_model_with_more_rows_is_not_said_to_omit_some(houses):
     frame = houses.assign(price=houses.price.where(houses.age > 5, 900))
     result = judge_model(smf.ols("price ~ area * garden", frame).fit(), frame[frame.age > 5])
     assert f"fitted to {len(frame)} rows" in result.cause
+
+
+@pytest.mark.parametrize("transform", [np.log, np.positive])
+def test_named_y_may_be_transformed_or_raw(houses, transform):
+    fit = smf.ols("np.log(price) ~ area + age", houses).fit()
+    assert judge_model(fit, houses[["area", "age"]], transform(houses.price)).verdict == "agree"
+    other = transform(houses.price[::-1].set_axis(houses.index))
+    assert judge_model(fit, houses[["area", "age"]], other).verdict == "disagree"
+
+
+def test_y_is_not_replaced_by_a_target_with_a_longer_name(houses):
+    frame = houses.assign(price_capped=houses.price.clip(upper=300))
+    fit = smf.ols("np.log1p(price_capped) ~ area", frame).fit()
+    assert judge_model(fit, frame, "price").verdict == "disagree"
+
+
+def test_categorical_target_keeps_its_positive_class(houses):
+    frame = houses.assign(label=np.where(houses.garden, "yes", "no"))
+    fit = smf.glm("C(label) ~ area + age", frame, family=sm.families.Binomial()).fit()
+    assert judge_model(fit, frame).verdict == "agree"
+
+
+def test_scale_on_a_file_is_not_read_as_in_r(houses, tmp_path):
+    houses.to_csv(path := tmp_path / "houses.csv", index=False)
+    assert judge_model(smf.ols("price ~ scale(age)", houses).fit(), path).verdict == "agree"
+
+
+def test_series_from_the_calling_scope_is_aligned(houses):
+    frame = houses[houses.age > 10]
+    log_area = np.log(frame.area)  # noqa: F841
+    assert judge_model(smf.ols("price ~ log_area + age", frame).fit(), frame).verdict == "agree"

@@ -39,6 +39,7 @@ class ModelDeclaration:
     class_weights: tuple[float, float] | str | None = None  # (negative, positive), or "balanced"
     row_values: Mapping[str, Array] = field(default_factory=dict)  # "weights" and "offset"
     formula: str | None = None
+    target_mean: float | None = None  # unweighted, of the formula's target on the fitted rows
     converged: bool = True
     is_direct: bool = False  # True if its solver has no stopping rule
     row_count: int | None = None  # of the fitted rows with a positive weight

@@ -90,9 +90,10 @@ def _read_pyfixest(result: Any) -> EffectsResult:
         cov_type = cov_type.removesuffix(_OTHER_FACTOR) + _OTHER_FACTOR
     options = {"absorb": effects, "cluster": list(clusters)}
     options.update(weights=settings.weights, offset=settings.offset)
-    columns = None
+    columns = target_mean = None
     if settings.store_data and not settings.lean:
         matrix = result.model_matrix
+        target_mean = float(np.mean(matrix.dependent.to_numpy()))
         roles = [matrix.fixed_effects, matrix.weights, matrix.offset]
         names = [effects, [settings.weights], [settings.offset]]
         frames = [f.set_axis(labels, axis=1) for f, labels in zip(roles, names) if f is not None]
@@ -103,6 +104,7 @@ def _read_pyfixest(result: Any) -> EffectsResult:
         cov_type=cov_type,
         intercept=INTERCEPT in estimates.index,
         formula=str(result.model.parsed_formula).rsplit(" | ", bool(effects))[0],
+        target_mean=target_mean,
     )
     covariance = pd.DataFrame(inference.vcov, estimates.index, estimates.index)
     terms = [*estimates.index, *result.collinearity.dropped_coef_names]
@@ -133,6 +135,7 @@ def _read_panel_ols(result: Any) -> EffectsResult:
     target = model.formula.partition("~")[0] if model.formula else f"`{model.dependent.vars[0]}`"
     declaration = ModelDeclaration(
         "gaussian",
+        target_mean=float(model.dependent.values2d.mean()),
         cov_type=cov_type,
         intercept=bool(constants),
         formula=f"{target}~",

@@ -75,6 +75,7 @@ def read_statsmodels_declaration(result: Any) -> ModelDeclaration:
         intercept=bool(model.k_constant),
         row_values={k: np.asarray(v) for k, (v, unit) in row_values.items() if np.any(v != unit)},
         formula=formula and re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"`\2`", str(formula)),
+        target_mean=None if model.endog is None else float(np.mean(model.endog)),
         converged=bool(status.get("converged", getattr(result, "converged", True))),
         is_direct=name in ("OLS", "WLS") and not is_regularized(result),
         row_count=None if model.endog is None else len(model.endog) - int(np.sum(weights == 0)),

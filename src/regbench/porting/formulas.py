@@ -6,13 +6,15 @@ regbench's parser follows R, so it lacks some of patsy's functions and gives oth
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from regbench.errors import InputError
+from regbench.fitted import frameworks
 from regbench.fitted.declarations import ModelDeclaration
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
@@ -31,13 +33,17 @@ def load_with_formula(
 ) -> tuple[Request, Problem]:
     """Call `load(**arguments)` with the model's formula. If X has other columns, omit that."""
     result, formula = declaration.estimator, str(declaration.formula)
+    if frameworks.is_statsmodels_result(result):  # patsy's other name, which the parser rejects
+        formula = re.sub(r"\bscale\(", "standardize(", formula)
     target, _, terms = (part.strip() for part in formula.rpartition("~"))
-    parsed = next(_iter_problems(load, arguments, target, terms), None)
-    if parsed and "(" not in re.sub(_UNAMBIGUOUS_CALL, "", formula):
+    target = re.sub(r"^C\((\w+)\)$", r"\1", target)  # a binary target is a category already
+    load_terms = partial(_load_terms, load, declaration.target_mean)
+    parsed = load_terms(arguments, target, terms)
+    if parsed and _is_plain(formula):
         return parsed
     built = None
     if (design := _build_design(result, arguments["X"])) is not None:
-        built = _load_built_columns(result, design, target, arguments, load)
+        built = load_terms(*_insert_built_columns(result, design, target, arguments))
     if built and not (parsed and _has_same_columns(parsed[1], built[1], design)):
         return built
     if parsed:
@@ -45,10 +51,20 @@ def load_with_formula(
     return _load_without_formula(arguments, target, terms, load)
 
 
+def _is_plain(formula: str) -> bool:
+    """Whether `formula` is a sum of columns with an intercept, which every library reads alike."""
+    terms = re.split(r"[~+]", re.sub(_UNAMBIGUOUS_CALL, "x", formula))
+    return all(re.fullmatch(r"(?!\d)\w+|`[^`]+`", term.strip()) for term in terms)
+
+
+def _reads_column(expression: str, name: str) -> bool:
+    return bool(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w(])", expression))
+
+
 def _is_target_expression(target: str, arguments: Mapping[str, Any]) -> bool:
     """Whether `target` calls a function, and y is omitted or names a column that it reads."""
-    y = arguments.get("y", "")
-    return "(" in target and isinstance(y, str) and y in target
+    y = arguments.get("y")
+    return "(" in target and (y is None or (isinstance(y, str) and _reads_column(target, y)))
 
 
 def _load_without_formula(
@@ -62,15 +78,14 @@ def _load_without_formula(
         raise InputError(f"Cannot evaluate {terms} on a file. Pass the data frame of the fit as X.")
     arguments = {"y": target.strip("`"), **arguments}
     request, problem = load(**arguments)
-    features = [
-        name for name in problem.feature_columns if re.search(rf"\b{re.escape(name)}\b", terms)
-    ]
+    features = [name for name in problem.feature_columns if _reads_column(terms, name)]
     return load(**arguments, features=features) if is_file and features else (request, problem)
 
 
 def uses_batch_statistic(declaration: ModelDeclaration, X: Any) -> bool:
     """Whether a term depends on later rows, as `I(x - x.mean())` does and a lag does not."""
-    if "." not in (declaration.formula or "") or not hasattr(X, "columns"):
+    calls = re.sub(_UNAMBIGUOUS_CALL, "", str(declaration.formula).rpartition("~")[2])
+    if "(" not in calls or not hasattr(X, "columns"):
         return False
     design = _build_design(declaration.estimator, X)
     prefixes = (_build_design(declaration.estimator, X[:count]) for count in (3, len(X) // 2))
@@ -81,13 +96,25 @@ def uses_batch_statistic(declaration: ModelDeclaration, X: Any) -> bool:
     )
 
 
-def _iter_problems(
-    load: Loader, arguments: Mapping[str, Any], target: str, terms: str
-) -> Iterator[tuple[Request, Problem]]:
-    """If y is given, it need not have the name that the formula gives it."""
-    for left_side in [target, ""] if "y" in arguments else [target]:
+def _load_terms(
+    load: Loader, target_mean: float | None, arguments: Mapping[str, Any], target: str, terms: str
+) -> tuple[Request, Problem] | None:
+    """Load `target ~ terms`, or return None. A given y may have another name than `target`.
+
+    For log(y), a Series named y may hold either values: the nearer mean shows which.
+    """
+    is_implied = "y" not in arguments or _is_target_expression(target, arguments)
+    candidates = []
+    for left_side in [target] if is_implied else [target, ""]:
         with suppress(InputError):
-            yield load(**arguments, formula=f"{left_side} ~ {terms}")
+            candidates.append(load(**arguments, formula=f"{left_side} ~ {terms}"))
+            if "(" not in target or target_mean is None:
+                break
+    return min(candidates, key=lambda c: abs(c[1].y.mean() - (target_mean or 0)), default=None)
+
+
+def _convert_to_pandas(X: Any) -> Any:
+    return X.to_pandas() if hasattr(X, "to_pandas") else X
 
 
 def _build_design(result: Any, X: Any) -> Any:
@@ -95,7 +122,8 @@ def _build_design(result: Any, X: Any) -> Any:
     with suppress(Exception):  # X is no data frame, or lacks a column
         import pandas as pd
 
-        rows = (X.to_pandas() if hasattr(X, "to_pandas") else X).reset_index(drop=True)
+        rows = _convert_to_pandas(X)  # a Series from the calling scope is aligned by the index
+        rows = rows if rows.index.is_unique else rows.reset_index(drop=True)
         values = result._transform_predict_exog(rows)[0]
         return pd.DataFrame(values, columns=result.model.exog_names[: values.shape[1]])
     return None
@@ -105,30 +133,31 @@ def _find_target_values(result: Any, X: Any, target: str) -> Array | None:
     """Return the fitted values of the expression `target`, if X has the rows that it read."""
     with suppress(Exception):  # the index has duplicates, or `remove_data` was called
         data = result.model.data
-        names = [name for name in data.frame.columns if str(name) in target]
+        names = [name for name in data.frame.columns if _reads_column(target, str(name))]
         if data.frame.reindex(X.index)[names].equals(X[names]):
             return np.asarray(data.orig_endog.reindex(X.index), float).reshape(len(X))
     return None
 
 
-def _load_built_columns(
-    result: Any, design: Any, target: str, arguments: Mapping[str, Any], load: Loader
-) -> tuple[Request, Problem] | None:
-    X = arguments["X"]
+def _insert_built_columns(
+    result: Any, design: Any, target: str, arguments: Mapping[str, Any]
+) -> tuple[Mapping[str, Any], str, str]:
+    """Return `arguments` with statsmodels' columns in X, and the two sides of their formula."""
+    X = _convert_to_pandas(arguments["X"])
     columns = {name: design[name].to_numpy() for name in design if name != "Intercept"}
-    terms = " + ".join(f"`{name}`" for name in columns)
+    terms = " + ".join(["1" if "Intercept" in design else "0", *(f"`{name}`" for name in columns)])
     values = _find_target_values(result, X, target)
     if values is not None and _is_target_expression(target, arguments):
         name = target.replace("`", "")
         columns[name], target = values, f"`{name}`"
         arguments = {option: value for option, value in arguments.items() if option != "y"}
-    frame = (X.to_pandas() if hasattr(X, "to_pandas") else X).assign(**columns)
-    return next(_iter_problems(load, {**arguments, "X": frame}, target, terms), None)
+    return {**arguments, "X": X.assign(**columns)}, target, terms
 
 
 def _has_same_columns(parsed: Problem, built: Problem, design: Any) -> bool:
     """Whether `parsed` has the rows and the target of `built`, and gives the same `design`."""
-    if not np.array_equal(parsed.source_row_numbers, built.source_row_numbers):
+    has_same_rows = np.array_equal(parsed.source_row_numbers, built.source_row_numbers)
+    if not has_same_rows or len(parsed.terms) + parsed.intercept != design.shape[1]:
         return False
     try:
         mapping = map_terms(parsed, list(design.columns))
