@@ -239,3 +239,16 @@ def test_the_summary_of_a_model_with_no_reference_is_refused(houses, verify_text
     summary = getattr(getattr(smf, name.lower())("price ~ area", houses).fit(), method)()
     with pytest.raises(InputError, match=f"the objective of {name} has no reference"):
         verify_text(str(summary), formula="price ~ area")
+
+
+@pytest.mark.parametrize("target", ["np.log(price)", "age"])
+def test_summary_of_another_target_is_not_wrong_for_the_default_one(houses, verify_text, target):
+    frame = houses[["area", "age", "price"]]
+    terms = "area + age" if "price" in target else "area + price"
+    text = str(smf.ols(f"{target} ~ {terms}", frame).fit().summary())
+    assert verify_text(text, frame, formula=f"{target} ~ {terms}").exit_status == 0
+    if "price" in target:
+        assert verify_text(text, frame, target="price").exit_status == 1
+    frame = frame if "price" in target else frame.assign(other=frame.area**2)
+    with pytest.raises(InputError, match=r"dependent variable is .*--target"):
+        verify_text(text, frame, features=tuple(terms.split(" + ")))

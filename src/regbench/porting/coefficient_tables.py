@@ -1,6 +1,7 @@
 """Read terms, estimates and standard errors from a CSV file or a printed model summary."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from regbench.datasets.loading import read_cells, read_text
@@ -19,6 +20,7 @@ _TEXT_PARSERS = (
 )
 # Each group is the name of a model that has no reference, in output that no parser declares.
 # `FUN` and `.f` are how lapply and purrr name the function that they call.
+_TARGET_PATTERN = r"(?:Dep\. Variable: +|formula = )([\w`].{0,200}?)(?= ~|  | R-squared| No\. Obs)"
 _OTHER_MODEL_PATTERNS = (
     r"^ *+Call:\s++(?:\w++:::?)?+(?!(?:g?lm|glm\.nb|(?:cv\.)?glmnet|FUN|\.f)\()([\w.]++)\(",
     r"^ *+((?:Generalized l|L|Nonl)inear mixed(?:-effects)? model|Generalized least squares) fit",
@@ -64,6 +66,7 @@ def read_coefficient_table(path: Path, encoding: str | None = None) -> Coefficie
         raise _build_refusal(f"PROC {procedure}")
     table = tables[0] if tables else delimited.parse_rows(read_cells(path, encoding))
     table = fixest.add_declaration(table, text)
+    table = replace(table, target=search_group(_TARGET_PATTERN, text) or "")
     if len(table.names) > _MAX_ROW_COUNT:
         raise InputError(f"it has {len(table.names):,} terms, and the limit is {MAX_TERMS:,}")
     invalid = next((cell for cell in table.estimates if not is_numeric_cell(cell)), None)

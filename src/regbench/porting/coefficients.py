@@ -71,7 +71,13 @@ def verify_coefficients(request: Request) -> RunResults:
 def _check_assumed_model(
     table: CoefficientTable, problem: Problem, fit: Fit, request: Request
 ) -> None:
-    """Raise `InputError` if `table`, which failed, may be right for a model that it omits."""
+    """Raise `InputError` if `table`, which failed, may be right for another model or target."""
+    is_target_assumed = not (request.selection.target or request.selection.formula)
+    if is_target_assumed and table.target not in ("", "y", problem.target):
+        raise InputError(
+            f"its dependent variable is {table.target!r}, and the default target is "
+            f"{problem.target!r}. Give --target, or --formula for an expression"
+        )
     is_assumed = not (table.declaration.family_name or _names_model(request))
     # statsmodels prints z for least squares too.
     may_be_glm = table.suggests_glm or table.is_exponentiated or table.distribution == "z"

@@ -48,6 +48,7 @@ class CoefficientTable:
     unjudged: Sequence[str] = ()  # the names of the other printed values
     absorbed: str = ""  # a value for `--absorb`, if the model has fixed effects
     theta: float | None = None  # the estimate, for a negative binomial model
+    target: str = ""  # the dependent variable, if the text names it
 
     @np.errstate(all="ignore")
     def parse_columns(self, decimal_separator: str) -> tuple[Array, Array, Array, Array]:
