@@ -51,7 +51,7 @@ def test_other_terms_are_reported_without_the_row_index(houses):
 @pytest.mark.parametrize("labels", [["area", "age"], [1, 0], ["area", 1]])
 def test_own_model_is_matched_by_name(houses, labels):
     X = houses[["area", "age"]].set_axis(labels, axis=1)
-    model = fit_linear_model(X, houses.price)
+    model = fit_linear_model(X, houses.price, alpha=3)
     for rows in (X[labels[::-1]], X.to_numpy()):
         assert verify_model(model, rows, houses.price).exit_status == 0
 

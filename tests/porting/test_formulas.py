@@ -98,3 +98,24 @@ def test_series_from_the_calling_scope_is_aligned(houses):
     frame = houses[houses.age > 10]
     log_area = np.log(frame.area)  # noqa: F841
     assert judge_model(smf.ols("price ~ log_area + age", frame).fit(), frame).verdict == "agree"
+
+
+@pytest.mark.parametrize("target", ["garden", "C(garden)"])
+def test_boolean_target_keeps_its_positive_class_in_any_input(houses, tmp_path, target):
+    houses.to_csv(path := tmp_path / "houses.csv", index=False)
+    fit = smf.glm(f"{target} ~ area + age", houses, family=sm.families.Binomial()).fit()
+    for data in ((houses,), (path,), (houses[["area", "age"]], houses.garden.to_numpy())):
+        assert judge_model(fit, *data).verdict == "agree"
+
+
+@pytest.mark.parametrize("levels", [["NA", "EU", "US"], ["1", "2", "7"]])
+def test_text_levels_are_those_of_statsmodels(houses, levels):
+    frame = houses.assign(code=np.resize(levels, len(houses)))
+    assert judge_model(smf.ols("price ~ code + area", frame).fit(), frame).verdict == "agree"
+
+
+def test_quoted_name_is_not_a_call(houses, tmp_path):
+    frame = houses.rename(columns={"price": "cost (usd)", "area": "scale(m2)"})
+    frame.to_csv(path := tmp_path / "houses.csv", index=False)
+    fit = smf.ols('Q("cost (usd)") ~ Q("scale(m2)") + C(region, Sum)', frame).fit()
+    assert judge_model(fit, path, "cost (usd)").verdict == "agree"

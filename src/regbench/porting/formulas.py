@@ -24,6 +24,7 @@ from regbench.protocol import Array
 type Loader = Callable[..., tuple[Request, Problem]]
 
 _COLUMN_RTOL = 1e-10  # of a column's largest magnitude; the two libraries round differently
+_QUOTED_NAME = "`[^`]+`"
 _UNAMBIGUOUS_CALL = r"\b(C|np\.log|np\.sqrt)\(\w+\)"  # not worth building the design twice
 _METHOD_CALL = r"(?<!\bnp)\.\w+\("  # such as x.shift(1), which depends on other rows
 
@@ -34,12 +35,12 @@ def load_with_formula(
     """Call `load(**arguments)` with the model's formula. If X has other columns, omit that."""
     result, formula = declaration.estimator, str(declaration.formula)
     if frameworks.is_statsmodels_result(result):  # patsy's other name, which the parser rejects
-        formula = re.sub(r"\bscale\(", "standardize(", formula)
+        formula = re.sub(rf"({_QUOTED_NAME})|\bscale\(", lambda m: m[1] or "standardize(", formula)
     target, _, terms = (part.strip() for part in formula.rpartition("~"))
     target = re.sub(r"^C\((\w+)\)$", r"\1", target)  # a binary target is a category already
     load_terms = partial(_load_terms, load, declaration.target_mean)
     parsed = load_terms(arguments, target, terms)
-    if parsed and _is_plain(formula):
+    if parsed and _is_plain(formula) and _has_declared_shape(parsed[1], declaration):
         return parsed
     built = None
     if (design := _build_design(result, arguments["X"])) is not None:
@@ -53,8 +54,20 @@ def load_with_formula(
 
 def _is_plain(formula: str) -> bool:
     """Whether `formula` is a sum of columns with an intercept, which every library reads alike."""
-    terms = re.split(r"[~+]", re.sub(_UNAMBIGUOUS_CALL, "x", formula))
-    return all(re.fullmatch(r"(?!\d)\w+|`[^`]+`", term.strip()) for term in terms)
+    terms = re.split(r"[~+]", re.sub(f"{_QUOTED_NAME}|{_UNAMBIGUOUS_CALL}", "x", formula))
+    return all(term.strip().isidentifier() for term in terms)
+
+
+def _has_declared_shape(problem: Problem, declaration: ModelDeclaration) -> bool:
+    """It differs if regbench read a text column as numbers, or a level `NA` as missing."""
+    if not frameworks.is_statsmodels_result(result := declaration.estimator):
+        return True
+    expected = declaration.row_count, frameworks.count_statsmodels_coefficients(result)
+    return (len(problem.y), len(problem.terms) + problem.intercept) == expected
+
+
+def _has_call(expression: str) -> bool:
+    return "(" in re.sub(_QUOTED_NAME, "", expression)
 
 
 def _reads_column(expression: str, name: str) -> bool:
@@ -64,7 +77,7 @@ def _reads_column(expression: str, name: str) -> bool:
 def _is_target_expression(target: str, arguments: Mapping[str, Any]) -> bool:
     """Whether `target` calls a function, and y is omitted or names a column that it reads."""
     y = arguments.get("y")
-    return "(" in target and (y is None or (isinstance(y, str) and _reads_column(target, y)))
+    return _has_call(target) and (y is None or (isinstance(y, str) and _reads_column(target, y)))
 
 
 def _load_without_formula(
@@ -85,7 +98,7 @@ def _load_without_formula(
 def uses_batch_statistic(declaration: ModelDeclaration, X: Any) -> bool:
     """Whether a term depends on later rows, as `I(x - x.mean())` does and a lag does not."""
     calls = re.sub(_UNAMBIGUOUS_CALL, "", str(declaration.formula).rpartition("~")[2])
-    if "(" not in calls or not hasattr(X, "columns"):
+    if not _has_call(calls) or not hasattr(X, "columns"):
         return False
     design = _build_design(declaration.estimator, X)
     prefixes = (_build_design(declaration.estimator, X[:count]) for count in (3, len(X) // 2))
@@ -108,7 +121,7 @@ def _load_terms(
     for left_side in [target] if is_implied else [target, ""]:
         with suppress(InputError):
             candidates.append(load(**arguments, formula=f"{left_side} ~ {terms}"))
-            if "(" not in target or target_mean is None:
+            if not _has_call(target) or target_mean is None:
                 break
     return min(candidates, key=lambda c: abs(c[1].y.mean() - (target_mean or 0)), default=None)
 

@@ -109,10 +109,11 @@ def recode_terms(declaration: ModelDeclaration, problem: Problem) -> Problem:
     estimator = declaration.estimator
     names = getattr(estimator, "feature_names_", getattr(estimator, "feature_names_in_", None))
     depends_on_coding = declaration.penalty or declaration.intercept is False
-    if names is None or not depends_on_coding or set(names) == set(problem.terms):
+    names = [] if names is None else [str(name) for name in names]
+    if not (names and depends_on_coding) or set(names) == set(problem.terms):
         return problem
     try:
-        mapping = map_by_name(problem.X, build_term_structure(problem), list(names))
+        mapping = map_by_name(problem.X, build_term_structure(problem), names)
     except InputError:  # reading the model then reports the terms, or maps them by position
         return problem
     X = mapping.convert_rows(mapping.X)

@@ -90,8 +90,9 @@ def is_class_negated(declaration: ModelDeclaration, problem: Problem) -> bool:
 
 
 def _is_same_label(*labels: Any) -> bool:
-    """A column of floats holds the label 0 as 0.0."""
-    return len({str(label).strip().removesuffix(".0") for label in labels}) == 1
+    """A column of floats holds the label 0 as 0.0, and one of Booleans as False."""
+    texts = (str(label).strip().removesuffix(".0") for label in labels)
+    return len({{"False": "0", "True": "1"}.get(text, text) for text in texts}) == 1
 
 
 def encode_positive_class(
