@@ -32,7 +32,7 @@ ROUNDING_MARGIN = 16.0  # over the errors at the smallest cut-off, which are ran
 TRUNCATION_MARGIN = 2.0  # over the errors at the larger cut-offs, which are systematic
 MAX_BASIS_NOISE = 1e-3  # beyond it, no gap separates the dependency from the other directions
 MAX_RELATIVE_R2_LOSS = 0.2  # beyond it, the smallest cut-off counts only if it is the best
-MIN_NOISE_EFFECT_RATIO = 1e-4  # fitting the rounding of a dependency inflates effects far more
+MIN_NOISE_EFFECT_RATIO = 1e-3  # fitting the rounding of a dependency inflates effects far more
 DROPPED_COLUMN_ERROR = 2.0  # the coefficient error of a solver that drops a column
 MAX_TRIAL_VARIATION = 1e3  # further row orders do not raise a limit by this factor
 A_PRIORI_MARGIN = 100.0  # over Wedin's bound, which omits modest constants
@@ -59,7 +59,7 @@ def _has_large_r2_loss(r2: float, attainable_r2: float) -> bool:
 
 
 def _has_comparable_effects(answer: _StableAnswer, max_effect: float) -> bool:
-    """max |b s| ≥ 1e-4 `answer.noise_effect`.
+    """max |b s| ≥ 1e-3 `answer.noise_effect`.
 
     If `answer` fits the rounding of a dependency, its limits apply only to another that does.
     """
