@@ -51,6 +51,11 @@ def multiply_magnitudes(X: Any, coef: Array) -> Array:
     return np.concatenate([np.abs(block) @ np.abs(coef) for block in blocks])
 
 
+def convert_to_pandas(X: Any) -> Any:
+    """Return a Polars or Arrow table as a pandas DataFrame, and any other `X` unchanged."""
+    return X.to_pandas() if hasattr(X, "to_pandas") else X
+
+
 def convert_to_rows(X: Any) -> Any:
     """Return an array, a sparse matrix or a list of documents in a form that indexes by row."""
     if is_sparse(X):

@@ -234,7 +234,7 @@ def test_no_good_solver_fails_and_no_gross_error_passes(generate_problem, count)
     injected = [o for o in outcomes if o.kind == false_verdicts.AnswerKind.INJECTED]
     assert len(injected) > 2 * count
     assert [o for o in outcomes if o.is_false and o not in injected] == []
-    # The rate that docs/verdicts.md reports for injected errors is 0.4%.
+    # The rate that docs/verdicts.md reports for injected errors is under 0.2%.
     assert sum(o.is_false for o in injected) < 0.01 * len(injected)
 
 

@@ -9,7 +9,13 @@ import numpy as np
 import pandas as pd
 
 from regbench.api import build_problem
-from regbench.arrays import convert_to_array, convert_to_rows, densify_if_small, is_sparse
+from regbench.arrays import (
+    convert_to_array,
+    convert_to_pandas,
+    convert_to_rows,
+    densify_if_small,
+    is_sparse,
+)
 from regbench.errors import InputError
 from regbench.execution.problem_description import build_term_structure
 from regbench.families import GAUSSIAN
@@ -71,7 +77,7 @@ def convert_rows(X: Any, options: Mapping[str, Any]) -> Rows:
             raise InputError(f"X is sparse, so it takes none of {', '.join(TERM_OPTIONS)}.")
         terms = tuple(f"x{index}" for index in range(X.shape[1]))
         return Rows(X.tocsr(), convert_to_csr(X), TermStructure(terms, (), {}, True))
-    X = X.to_pandas() if hasattr(X, "to_pandas") else X
+    X = convert_to_pandas(X)
     X = pd.DataFrame(X) if isinstance(X, Mapping) else X
     data: Any
     if isinstance(X, pd.DataFrame):

@@ -118,7 +118,8 @@ class WorkerPool:
             slot.startup_error = self._validate_worker(slot)
             if slot.startup_error:
                 slot.worker.close()
-        if self.request.device == "all":  # an unsupported device gets a row only if it is the last
+        if self.request.device == "all":
+            # Drop unsupported devices. A backend with no other keeps its CPU row, as `skipped`.
             supported_names = {s.spec.name for s in self.slots if not s.is_unsupported_device}
             self.slots = [
                 slot

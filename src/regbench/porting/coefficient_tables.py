@@ -18,9 +18,10 @@ _TEXT_PARSERS = (
     *(r.parse_summary, r.parse_glmnet, statsmodels.parse_summary, fixest.parse_pyfixest),
     *(stata.parse_log, sas.parse_listing, esttab.parse_text),
 )
+# The dependent variable in a statsmodels summary, or in the call that R prints.
+_TARGET_PATTERN = r"(?:Dep\. Variable: +|formula = )([\w`].{0,200}?)(?= ~|  | R-squared| No\. Obs)"
 # Each group is the name of a model that has no reference, in output that no parser declares.
 # `FUN` and `.f` are how lapply and purrr name the function that they call.
-_TARGET_PATTERN = r"(?:Dep\. Variable: +|formula = )([\w`].{0,200}?)(?= ~|  | R-squared| No\. Obs)"
 _OTHER_MODEL_PATTERNS = (
     r"^ *+Call:\s++(?:\w++:::?)?+(?!(?:g?lm|glm\.nb|(?:cv\.)?glmnet|FUN|\.f)\()([\w.]++)\(",
     r"^ *+((?:Generalized l|L|Nonl)inear mixed(?:-effects)? model|Generalized least squares) fit",

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from regbench.arrays import convert_to_pandas
 from regbench.errors import InputError
 from regbench.fitted import frameworks
 from regbench.fitted.declarations import ModelDeclaration
@@ -32,9 +33,9 @@ _METHOD_CALL = r"(?<!\bnp)\.\w+\("  # such as x.shift(1), which depends on other
 def load_with_formula(
     declaration: ModelDeclaration, arguments: Mapping[str, Any], load: Loader
 ) -> tuple[Request, Problem]:
-    """Call `load(**arguments)` with the model's formula. If X has other columns, omit that."""
+    """Call `load(**arguments)` with the model's formula, or without it if X cannot evaluate it."""
     result, formula = declaration.estimator, str(declaration.formula)
-    if frameworks.is_statsmodels_result(result):  # patsy's other name, which the parser rejects
+    if frameworks.is_statsmodels_result(result):  # the parser rejects patsy's synonym of scale
         formula = re.sub(rf"({_QUOTED_NAME})|\bscale\(", lambda m: m[1] or "standardize(", formula)
     target, _, terms = (part.strip() for part in formula.rpartition("~"))
     target = re.sub(r"^C\((\w+)\)$", r"\1", target)  # a binary target is a category already
@@ -59,7 +60,10 @@ def _is_plain(formula: str) -> bool:
 
 
 def _has_declared_shape(problem: Problem, declaration: ModelDeclaration) -> bool:
-    """It differs if regbench read a text column as numbers, or a level `NA` as missing."""
+    """Whether `problem` has a statsmodels result's numbers of rows and coefficients.
+
+    They differ if regbench read a text column as numbers, or a level `NA` as missing.
+    """
     if not frameworks.is_statsmodels_result(result := declaration.estimator):
         return True
     expected = declaration.row_count, frameworks.count_statsmodels_coefficients(result)
@@ -126,16 +130,12 @@ def _load_terms(
     return min(candidates, key=lambda c: abs(c[1].y.mean() - (target_mean or 0)), default=None)
 
 
-def _convert_to_pandas(X: Any) -> Any:
-    return X.to_pandas() if hasattr(X, "to_pandas") else X
-
-
 def _build_design(result: Any, X: Any) -> Any:
     """Return statsmodels' columns for a data frame, with NaN in the rows it omits; else None."""
     with suppress(Exception):  # X is no data frame, or lacks a column
         import pandas as pd
 
-        rows = _convert_to_pandas(X)  # a Series from the calling scope is aligned by the index
+        rows = convert_to_pandas(X)  # a Series from the calling scope is aligned by the index
         rows = rows if rows.index.is_unique else rows.reset_index(drop=True)
         values = result._transform_predict_exog(rows)[0]
         return pd.DataFrame(values, columns=result.model.exog_names[: values.shape[1]])
@@ -143,7 +143,7 @@ def _build_design(result: Any, X: Any) -> Any:
 
 
 def _find_target_values(result: Any, X: Any, target: str) -> Array | None:
-    """Return the fitted values of the expression `target`, if X has the rows that it read."""
+    """Return statsmodels' values of the expression `target`, if X has the rows that it read."""
     with suppress(Exception):  # the index has duplicates, or `remove_data` was called
         data = result.model.data
         names = [name for name in data.frame.columns if _reads_column(target, str(name))]
@@ -156,7 +156,7 @@ def _insert_built_columns(
     result: Any, design: Any, target: str, arguments: Mapping[str, Any]
 ) -> tuple[Mapping[str, Any], str, str]:
     """Return `arguments` with statsmodels' columns in X, and the two sides of their formula."""
-    X = _convert_to_pandas(arguments["X"])
+    X = convert_to_pandas(arguments["X"])
     columns = {name: design[name].to_numpy() for name in design if name != "Intercept"}
     terms = " + ".join(["1" if "Intercept" in design else "0", *(f"`{name}`" for name in columns)])
     values = _find_target_values(result, X, target)

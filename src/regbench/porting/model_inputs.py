@@ -100,7 +100,8 @@ def iter_features_with_indexes(request: Request, problem: Problem) -> Iterator[l
         for label, values in frame.select_dtypes("number").items()
         if str(label) not in used and values.is_unique and (values % 1 == 0).all()
     ]
-    for added in filter(None, dict.fromkeys([tuple(indexes), *zip(indexes)])):
+    subsets = [[name] for name in indexes]
+    for added in [indexes, *subsets] if len(indexes) > 1 else subsets:
         yield [name for name in map(str, frame.columns) if name in (*defaults, *added)]
 
 

@@ -58,7 +58,7 @@ def diagnose_stopping_rule(context: SearchContext) -> Cause | None:
         name, value, limit = "relative residual", _compute_relative_residual(context), tolerance
     is_linear_regression = fit.estimator == "sklearn.LinearRegression"
     uses_lsqr = is_linear_regression or fit.parameters.get("solver") == "lsqr"
-    tests_limit = is_linear_regression and _can_reach_lsqr_limit(context)
+    tests_limit = is_linear_regression and _is_lsqr_limit_within_budget(context)
     reaches_limit, loss_ratio = False, math.inf
     if tests_limit or (uses_lsqr and value > limit):
         reaches_limit, loss_ratio = _rerun_lsqr(context, tolerance)
@@ -128,7 +128,7 @@ def _count_affordable_iterations(context: SearchContext) -> int:
     return int(MAX_LSQR_WORK / iteration_work)
 
 
-def _can_reach_lsqr_limit(context: SearchContext) -> bool:
+def _is_lsqr_limit_within_budget(context: SearchContext) -> bool:
     """Return whether 2 × columns iterations cost at most `MAX_LSQR_WORK`."""
     return _count_affordable_iterations(context) >= 2 * len(context.problem.terms)
 
@@ -156,7 +156,7 @@ def _rerun_lsqr(context: SearchContext, tolerance: float) -> tuple[bool, float]:
     coef, status, *_ = linalg.lsqr(
         operator, target, damping, atol=tolerance, btol=tolerance, iter_lim=iteration_limit
     )
-    if status == LSQR_LIMIT_STATUS and not _can_reach_lsqr_limit(context):
+    if status == LSQR_LIMIT_STATUS and not _is_lsqr_limit_within_budget(context):
         return False, math.inf
     error = context.from_raw(np.append(target_mean - means @ coef, coef)) - context.exact
     own_loss, rerun_loss = map(context.compute_excess_loss, (context.error, error))
