@@ -252,3 +252,10 @@ def test_summary_of_another_target_is_not_wrong_for_the_default_one(houses, veri
     frame = frame if "price" in target else frame.assign(other=frame.area**2)
     with pytest.raises(InputError, match=r"dependent variable is .*--target"):
         verify_text(text, frame, features=tuple(terms.split(" + ")))
+
+
+def test_summary_with_patsys_scale_is_refused_and_not_wrong(houses, verify_text):
+    frame, formula = houses[:12], "price ~ scale(area)"
+    frame = frame.assign(price=3 * frame.area + np.sin(frame.age))
+    with pytest.raises(InputError, match=r"patsy's scale\(\) has the divisor n"):
+        verify_text(str(smf.ols(formula, frame).fit().summary()), frame, formula=formula)

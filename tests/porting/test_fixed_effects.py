@@ -236,3 +236,20 @@ def test_a_stata_table_is_judged_without_its_constant(frame, verify_table, title
 def test_prediction_error_of_an_indicator_regression_excludes_the_effects(frame):
     fit = smf.ols("y ~ a + b + C(firm)", frame).fit()
     assert get_result(regbench.verify_model(fit, frame, absorb="firm")).max_prediction_error < 1e-9
+
+
+def test_result_of_other_data_names_the_difference(frame):
+    def judge_result(data, judged):
+        return get_result(regbench.verify_model(pf.feols("y ~ a + b | firm", data), judged))
+
+    subset = judge_result(frame[frame.year > 2001], frame)
+    assert (subset.verdict, subset.cause_kind) == ("disagree", "rows-missing")
+    frame = frame[frame.firm != 99]
+    transformed = judge_result(frame.assign(b=np.exp(frame.b)), frame)
+    assert (transformed.verdict, transformed.cause_kind) == ("disagree", "features-transformed")
+    assert "'b'" in transformed.cause
+
+
+def test_omitted_singleton_is_not_the_cause_of_a_wrong_slope(frame):
+    fit = pf.feols("y ~ a + b | firm", frame.assign(b=np.exp(frame.b)))
+    assert get_result(regbench.verify_model(fit, frame)).cause_kind == "unknown"

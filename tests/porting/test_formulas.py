@@ -40,8 +40,12 @@ def test_correct_fit_agrees_and_a_wrong_one_does_not(houses, formula, y):
     assert judge_model(fit, frame, y).verdict == "disagree"
 
 
-@pytest.mark.parametrize("term", ["I(area - area.mean())", "I(area / max(area))"])
-def test_batch_statistic_fails_only_in_the_predictions(houses, term):
+@pytest.mark.parametrize(
+    "term", ["I(area - area.mean())", "I(area / max(area))", "I(area - area.min())"]
+)
+@pytest.mark.parametrize("ascending", [True, False])
+def test_batch_statistic_fails_only_in_the_predictions(houses, term, ascending):
+    houses = houses.sort_values("area", ascending=ascending)
     result = judge_model(smf.ols(f"price ~ {term} + age", houses).fit(), houses)
     assert (result.verdict, result.cause_kinds) == ("disagree", ("predictions",))
     assert "other rows" in result.cause
@@ -119,3 +123,20 @@ def test_quoted_name_is_not_a_call(houses, tmp_path):
     frame.to_csv(path := tmp_path / "houses.csv", index=False)
     fit = smf.ols('Q("cost (usd)") ~ Q("scale(m2)") + C(region, Sum)', frame).fit()
     assert judge_model(fit, path, "cost (usd)").verdict == "agree"
+
+
+@pytest.mark.parametrize(
+    ("column", "kind"), [("area", "features-transformed"), ("price", "target-transformed")]
+)
+def test_fit_to_other_values_names_the_column(houses, column, kind):
+    noisy = houses.assign(**{column: houses[column] * (1 + np.sin(houses.index) ** 2)})
+    result = judge_model(smf.ols("price ~ area + age + region", noisy).fit(), houses)
+    assert (result.verdict, result.cause_kind) == ("disagree", kind)
+    assert repr(column) in result.cause
+    assert "'age'" not in result.cause
+
+
+def test_wrong_fit_to_the_same_values_does_not_blame_the_data(houses):
+    fit = smf.ols("price ~ area + age + region", houses.sample(frac=1, random_state=0)).fit()
+    fit._results.params[:] += 3 * np.sin(np.arange(len(fit.bse))) * fit.bse.to_numpy()
+    assert judge_model(fit, houses).cause_kind == "unknown"

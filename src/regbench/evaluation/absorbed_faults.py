@@ -47,8 +47,8 @@ def diagnose_slopes(
         return Cause(CauseKind.NOT_CONVERGED, text)
     return Cause(
         CauseKind.UNKNOWN,
-        "No known fault in absorbing the effects reproduces these slopes. Check the rows and the "
-        "factors. If the library demeans by iteration, tighten its tolerance.",
+        "No known fault in absorbing the effects reproduces these slopes. Check the rows, the "
+        "columns and the factors. If the library demeans by iteration, tighten its tolerance.",
     )
 
 

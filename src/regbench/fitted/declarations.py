@@ -40,6 +40,7 @@ class ModelDeclaration:
     row_values: Mapping[str, Array] = field(default_factory=dict)  # "weights" and "offset"
     formula: str | None = None
     target_mean: float | None = None  # unweighted, of the formula's target on the fitted rows
+    named_terms: Any = None  # a DataFrame of the terms on the fitted rows, if it kept one
     converged: bool = True
     is_direct: bool = False  # True if its solver has no stopping rule
     row_count: int | None = None  # of the fitted rows with a positive weight

@@ -90,10 +90,10 @@ def _read_pyfixest(result: Any) -> EffectsResult:
         cov_type = cov_type.removesuffix(_OTHER_FACTOR) + _OTHER_FACTOR
     options = {"absorb": effects, "cluster": list(clusters)}
     options.update(weights=settings.weights, offset=settings.offset)
-    columns = target_mean = None
+    columns = named_terms = target_mean = None
     if settings.store_data and not settings.lean:
         matrix = result.model_matrix
-        target_mean = float(np.mean(matrix.dependent.to_numpy()))
+        named_terms, target_mean = matrix.independent, float(np.mean(matrix.dependent.to_numpy()))
         roles = [matrix.fixed_effects, matrix.weights, matrix.offset]
         names = [effects, [settings.weights], [settings.offset]]
         frames = [f.set_axis(labels, axis=1) for f, labels in zip(roles, names) if f is not None]
@@ -105,6 +105,8 @@ def _read_pyfixest(result: Any) -> EffectsResult:
         intercept=INTERCEPT in estimates.index,
         formula=str(result.model.parsed_formula).rsplit(" | ", bool(effects))[0],
         target_mean=target_mean,
+        named_terms=named_terms,
+        row_count=None if named_terms is None else len(named_terms),
     )
     covariance = pd.DataFrame(inference.vcov, estimates.index, estimates.index)
     terms = [*estimates.index, *result.collinearity.dropped_coef_names]
@@ -136,6 +138,8 @@ def _read_panel_ols(result: Any) -> EffectsResult:
     declaration = ModelDeclaration(
         "gaussian",
         target_mean=float(model.dependent.values2d.mean()),
+        named_terms=model.exog.dataframe,
+        row_count=len(index),
         cov_type=cov_type,
         intercept=bool(constants),
         formula=f"{target}~",

@@ -63,6 +63,7 @@ def read_statsmodels_declaration(result: Any) -> ModelDeclaration:
     formula = getattr(model, "formula", None)
     if formula and isinstance(target, list) and not level:  # successes + failures
         formula = f"I({target[0]} / ({' + '.join(target)})) ~{str(formula).partition('~')[2]}"
+    terms = getattr(model.data, "orig_exog", None)
     status = getattr(result, "mle_retvals", None) or {}
     return ModelDeclaration(
         family,
@@ -76,6 +77,7 @@ def read_statsmodels_declaration(result: Any) -> ModelDeclaration:
         row_values={k: np.asarray(v) for k, (v, unit) in row_values.items() if np.any(v != unit)},
         formula=formula and re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"`\2`", str(formula)),
         target_mean=None if model.endog is None else float(np.mean(model.endog)),
+        named_terms=terms if hasattr(terms, "columns") else None,
         converged=bool(status.get("converged", getattr(result, "converged", True))),
         is_direct=name in ("OLS", "WLS") and not is_regularized(result),
         row_count=None if model.endog is None else len(model.endog) - int(np.sum(weights == 0)),

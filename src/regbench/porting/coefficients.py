@@ -86,6 +86,12 @@ def _check_assumed_model(
             "it has the layout of a GLM and names no family. "
             "Give --model, or --model ols if it is least squares"
         )
+    is_scaled = any("scale(" in name for name in (table.target, *table.names))
+    if is_scaled and table.estimator.startswith("statsmodels.") and request.selection.formula:
+        raise InputError(
+            "patsy's scale() has the divisor n, and that of --formula has n - 1. "
+            "Judge the fitted result with regbench.verify_model"
+        )
     if table.estimator == "statsmodels.NegativeBinomial" and _has_nb1_dispersion(fit, problem):
         raise InputError(f"its alpha is that of NB1, which has no reference. {REFUSAL_ADVICE}")
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from regbench.errors import InputError
+from regbench.evaluation.absorbed_conventions import drop_singletons
 from regbench.fitted import fixed_effects
 from regbench.fitted.fixed_effects import EffectsResult
+from regbench.inputs.problem import Problem
+from regbench.porting.mismatches import find_data_difference
 from regbench.porting.model_inputs import TERM_OPTIONS, load_problem
 from regbench.porting.problems import map_terms, resolve_model_options
 from regbench.results.schema import RunResults
@@ -59,9 +63,20 @@ def _judge_result(
     mapping = map_terms(problem, list(result.estimates.index))
     fit = result.convert_fit(mapping, problem.intercept)
     fit = replace(fit, method="fitted elsewhere, and judged as it is")
-    run = judge_answer(
-        request, problem, name, request.dtype, fit, declared_cov_type=declaration.cov_type
-    )
+    arguments = request, problem, name, request.dtype, fit
+    judge_fit = partial(judge_answer, *arguments, declared_cov_type=declaration.cov_type)
+    run = judge_fit()
+    if run.exit_status and _is_row_count_expected(declaration.row_count, problem):
+        declaration = replace(declaration, row_count=None)
+    if cause := find_data_difference(declaration, problem, run.problems[0].results[0]):
+        run = judge_fit(declared_cause=cause)
     (problem_result,) = run.problems
     results = tuple(replace(r, unjudged=(*r.unjudged, *_UNJUDGED)) for r in problem_result.results)
     return replace(run, problems=(replace(problem_result, results=results),))
+
+
+def _is_row_count_expected(row_count: int | None, problem: Problem) -> bool:
+    """A library may omit singletons and perfectly predicted rows, which do not affect a slope."""
+    if row_count is None or problem.absorbed is None or row_count > len(problem.y):
+        return False
+    return not problem.model.family.is_least_squares or row_count >= len(drop_singletons(problem).y)

@@ -104,8 +104,13 @@ def uses_batch_statistic(declaration: ModelDeclaration, X: Any) -> bool:
     calls = re.sub(_UNAMBIGUOUS_CALL, "", str(declaration.formula).rpartition("~")[2])
     if not _has_call(calls) or not hasattr(X, "columns"):
         return False
-    design = _build_design(declaration.estimator, X)
-    prefixes = (_build_design(declaration.estimator, X[:count]) for count in (3, len(X) // 2))
+    # In sorted rows, every prefix has the minimum or the maximum, so both orders are tried.
+    return any(_depends_on_later_rows(declaration.estimator, rows) for rows in (X, X[::-1]))
+
+
+def _depends_on_later_rows(result: Any, X: Any) -> bool:
+    design = _build_design(result, X)
+    prefixes = (_build_design(result, X[:count]) for count in (1, 3, len(X) // 2))
     return design is not None and any(
         not _are_columns_equal(prefix.to_numpy(), design[: len(prefix)].to_numpy())
         for prefix in prefixes

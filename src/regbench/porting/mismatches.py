@@ -21,12 +21,13 @@ from regbench.porting.objectives import (
     list_model_options,
     spans_constant,
 )
-from regbench.protocol import DEFAULT_TOLERANCES, Model
+from regbench.protocol import DEFAULT_TOLERANCES, Array, Model
 from regbench.results.cause_kinds import CauseKind
 from regbench.results.schema import FAILING_VERDICTS, Result, RunResults, Verdict
 
 _ALPHA_RTOL = 1e-5  # the headline shows six digits of alpha, which the user may copy
 _OBJECTIVE_OPTIONS = ("alpha", "l1_ratio", "link", "power", "theta", "standardize")
+_MEAN_RTOL = 1e-6  # of the largest magnitude; it allows a copy in float32
 _MAX_ROUNDING_DISTANCE = 1e-3  # a smaller D may be rounding on ill-conditioned data
 
 
@@ -85,7 +86,7 @@ def judge_with_differences(
         raise InputError(f"{error} {cause.text}") if cause else error from None
     (problem_result,) = run.problems
     (result,) = problem_result.results
-    if not cause and (data_cause := _find_data_difference(declaration, problem, result)):
+    if not cause and (data_cause := find_data_difference(declaration, problem, result)):
         return judge_fit(declared_cause=data_cause)
     others = {name: value for name, value in options.items() if name not in _OBJECTIVE_OPTIONS}
     is_new = accepting_options and any(
@@ -111,7 +112,7 @@ def judge_with_differences(
     return replace(run, problems=(replace(problem_result, results=(result,)),))
 
 
-def _find_data_difference(
+def find_data_difference(
     declaration: ModelDeclaration, problem: Problem, result: Result
 ) -> Cause | None:
     """Return a cause that replaces that of `result`, if stopping early cannot explain the error."""
@@ -124,11 +125,36 @@ def _find_data_difference(
     if has_other_count and (is_accepted or is_unexplained or is_contradicted):
         text = f"It was fitted to {declaration.row_count:,} rows, and the problem has "
         return Cause(CauseKind.ROWS_MISSING, f"{text}{len(problem.y):,}. Pass the rows of the fit.")
+    if is_unexplained and (cause := _find_value_difference(declaration, problem)):
+        return cause
     is_accepted |= is_unexplained and result.verdict == Verdict.CLOSE
     is_rounding = result.dtype != "float64" or (result.joint_distance or 0) < _MAX_ROUNDING_DISTANCE
     if declaration.is_direct and is_accepted and not is_rounding:
         text = "Its solver is direct, so it did not stop early, and no known fault matches."
         return Cause(CauseKind.UNKNOWN, text)
+    return None
+
+
+def _find_value_difference(declaration: ModelDeclaration, problem: Problem) -> Cause | None:
+    """Compare the means that the model recorded, which do not depend on the order of the rows."""
+
+    def has_mean(values: Array, mean: float) -> bool:
+        return bool(abs(values.mean() - mean) <= _MEAN_RTOL * np.abs(values).max())
+
+    terms, target_mean = declaration.named_terms, declaration.target_mean
+    if terms is None or target_mean is None or len(terms) != len(problem.y):
+        return None
+    targets = [problem.y, 1 - problem.y] if problem.model.family.is_binary else [problem.y]
+    if not any(has_mean(y, target_mean) for y in targets):
+        text = f"It was fitted to other values of the target than those of {problem.target!r}."
+        return Cause(CauseKind.TARGET_TRANSFORMED, f"{text} Pass the data of the fit.")
+    means = terms.loc[:, ~terms.columns.duplicated(keep=False)].astype(float).mean()
+    if not all(name in means or "[" in name for name in problem.terms):
+        return None  # generated names, such as x1, may denote other columns
+    columns = zip(problem.terms, problem.design.to_dense().T, strict=True)
+    if names := [name for name, x in columns if name in means and not has_mean(x, means[name])]:
+        text = f"It was fitted to other values of {join_quoted_names(names)} than X has."
+        return Cause(CauseKind.FEATURES_TRANSFORMED, f"{text} Pass the data of the fit.")
     return None
 
 

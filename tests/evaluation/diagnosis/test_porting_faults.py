@@ -59,6 +59,8 @@ def get_case_id(value):
         (RIDGE, {"y": Y / 1000}, "target-transformed", "0.001 * y."),
         (OLS, {"y": 1.8 * Y + 32}, "target-transformed", "1.8 * y +32"),
         (OLS, {"y": np.log10(Y)}, "target-transformed", "log10(y)"),
+        (replace(OLS, y=np.log(Y)), {"y": Y}, "target-transformed", "target: exp(y)."),
+        (replace(OLS, y=np.log10(Y)), {"y": Y}, "target-transformed", "target: 10 ** y."),
         (OLS, {"y": np.trunc(Y)}, "target-transformed", "truncated to a multiple of 1."),
         (RIDGE, {"y": Y.clip(*np.quantile(Y, [0.02, 0.95]))}, "target-transformed", "6 smallest"),
         (POISSON, {"y": POISSON.y.clip(0, 4)}, "target-transformed", "largest values clipped"),

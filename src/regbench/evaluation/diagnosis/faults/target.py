@@ -13,6 +13,7 @@ from regbench.protocol import Array
 from regbench.results.cause_kinds import CauseKind
 
 ROUNDING_DECIMALS = range(-3, 4)
+MAX_LOG_TARGET = 40  # a larger |y| is not the logarithm of a measurement
 MAX_BOUND_STEPS = 8  # the gradient is piecewise linear in the bounds, so few Newton steps suffice
 
 
@@ -43,6 +44,8 @@ def transform_target(context: SearchContext, hypothesis: Hypothesis) -> Iterator
         variants["y / std(y)"] = y / y.std()
         variants["y standardised"] = (y - y.mean()) / y.std()
         variants["y scaled to [0, 1]"] = (y - y.min()) / np.ptp(y)
+        if np.abs(y).max() < MAX_LOG_TARGET:  # the fit may have omitted the logarithm
+            variants |= {"exp(y)": np.exp(y), "exp(y) - 1": np.expm1(y), "10 ** y": 10**y}
     else:
         variants |= {"log(y)": np.log(y), "log(1 + y)": np.log1p(y)}
     for decimals in ROUNDING_DECIMALS:
