@@ -6,11 +6,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 from regbench import InputError, verify_model
-
-
-def judge_model(model, *data, **options):
-    ((_, result),) = verify_model(model, *data, **options)
-    return result
+from tests.support.judging import judge_model
 
 
 @pytest.mark.parametrize(

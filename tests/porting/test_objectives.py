@@ -18,6 +18,7 @@ from sklearn.svm import SVR, LinearSVC
 from statsmodels.sandbox.regression.gmm import IV2SLS
 
 from regbench import InputError, verify_model
+from tests.support.judging import judge_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -29,11 +30,6 @@ LABELS = generator.binomial(1, expit(X[:, 0] - 0.5 * X[:, 1] - 0.5))
 COUNTS = generator.poisson(np.exp(0.5 + 0.3 * X[:, 0])).astype(float)
 WEIGHTS = generator.uniform(1, 4, len(X))
 NEWTON = {"solver": "newton-cholesky", "tol": 1e-13}
-
-
-def judge_model(model, /, *data, **options):
-    ((_, result),) = verify_model(model, *data, **options)
-    return result
 
 
 def parse_accepting_keywords(result):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from regbench import verify_model
 from regbench.evaluation.evaluator import ProblemEvaluator
 from regbench.inputs.problem import Problem
 from regbench.inputs.request import Request
@@ -27,3 +28,9 @@ def judge_fit(problem, fit, dtype="float64", rounding=None, diagnose=False, **op
     """Judge one answer. `options` are fields of the `Request`."""
     evaluator = ProblemEvaluator(problem, Request(**options))
     return evaluator.judge_fits(("a", "cpu", dtype), [fit], rounding=rounding, diagnose=diagnose)
+
+
+def judge_model(model, /, *data, **options):
+    """Return the one result of `verify_model`."""
+    ((_, result),) = verify_model(model, *data, **options)
+    return result

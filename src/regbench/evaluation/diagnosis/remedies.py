@@ -96,12 +96,18 @@ def find_iterative_solver(fit: Fit, is_sparse: bool = False) -> IterativeSolver 
         has_l1 = fit.parameters.get("l1_ratio") or fit.parameters.get("penalty") == "l1"
         if has_l1 or algorithm == "newton-cholesky":  # that solver takes no L1 penalty
             remedy = _TIGHT_STOPPING.remedy
-        if algorithm == "newton-cholesky" and fit.parameters.get("tol", 1) <= 1e-12:
-            remedy = "Its tolerance is already tight: standardise the columns."
-        if any("ill-conditioned Hessian" in warning for warning in fit.warnings):
-            remedy = "Its Hessian is singular to within rounding: standardise the columns."
+        remedy = _find_scaling_remedy(fit) or remedy
         return solver._replace(remedy=remedy, bounds_gradient=algorithm not in ("sag", "saga"))
     return solver
+
+
+def _find_scaling_remedy(fit: Fit) -> str | None:
+    """Return the fix for scikit-learn's Newton solver if no setting would help it."""
+    if any("ill-conditioned Hessian" in warning for warning in fit.warnings):
+        return "Its Hessian is singular to within rounding: standardise the columns."
+    if fit.parameters.get("solver") == "newton-cholesky" and fit.parameters.get("tol", 1) <= 1e-12:
+        return "Its tolerance is already tight: standardise the columns."
+    return None
 
 
 def get_convergence_remedy(fit: Fit, dtype: str, default: str = "", is_sparse: bool = False) -> str:
@@ -109,7 +115,7 @@ def get_convergence_remedy(fit: Fit, dtype: str, default: str = "", is_sparse: b
     if solver := find_iterative_solver(fit, is_sparse):
         # scikit-learn's Newton solver falls back to L-BFGS if it cannot factorise the Hessian.
         may_be_singular = dtype == "float32" and solver.bounds_gradient and not is_sparse
-        if may_be_singular and "standardise" not in solver.remedy:
+        if may_be_singular and not _find_scaling_remedy(fit):
             return f"{solver.remedy} In float32, the columns must also be standardised."
         return solver.remedy
     if fit.standardized:
