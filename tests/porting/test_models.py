@@ -428,6 +428,16 @@ assert result.verdict == "agree"
 model.predict = lambda rows: np.round(model(rows))
 ((_, result),) = verify_model(model, X, y)
 assert result.cause_kind == "predictions"
+
+import pandas as pd
+
+inputs, dense = {name: keras.Input((1,), name=name) for name in "ab"}, keras.layers.Dense(1)
+named = keras.Model(inputs, dense(keras.layers.Concatenate()([inputs["a"], inputs["b"]])))
+dense.set_weights([np.array([[2], [-3]]), np.array([1])])
+frame = pd.DataFrame(X, columns=["a", "b"])[["b", "a"]]
+assert verify_model(named, frame, y).exit_status == 0
+assert verify_model(named, frame, -y).exit_status == 1
+assert regbench.compare_models(named, (1, [-3, 2]), frame).exit_status == 0
 """
 
 
@@ -437,3 +447,13 @@ def test_keras_model_is_read_and_no_framework_is_imported_otherwise():
         pytest.skip("TensorFlow is not installed")
     process = subprocess.run([sys.executable, "-c", KERAS_SCRIPT], capture_output=True, check=False)
     assert process.returncode == 0, process.stderr.decode()
+
+
+@pytest.mark.slow
+def test_exported_program_is_judged_in_its_fixed_mode():
+    torch = pytest.importorskip("torch")
+    layer, rows = torch.nn.Linear(X.shape[1], 1).double(), torch.tensor(X)
+    layer.weight.data, layer.bias.data = torch.tensor(COEF[None]), torch.tensor([INTERCEPT])
+    shapes = ({0: torch.export.Dim.AUTO},)
+    exported = torch.export.export(layer, (rows,), dynamic_shapes=shapes).module()
+    assert judge_model(exported).verdict == "agree"

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy import sparse
 from scipy.special import expit
 from sklearn import linear_model as lm
 from sklearn.compose import make_column_transformer
@@ -390,3 +391,57 @@ def test_rare_words_of_a_pipeline_are_not_reported():
     assert results.exit_status == 0
     assert "garden" in results.problems[0].terms
     assert "owner" not in repr(results.problems)
+
+
+def test_sgd_balances_row_counts_and_reports_no_limit_without_tol():
+    weights = WEIGHTS * (1 + 3 * LABELS) / 6
+    options = {"alpha": 0.05, "tol": None, "max_iter": 2000, "random_state": 0}
+    model = lm.SGDClassifier("log_loss", class_weight="balanced", **options)
+    model.fit(X - X.mean(axis=0), LABELS, sample_weight=weights)
+    assert judge_model(model, X - X.mean(axis=0), LABELS, weights=weights).verdict == "close"
+    unweighted = judge_model(model, X - X.mean(axis=0), LABELS)
+    assert unweighted.verdict == "disagree"
+    assert "reported" not in unweighted.cause
+    assert "sample_weight" in " ".join(unweighted.notes)
+
+
+def test_pipeline_inside_a_threshold_classifier_is_split():
+    pipeline = make_pipeline(StandardScaler(), lm.LogisticRegression(alpha=30, **NEWTON))
+    model = FixedThresholdClassifier(pipeline, threshold=0.3).fit(X, LABELS)
+    assert judge_model(model, X, LABELS).verdict == "agree"
+
+
+@pytest.mark.parametrize("form", ["array", "sparse", "series", "column", "categorical"])
+def test_classifier_with_labels_1_and_2(form):
+    frame = pd.DataFrame(X, columns=list("abc")).assign(label=1 + LABELS)
+    rows = {"array": X, "sparse": sparse.csr_array(X)}.get(form, frame[list("abc")])
+    classifier = lm.LogisticRegression(alpha=30, **NEWTON)
+    model = make_pipeline(StandardScaler(with_mean=False), classifier).fit(rows, frame.label)
+    arguments = (rows, frame.label if hasattr(rows, "columns") else 1 + LABELS)
+    arguments = (frame, "label") if form == "column" else arguments
+    options = {"categorical": "label"} if form == "categorical" else {}
+    assert judge_model(model, *arguments, **options).verdict == "agree"
+    classifier.coef_ *= -1
+    assert judge_model(model, *arguments, **options).verdict == "disagree"
+
+
+@pytest.mark.parametrize("seed", [4, 5, 8])
+def test_rounded_ridge_is_not_an_elastic_net(seed):
+    rng = np.random.default_rng(seed)
+    columns = rng.normal(40, 14, 1000), rng.normal(30, 6, 1000), rng.random((1000, 4)) < 0.3
+    rows = np.column_stack(columns)
+    labels = rng.binomial(1, expit((rows[:, 0] - 40) / 10 + 5 * rows[:, 2] - 2))
+    model = make_pipeline(StandardScaler(), lm.LogisticRegression(**NEWTON)).fit(rows, labels)
+    coef = np.float32(model[1].coef_[0] / model[0].scale_)
+    pair = np.float32(model[1].intercept_[0] - coef @ model[0].mean_), coef
+    result = judge_model(pair, rows, labels, model="logistic")
+    assert result.cause_kinds == ("default-penalty", "units")
+
+
+def test_row_counts_of_a_cause_name_the_separated_rows():
+    rows = np.column_stack([X, (np.arange(len(X)) < 40) & (LABELS == 1)])
+    options = {"alpha": 0, "class_weight": {1: 3}, **NEWTON}
+    model = lm.LogisticRegression(**options).fit(rows, LABELS)
+    result = judge_model((model.intercept_[0], model.coef_[0]), rows, LABELS, model="logistic")
+    assert result.cause_kind == "weights-added"
+    assert f"exclude the {rows[:, 3].sum():.0f} separated" in result.cause

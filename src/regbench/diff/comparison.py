@@ -104,12 +104,12 @@ def _select_classes(scores: Array) -> Array:
     return np.asarray(scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0)
 
 
-def add_verdicts(result: DiffResult, runs: Sequence[RunResults | None], command: str) -> DiffResult:
-    """Add each model's verdict against the exact solution. Its run is None if it was refused."""
+def add_verdicts(result: DiffResult, runs: Sequence[RunResults | str]) -> DiffResult:
+    """Add each model's verdict against the exact solution, or the reason that it has no run."""
     models = []
     for model, run in zip((result.first, result.second), runs, strict=True):
-        verdict, explanation = Verdict.SKIPPED, [f"For the reason, use {command}."]
-        for problem, fit in run or ():
+        verdict, explanation = Verdict.SKIPPED, [run] if isinstance(run, str) else []
+        for problem, fit in () if isinstance(run, str) else run:
             verdict = fit.verdict
             explanation = [
                 f"Objective: {problem.objective or format_problem_description(problem)}.",

@@ -1,5 +1,6 @@
 """Compare the outputs and the estimates of two models."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -91,6 +92,8 @@ def compare_outputs(
             )
             result = replace(result, sentences=(sentence,))
         return _add_worst_row(result, np.where(is_different, distances, 0))
+    if batch_result := _find_batch_difference(quantity, outputs, tolerance):
+        return batch_result
     if not (is_finite := np.isfinite(first.values)).any():
         return replace(result, verdict=Verdict.SKIPPED, sentences=("No value is finite.",))
     if count := (~is_finite).any(axis=1).sum():
@@ -99,6 +102,42 @@ def compare_outputs(
         sentence = "Rounding at this precision exceeds their variation, so a constant would pass."
         return replace(result, verdict=Verdict.SKIPPED, sentences=(sentence,))
     return result
+
+
+def _find_batch_difference(
+    quantity: str, outputs: tuple[Output, Output], tolerance: Tolerance
+) -> QuantityDifference | None:
+    """Compare outputs that agree on all rows again, from calls that receive fewer rows.
+
+    A cell that becomes NaN is ignored, because a lag has no value in a batch's first row.
+    """
+    precise, row_count = outputs[tolerance.precise_index], len(outputs[0].values)
+    batches = {
+        "the first half of the rows": slice(0, (row_count + 1) // 2),
+        "the first row": slice(0, 1),
+        "the last row": slice(row_count - 1, row_count),
+    }
+    for description, batch in batches.items():
+        values = [output.values.copy() for output in outputs]
+        with suppress(Exception):  # a model may have a fixed batch size
+            first, second = (output.compute_batch(batch) for output in outputs)
+            is_number = ~(np.isnan(first) | np.isnan(second))
+            values[0][batch][is_number] = first[is_number]
+            values[1][batch][is_number] = second[is_number]
+        if not (distances := measure_distances(*values))[batch].any():
+            continue
+        limit = tolerance.select_limit(precise, precise.values + distances)
+        if (is_different := find_differences(values[0], values[1], limit)).any():
+            changes = [measure_distances(values[i], outputs[i].values).max() for i in (0, 1)]
+            sentence = (
+                f"They agree on all of X, and differ in a call with only {description}. The "
+                f"{('first', 'second')[np.argmax(changes)]} model's output depends on the other "
+                "rows, as when it computes indicators or means from its input."
+            )
+            result = _summarize_differences(quantity, distances, is_different, None)
+            excess = np.where(is_different, distances, 0)
+            return _add_worst_row(replace(result, sentences=(sentence,)), excess)
+    return None
 
 
 def _accepts_constant(values: Array, limit: Array) -> bool:

@@ -17,13 +17,16 @@ from regbench.diff.sides import INVERSE_LINKS, Side, read_side
 from regbench.errors import InputError, spell_options_as_keywords
 from regbench.fitted.objectives import read_declaration
 from regbench.fitted.prediction_methods import unwrap_predict_method
-from regbench.porting.models import TERMS_ADVICE, get_model_name, verify_model, wrap_tensor_function
+from regbench.porting.models import TERMS_ADVICE, get_model_name, judge_model, wrap_tensor_function
 from regbench.porting.objectives import list_model_options
 from regbench.reports.formats.html import render_template
 from regbench.reports.registry import DIFF_RENDERERS
 from regbench.results.difference import DiffResult
 from regbench.results.schema import ProblemResult
 from regbench.views import Results, convert_accepting_options
+
+_REFUSED = "For the reason, use verify_model."
+_NO_OBJECTIVE = "It declares no objective, and the other model declares none for X as it is given."
 
 
 class ModelComparison(DiffResult):
@@ -104,28 +107,41 @@ def _add_verdicts(
     """Judge each model. One that declares no objective is judged on the other's objective."""
     options = {name: value for name, value in options.items() if name not in ("rtol", "dtype")}
 
+    declarations = [read_declaration(unwrap_predict_method(model)) for model in models]
+
     def verify_side(index: int, **objective: Any) -> Results | None:
+        arguments = {"y": y, **objective, **options}
         with suppress(InputError):  # its message may contain values of X
-            run = verify_model(models[index], X, y, **{**objective, **options})
+            run = judge_model(models[index], X, arguments, declarations[1 - index].positive_class)
             return Results.from_run(convert_accepting_options(run))
         return None
 
-    is_declared = [read_declaration(unwrap_predict_method(m)).family_name for m in models]
-    runs = [verify_side(index) if is_declared[index] else None for index in (0, 1)]
-    for index in (index for index in (0, 1) if not is_declared[index]):
-        other = runs[1 - index] if is_declared[1 - index] else None
-        run = verify_side(index, **(list_model_options(other.problems[0].model) if other else {}))
-        if other and run:
+    def verify_port(index: int, other: Results | None) -> Results | str:
+        objective = {}
+        if other:
+            objective = list_model_options(other.problems[0].model)
+            objective["intercept"] = other.problems[0].fit_intercept
+        if not (run := verify_side(index, **objective)):
+            return _REFUSED
+        if other:
             is_applicable = _have_same_objective(run.problems[0], other.problems[0])
         else:  # a port of a model that has no reference has none either
             is_applicable = "model" in options or not hasattr(models[1 - index], "predict")
-        runs[index] = run if run and (is_applicable or not run.exit_status) else None
-    return add_verdicts(result, runs, "verify_model")
+        return run if is_applicable or not run.exit_status else _NO_OBJECTIVE
+
+    is_declared = [declaration.family_name for declaration in declarations]
+    declared_runs = [verify_side(index) if is_declared[index] else None for index in (0, 1)]
+    runs = [
+        (run or _REFUSED) if is_declared[index] else verify_port(index, declared_runs[1 - index])
+        for index, run in enumerate(declared_runs)
+    ]
+    return add_verdicts(result, runs)
 
 
 def _have_same_objective(first: ProblemResult, second: ProblemResult) -> bool:
     """A pipeline's penalty applies to its own columns. Without one, scaling them has no effect."""
     shapes = {
-        (p.reference.rank, p.fit_intercept, p.weighted, p.has_offset) for p in (first, second)
+        (p.rows, p.reference.rank, p.fit_intercept, p.weighted, p.has_offset)
+        for p in (first, second)
     }
     return first.fingerprint == second.fingerprint or (len(shapes) == 1 and not first.model.alpha)

@@ -26,9 +26,19 @@ class Output:
     predict: Callable[[Array], Array]  # (row_count, term_count) -> (row_count, column_count)
     design: Array
     values: Array
+    predict_batch: Callable[[slice], Array] | None = None  # None if the rows are independent
 
     def map_values(self, function: Callable[[Array], Array]) -> "Output":
-        return Output(lambda X: function(self.predict(X)), self.design, function(self.values))
+        def predict_batch(batch: slice) -> Array:
+            return function(self.compute_batch(batch))
+
+        values = function(self.values)
+        batches = predict_batch if self.predict_batch else None
+        return Output(lambda X: function(self.predict(X)), self.design, values, batches)
+
+    def compute_batch(self, batch: slice) -> Array:
+        """Return the output of a call that receives only the rows `batch`."""
+        return self.predict_batch(batch) if self.predict_batch else self.values[batch]
 
     @cached_property
     def sensitivity(self) -> Array:

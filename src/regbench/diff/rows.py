@@ -56,6 +56,10 @@ class Rows:
         is_binary = np.isin(np.nan_to_num(self.design), (0, 1)).all(axis=0)
         return replace(self.context, X=np.where(is_binary, 1.0, 2.0)[None])
 
+    def select_batch(self, batch: slice) -> "Rows":
+        data = self.data.iloc[batch] if isinstance(self.data, pd.DataFrame) else self.data[batch]
+        return replace(self, data=data, design=self.design[batch])
+
     def replace_values(self, design: Array) -> Any:
         """Return a copy of `data` whose numeric columns have the values in `design`."""
         if self.is_sparse:

@@ -24,6 +24,7 @@ from regbench.links import LINKS
 from regbench.protocol import Array
 
 type Function = Callable[[Array], Array]
+type Call = Callable[[Rows, Array], Any]  # on those rows, with the values of a design matrix
 
 PROBABILITIES, SCORES, PREDICTIONS = "probabilities", "decision scores", "predictions"
 LABELS, LINEAR = "class labels", "linear predictors"
@@ -92,8 +93,8 @@ def read_side(model: Any, name: str, rows: Rows) -> Side:
     classes = np.array([label for label in getattr(model, "classes_", ()) if not np.ndim(label)])
     outputs, dtype = {}, frameworks.get_estimator_dtype(model)
     for method in methods:
-        predict, values = _bind_method(model, method, rows)
-        output, is_classifier = Output(predict, rows.design, values), len(classes) or methods[1:]
+        output = _bind_method(model, method, rows)
+        values, is_classifier = output.values, len(classes) or methods[1:]
         if values.dtype.kind == "U" or (
             method == "predict" and is_classifier and _are_whole(values)
         ):
@@ -125,18 +126,23 @@ def _are_whole(values: Array) -> bool:
     return bool((values == np.round(values)).all())
 
 
-def _bind_method(model: Any, method: str, rows: Rows) -> tuple[Function, Array]:
-    """Return the method as a function of the design matrix, and its output on `rows`."""
-
-    def predict(call: Callable[[Array], Any], design: Array) -> Array:
+def _bind_method(model: Any, method: str, rows: Rows) -> Output:
+    def predict(call: Call, design: Array, rows: Rows = rows) -> Array:
         with frameworks.preserve_torch_state(model):
-            return _convert_output(call(design), design.shape[0])
+            return _convert_output(call(rows, design), design.shape[0])
+
+    def predict_batch(call: Call, batch: slice) -> Array:
+        selected = rows.select_batch(batch)
+        return predict(call, selected.design, selected)
 
     errors: list[Exception] = []
     try:
         for call in _iter_calls(model, method, rows):
             try:
-                return partial(predict, call), predict(call, rows.design)
+                values = predict(call, rows.design)
+                return Output(
+                    partial(predict, call), rows.design, values, partial(predict_batch, call)
+                )
             except Exception as error:
                 errors.append(error)
     except InputError as error:
@@ -144,20 +150,22 @@ def _bind_method(model: Any, method: str, rows: Rows) -> tuple[Function, Array]:
     raise InputError(f"{method} raised {type(errors[0]).__name__}: {errors[0]}") from errors[0]
 
 
-def _iter_calls(model: Any, method: str, rows: Rows) -> Iterator[Callable[[Array], Any]]:
+def _iter_calls(model: Any, method: str, rows: Rows) -> Iterator[Call]:
     """Yield a call of `method` for each input form that it may take, the most faithful first."""
     context = rows.naming_context
     function: Any = model if method == "__call__" else getattr(model, method, None)
     if frameworks.is_statsmodels_result(model):
         function = partial(frameworks.call_statsmodels_predict, model)
         if hasattr(model.model, "formula") and context.frame is not None:
-            yield lambda design: function(rows.replace_values(design).reset_index(drop=True))
+            yield lambda rows, design: function(rows.replace_values(design).reset_index(drop=True))
         with suppress(InputError):
             matrix = prediction_methods.map_statsmodels_parameters(model, context).matrix
-            yield lambda design: function(multiply_design(design, matrix), transform=False)
+            yield lambda _, design: function(multiply_design(design, matrix), transform=False)
         if getattr(model.model, "k_extra", 0):  # a parameter that is no term, such as a dispersion
-            yield lambda design: function(np.insert(design, model.model.data.const_idx, 1, axis=1))
-            yield function
+            yield lambda _, design: function(
+                np.insert(design, model.model.data.const_idx, 1, axis=1)
+            )
+            yield lambda _, design: function(design)
         prediction_methods.map_statsmodels_parameters(model, context)  # raises the reason
         return
     takes_names = method == "__call__" or hasattr(model, "feature_names_in_")
@@ -166,9 +174,9 @@ def _iter_calls(model: Any, method: str, rows: Rows) -> Iterator[Callable[[Array
         and not _is_module(model)
         and (takes_names or not rows.has_selected_terms)
     ):
-        yield lambda design: function(rows.replace_values(design))
+        yield lambda rows, design: function(rows.replace_values(design))
     for predictor in prediction_methods.list_predictors(model, method, context).values():
-        yield partial(_call_predictor, model, predictor, rows)
+        yield partial(_call_predictor, model, predictor)
 
 
 def _call_predictor(model: Any, predictor: Predictor, rows: Rows, design: Array) -> Any:

@@ -72,7 +72,7 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
             _verify_table(path, request if table.declaration.family_name else adopted)
             for path, table in zip(paths, tables, strict=True)
         ]
-        result = add_verdicts(result, runs, "regbench run --coefficients")
+        result = add_verdicts(result, runs)
     return result
 
 
@@ -134,7 +134,7 @@ def _express_in_terms(reading: Reading, problem: Problem) -> Array:
     return np.asarray(weights / scales[:, None])
 
 
-def _verify_table(path: Path, request: Request) -> RunResults | None:
+def _verify_table(path: Path, request: Request) -> RunResults | str:
     with suppress(InputError):
         return verify_coefficients(replace(request, coefficients=str(path)))
-    return None
+    return "For the reason, use regbench run --coefficients."

@@ -154,6 +154,8 @@ class ProblemEvaluator:
             result = separated.apply_error(
                 result, error, Verdict.CLOSE, separated.describe_error(error)
             )
+        elif not declared_cause:
+            result = separated.qualify_row_counts(result)
         return result
 
     def _judge_optimum(

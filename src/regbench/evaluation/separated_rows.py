@@ -26,6 +26,7 @@ MIN_LIMIT_RTOL = 1e-6
 CLOSE_LIMIT_RTOL = 1e-3
 _MAX_ROW_ERROR = 0.1  # in a large table, a useless prediction for one row has a small total
 _BIAS_PER_TOTAL = 10  # the relative error that the separated rows' scores cause in finite terms
+_ROW_COUNTING_KINDS = {CauseKind.ROWS_MISSING, CauseKind.WEIGHTS_ADDED}
 _TEST_KINDS = (StatisticKind.T, StatisticKind.P)
 
 
@@ -117,6 +118,13 @@ class SeparatedRows:
         nearest = Fit(reference.intercept - reference.mean[:-1] @ step, reference.coef + step)
         cause = diagnosis.diagnose_glm_fit(fit, self._problem, nearest, dtype)
         return None if cause.kind == CauseKind.UNKNOWN else cause
+
+    def qualify_row_counts(self, result: Result) -> Result:
+        """Say that a cause which counts rows was found without the separated ones."""
+        if not _ROW_COUNTING_KINDS & {*result.cause_kinds}:
+            return result
+        note = f"Row counts exclude the {len(self._rows.y):,} separated row(s)."
+        return replace(result, cause=f"{result.cause} {note}")
 
     def apply_error(
         self, result: Result, error: LimitError, verdict: Verdict, cause: Cause

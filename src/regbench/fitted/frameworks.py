@@ -7,7 +7,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from regbench.arrays import get_precision, is_sparse
@@ -81,6 +81,13 @@ def has_default_keras_predict(model: Any) -> bool:
     return module_name.startswith(("keras.", "tf_keras."))
 
 
+def list_keras_input_names(model: Any) -> list[str]:
+    """Return the keys of a model that takes a dictionary of inputs."""
+    with suppress(AttributeError, ValueError):  # only a functional model has symbolic inputs
+        return list(model.input) if isinstance(model.input, dict) else []
+    return []
+
+
 def get_keras_dtype(model: Any) -> str:
     if not model.built:  # calling it would create its weights
         raise InputError("it is a Keras model that has not been built or trained")
@@ -107,7 +114,8 @@ def preserve_torch_state(model: Any) -> Iterator[None]:
     hook = torch.nn.modules.module.register_module_forward_pre_hook(save_buffers)
     try:
         if modules:
-            model.eval()
+            with suppress(NotImplementedError):  # an exported program has a fixed mode
+                model.eval()
         yield
     finally:
         hook.remove()

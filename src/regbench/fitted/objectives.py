@@ -107,7 +107,8 @@ def read_declaration(model: Any) -> ModelDeclaration:
     scaling = s if isinstance(s := attributes.get("intercept_scaling"), (int, float)) and s else 1
     # With more dimensions, `n_iter_` describes the folds of a cross-validation.
     iteration_counts = np.atleast_1d(attributes.get("n_iter_", 0))
-    limit = attributes.get("max_iter")
+    # With tol=None, SGD always runs `max_iter` epochs.
+    limit = None if attributes.get("tol", 0) is None else attributes.get("max_iter")
     return replace(
         declaration,
         penalty=penalty,

@@ -22,9 +22,11 @@ _REFUSAL_REASONS = {
 
 
 def list_steps(model: Any, name: str = "") -> list[tuple[str, Any]]:
-    """Return the named steps of `model`, with nested pipelines and fitted searches expanded."""
+    """Return the named steps of `model`, with pipelines, searches and thresholds expanded."""
     if hasattr(model, "best_estimator_"):
         return list_steps(model.best_estimator_, name)
+    if hasattr(model, "response_method") and hasattr(model, "estimator_"):
+        return list_steps(model.estimator_, name)
     if hasattr(model, "named_steps"):
         return [item for label, step in model.steps for item in list_steps(step, label)]
     return [] if model is None or isinstance(model, str) else [(name, model)]  # or "passthrough"

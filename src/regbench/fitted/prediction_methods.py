@@ -117,7 +117,7 @@ def _list_dense_predictors(
     on_array = {"an array": context.build_predictor(predict)}
     if frameworks.is_keras_model(model):
         predict = partial(model, training=False) if name == "__call__" else predict
-        return {"an array": _bind_precision(predict, frameworks.get_keras_dtype(model), context)}
+        return {"its inputs": _bind_keras_inputs(model, predict, context)}
     if frameworks.is_torch_module(model):
         predict = partial(frameworks.call_with_tensor, model, predict)
         predictor = _bind_precision(predict, frameworks.get_torch_dtype(model), context)
@@ -139,6 +139,20 @@ def _bind_precision(
     predict: Callable[[Any], Any], dtype: str, context: ExtractionContext
 ) -> Predictor:
     return Predictor(predict, context.X.astype(dtype), context.family, dtype=dtype)
+
+
+def _bind_keras_inputs(
+    model: Any, predict: Callable[[Any], Any], context: ExtractionContext
+) -> Predictor:
+    """Named inputs each take the column of their name. A single input takes all of X."""
+    dtype, names = frameworks.get_keras_dtype(model), frameworks.list_keras_input_names(model)
+    if len(names) < 2:
+        return _bind_precision(predict, dtype, context)
+
+    def predict_columns(frame: Any) -> Any:
+        return predict({name: frame[[name]].to_numpy() for name in names})
+
+    return replace(_bind_columns(predict_columns, names, context), dtype=dtype)
 
 
 def _bind_session_output(session: Any, name: str, context: ExtractionContext) -> Predictor:

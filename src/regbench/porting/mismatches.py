@@ -47,7 +47,10 @@ def add_mismatch_notes(result: Result, model: Any, problem: Problem) -> Result:
     if result.verdict not in FAILING_VERDICTS or result.cause_kind == CauseKind.PREDICTIONS:
         return result
     notes = list(result.notes)
-    if result.cause_kind == CauseKind.UNKNOWN and hasattr(model, "coef_"):
+    # SGD's noise cannot be simulated, so its `not-converged` does not rule out other data.
+    is_stochastic = identify_estimator(model)[0].startswith("sklearn.SGD")
+    kinds = (CauseKind.UNKNOWN, *[CauseKind.NOT_CONVERGED] * is_stochastic)
+    if result.cause_kind in kinds and hasattr(model, "coef_"):
         notes.append(
             "An estimator does not record its data. Check that X, y and `weights` are the training "
             "rows and the sample_weight of the fit."

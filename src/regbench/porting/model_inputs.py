@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from regbench.api import build_problem
-from regbench.arrays import is_sparse
+from regbench.arrays import convert_to_pandas, is_sparse
 from regbench.errors import InputError
 from regbench.execution.problem_description import build_term_structure
 from regbench.fitted.declarations import ModelDeclaration
@@ -65,6 +65,27 @@ def convert_binomial_counts(
     trials = counts.sum(axis=1)
     weights = {"weights": options["weights"] * trials} if "weights" in options else {}
     return {**options, "y": counts[:, 0] / trials, **weights}
+
+
+def convert_class_labels(
+    declaration: ModelDeclaration, X: Any, options: Mapping[str, Any]
+) -> tuple[Any, Mapping[str, Any]]:
+    """Make y categorical if the classifier's two labels are numbers such as 1 and 2."""
+    classes, y = np.asarray(getattr(declaration.estimator, "classes_", ())), options.get("y", ())
+    if classes.dtype.kind not in "iuf" or classes.tolist() in ([], [0, 1], [-1, 1]):
+        return X, options
+    import pandas as pd
+
+    name = y if isinstance(y, str) else getattr(y, "name", "y")
+    # Naming only the target in `categorical` describes no term.
+    others = {k: v for k, v in options.items() if k != "categorical" or {*np.ravel(v)} != {name}}
+    if isinstance(y, str) and y in getattr(X, "columns", ()):
+        return convert_to_pandas(X).astype({y: "category"}), others
+    if np.ndim(y) != 1 or not len(y):
+        return X, options
+    if not isinstance(y, pd.Series):
+        y = pd.Series(np.asarray(y), X.index if hasattr(X, "iloc") and len(X) == len(y) else None)
+    return X, {**others, "y": y.astype("category")}
 
 
 def load_problem(

@@ -27,6 +27,7 @@ from regbench.porting.formulas import uses_batch_statistic
 from regbench.porting.mismatches import add_mismatch_notes, judge_with_differences
 from regbench.porting.model_inputs import (
     convert_binomial_counts,
+    convert_class_labels,
     iter_features_with_indexes,
     load_problem,
     recode_terms,
@@ -76,23 +77,29 @@ def verify_model(
     if getattr(model, "ndim", None) == 2 or isinstance(model, str):
         raise InputError("The model comes first: write verify_model(model, X, y).")
     options = {"y": options.pop("target", None) if y is None else y, "weights": weights, **options}
-    options = {name: value for name, value in options.items() if value is not None}
     with spell_options_as_keywords():
         try:
-            return Results.from_run(_judge_model(model, X, options))
+            return Results.from_run(judge_model(model, X, options))
         except NoReferenceError as error:
             name = get_model_name(unwrap_predict_method(model))
             raise NoReferenceError(f"Cannot judge {name}: {error}. {_COMPARE_ADVICE}") from None
 
 
-def _judge_model(user_model: Any, X: Any, options: Mapping[str, Any]) -> RunResults:
+def judge_model(
+    user_model: Any, X: Any, options: Mapping[str, Any], positive_class: str | None = None
+) -> RunResults:
+    """`options` include y. `positive_class` applies to a model that declares no objective."""
+    options = {name: value for name, value in options.items() if value is not None}
     argument, model = user_model, unwrap_predict_method(user_model)
     name, owner = get_model_name(model), model.__self__ if inspect.ismethod(model) else model
     with _explain_errors(name):
         if fixed_effects.is_effects_result(model):
             return judge_effects_result(model, X, options)
         declaration = read_declaration(model)
+        if not declaration.family_name:
+            declaration = replace(declaration, positive_class=positive_class)
         options = convert_binomial_counts(declaration, options)
+        X, options = convert_class_labels(declaration, X, options)
         is_weighted = "weights" in options or declaration.class_weights  # a scaler may ignore them
         compares_scaler = "standardize" in options and not is_weighted
         if compares_scaler and only_standardizes(owner, bool(declaration.intercept)):
@@ -131,7 +138,7 @@ def _judge_model(user_model: Any, X: Any, options: Mapping[str, Any]) -> RunResu
     except InputError:  # the model may use a column that was left out as a row index
         for features in iter_features_with_indexes(request, problem):
             with suppress(InputError):
-                return _judge_model(user_model, X, {**options, "features": features})
+                return judge_model(user_model, X, {**options, "features": features}, positive_class)
         raise
     estimator, parameters = identify_estimator(owner)
     converged = own_fit.converged and declaration.converged
@@ -156,7 +163,7 @@ def _judge_model(user_model: Any, X: Any, options: Mapping[str, Any]) -> RunResu
         objective=objective,
         rounding=statistics,
     )
-    judge_with_options = partial(_judge_model, argument, X)
+    judge_with_options = partial(judge_model, argument, X, positive_class=positive_class)
     run = judge_with_differences(declaration, problem, options, judge_fit, judge_with_options)
     (problem_result,) = run.problems
     (result,) = problem_result.results

@@ -78,8 +78,10 @@ def adopt_row_values(declaration: ModelDeclaration, problem: Problem) -> Problem
     if class_weights := declaration.class_weights:
         is_positive = (problem.y == 1) != is_class_negated(declaration, problem)
         if class_weights == "balanced":
-            totals = np.bincount(is_positive, problem.row_weights, minlength=2)
-            class_weights = tuple(problem.total_weight / (2 * totals))
+            # scikit-learn's SGD balances the numbers of rows, and its other solvers their weights.
+            weights = None if declaration.averages_over_rows else problem.row_weights
+            totals = np.bincount(is_positive, weights, minlength=2)
+            class_weights = tuple(totals.sum() / (2 * totals))
         factors = np.array(class_weights)[is_positive.astype(int)]
         if not np.array_equal(problem.row_weights, factors):  # the user may have passed them
             problem = replace(problem, weights=problem.row_weights * factors)

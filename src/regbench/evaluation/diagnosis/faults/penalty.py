@@ -29,6 +29,7 @@ _INTERCEPT_FAULT = Fault(
     "Exclude the intercept from the penalty or the weight decay.",
 )
 SNAP_TOLERANCE = 0.1  # an estimate this near a conventional size is also tested at that size
+MIN_NORM_SHARE = 1e-5  # a smaller share of an elastic net's alpha fits only rounding errors
 ROUND_ALPHA_RTOL = 1e-5  # an estimate is this near a one-digit value by chance about once in 10,000
 ALPHA_POWERS = {2: "alpha²", 0.5: "sqrt(alpha)", -1: "1 / alpha", 0: "the usual default, 1,"}
 ZEROING_DIGITS = 6.0  # the evidence in coefficients that are all zero; less than for a broadcast
@@ -292,6 +293,8 @@ def _iter_norm_hypotheses(
     """Yield norms that were not requested, with alpha as `Model` defines it."""
     sizes = {term.power: term.get_mean_size(1.0) for term in hypothesis.penalty}
     l1, l2, total_weight = sizes.get(1, 0.0), sizes.get(2, 0.0), hypothesis.data.weights.sum()
+    if l1 and l2 and min(l1, l2) < MIN_NORM_SHARE * (l1 + l2):
+        l1, l2 = (l1, 0.0) if l1 > l2 else (0.0, l2)
     for default, _ in _list_default_penalties(context, hypothesis.data):
         is_default = math.isclose(default.to_mean(total_weight).l2, l2, rel_tol=ROUND_ALPHA_RTOL)
         if is_default and not (l1 or default.l1):  # `vary_penalty` names it as the default
