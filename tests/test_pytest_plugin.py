@@ -90,3 +90,14 @@ def test_a_report_does_not_replace_the_baseline(run_pytest, tmp_path):
     process = run_pytest("--regbench-report=out", "--regbench-baseline=out")
     assert process.returncode == 4
     assert "would overwrite an input" in process.stdout + process.stderr
+
+
+def test_a_baseline_that_matches_no_result_fails(run_pytest):
+    options = "--regbench=line --backend numpy --rounds 1 --device cpu"
+    assert run_pytest(options, "--regbench-report=old").returncode == 0
+    changed = run_pytest(f"{options} --rtol 1e-6", "--regbench-baseline=old")
+    assert changed.returncode == 1
+    assert "Nothing could be compared with the baseline. The tolerance" in changed.stdout
+    extended = run_pytest(f"{options} --backend mine.py:fit", "--regbench-baseline=old")
+    assert extended.returncode == 0
+    assert "Not compared with the baseline. There is no old result" in extended.stdout

@@ -6,8 +6,10 @@ passes its worker's samples to pytest-benchmark through a timer that replays the
 
 import fcntl
 import shlex
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -133,6 +135,11 @@ class BenchmarkSuite:
             writer.write_report(results)
         return results
 
+    @cached_property
+    def _uncompared(self) -> dict[ResultKey, str]:
+        assert self.results
+        return baseline.describe_uncompared(self._baseline, self.results) if self._baseline else {}
+
     def record_benchmark(self, key: ResultKey, benchmark: Any) -> BenchmarkResult:
         """Pass the samples of the result with `key` to pytest-benchmark's `benchmark` fixture."""
         assert self.results
@@ -147,6 +154,12 @@ class BenchmarkSuite:
         if result.verdict == Verdict.SKIPPED and not regressions:
             pytest.skip(result.cause or "")
         failures, known_failures = list_failures(saved, self.results, problem, result)
+        if reason := self._uncompared.get(key):
+            judged = ((p.name, *r.key) for p, r in self.results if r.verdict != Verdict.SKIPPED)
+            if all(other in self._uncompared for other in judged):
+                failures.append(f"Nothing could be compared with the baseline. {reason}")
+            else:
+                warnings.warn(f"Not compared with the baseline. {reason}", stacklevel=1)
         # pytest-benchmark saves a failed benchmark like any other, so the verdict is recorded.
         benchmark.extra_info.update(
             {name: getattr(result, name) for name in ("verdict", "cause", "digits", "r2", "method")}

@@ -363,3 +363,31 @@ def test_only_a_long_fit_is_compared_on_one_sample(seconds, expected):
     new = make_result(time=seconds)
     new = replace(new, seconds=replace(new.seconds, samples=(seconds,)))
     assert get_statuses(make_results(make_result(time=0.01)), make_results(new))["time"] == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (("disagree", 1.9), ("disagree", 1.8), "known failure"),
+        (("disagree", 1.9), ("disagree", 0.5), "worse"),
+        (("disagree", 0.6), ("disagree", 0.0), "worse"),
+        (("disagree", 0.0), ("disagree", 0.0), "known failure"),
+        (("disagree", 5.0), ("disagree", 3.5), "known failure"),
+        (("disagree", 1.9), ("agree", 14), "mended"),
+        (("disagree", 1.9), ("agree", None), "worse"),
+        (("agree", 14), ("agree", None), "worse"),
+        (("agree", None), ("agree", 14), "same"),
+    ],
+)
+def test_standard_errors(old, new, expected):
+    def build_result(verdict, stderr_digits):
+        kind = CauseKind.STANDARD_ERRORS if verdict == "disagree" else None
+        return replace(make_result(verdict, 15), stderr_digits=stderr_digits, cause_kind=kind)
+
+    assert rules.compare_answers(build_result(*old), build_result(*new)).status == expected
+
+
+def test_reported_standard_errors_without_a_reference_are_not_a_regression():
+    old = replace(make_result("agree", 15), stderr_digits=9)
+    new = replace(old, stderr_digits=None, unjudged=("standard errors",))
+    assert rules.compare_answers(old, new).status == "same"

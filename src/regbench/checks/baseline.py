@@ -107,6 +107,13 @@ def find_regressions(baseline: RunResults, current: RunResults, key: ResultKey) 
     return _compare_results(key, old, new, MinimumEffectSizes()).regressions
 
 
+def describe_uncompared(baseline: RunResults, current: RunResults) -> dict[ResultKey, str]:
+    """Return the reason for each current result that has no comparable one in `baseline`."""
+    statuses = (ChangeStatus.CHANGED_DATA, ChangeStatus.CHANGED_MODEL, ChangeStatus.NEW)
+    answers = {row.key: row.changes["answer"] for row in compare_runs(baseline, current).rows}
+    return {key: change.sentence for key, change in answers.items() if change.status in statuses}
+
+
 def is_known_failure(baseline: RunResults, current: RunResults, key: ResultKey) -> bool:
     """Whether the result with `key` already failed, on the same data and with the same settings."""
     old, new = _index_results(baseline).get(key), _index_results(current).get(key)

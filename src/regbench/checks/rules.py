@@ -22,6 +22,7 @@ ROUNDING_DIGITS_MARGIN = 2.0
 DIGITS_CEILING = {"float64": 13.0, "float32": 6.0}
 # The error of a failure that rounding does not cause is reproducible, so a factor of 10 counts.
 FAILURE_DIGITS_MARGIN = 1.0
+SYSTEMATIC_STDERR_DIGITS = 3.0  # with fewer, standard errors are of another type or convention
 R2_MARGIN, RANDOM_R2_MARGIN = 0.05, 0.5
 # Allocators and thread pools grow in steps of several megabytes.
 MEMORY_FACTOR, MEMORY_FLOOR_BYTES = 1.25, 16e6
@@ -81,6 +82,9 @@ def compare_answers(
     transition = f"It went from {format_state(old)} to {format_state(new)}."
     if new.verdict.severity > old.verdict.severity:
         return Change(ChangeStatus.WORSE, transition + cause)
+    if _has_dropped_stderr(old, new):
+        sentence = "It no longer reports standard errors of the requested type."
+        return Change(ChangeStatus.WORSE, sentence)
     if new.verdict.severity < old.verdict.severity:
         is_fixed = old.verdict in FAILING_VERDICTS and is_passing(new)
         return Change(ChangeStatus.FIXED if is_fixed else ChangeStatus.BETTER, transition)
@@ -118,6 +122,20 @@ def _count_lost_digits(old: float | None, new: float | None, dtype: str) -> floa
     return min(old, ceiling) - min(new, ceiling)
 
 
+def _has_dropped_stderr(old: Result, new: Result) -> bool:
+    """Standard errors that are reported and have no reference are listed in `unjudged`."""
+    is_reported = new.stderr_digits is not None or "standard errors" in new.unjudged
+    return old.stderr_digits is not None and is_passing(new) and not is_reported
+
+
+def _get_stderr_margin(old: Result, new: Result, default: float) -> float:
+    """Digits stop at 0, so a large error in the standard errors has a smaller margin."""
+    digits = old.stderr_digits or 0.0
+    if _is_random(old, new) or digits >= SYSTEMATIC_STDERR_DIGITS:
+        return default
+    return min(FAILURE_DIGITS_MARGIN, max(digits, math.log10(2)))
+
+
 def _is_random(old: Result, new: Result) -> bool:
     return is_random_failure(old) or (old.varies is None and bool(new.varies))
 
@@ -150,7 +168,8 @@ def _describe_deterioration(old: Result, new: Result) -> str | None:
     margin = FAILURE_DIGITS_MARGIN if is_reproducible else ROUNDING_DIGITS_MARGIN
     if _count_lost_digits(old.digits, new.digits, new.dtype) >= margin:
         return f"its accuracy fell from {old.digits:.1f} to {new.digits:.1f} digits"
-    if _count_lost_digits(old.stderr_digits, new.stderr_digits, new.dtype) >= margin:
+    stderr_margin = _get_stderr_margin(old, new, margin)
+    if _count_lost_digits(old.stderr_digits, new.stderr_digits, new.dtype) >= stderr_margin:
         return (
             f"its standard errors fell from {old.stderr_digits:.1f} "
             f"to {new.stderr_digits:.1f} digits"
