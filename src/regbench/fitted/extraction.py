@@ -67,8 +67,8 @@ def _extract_by_type(
         index = names.index(fixed_effects.INTERCEPT) if result.declaration.intercept else None
         mapping = map_fitted_names(names, index, context)
         fit = result.convert_fit(mapping, context.structure.has_intercept)
-        has_requested_type = result.declaration.cov_type == context.cov_type
-        return fit if has_requested_type else replace(fit, stderr=None), "float64"
+        is_judged = context.judges_stderr(result.declaration.cov_type)
+        return fit if is_judged else replace(fit, stderr=None), "float64"
     if frameworks.inherits_from(model, "statsmodels") and hasattr(model, "fit"):
         raise InputError("it is a statsmodels model; pass the result of its fit() method")
     if not inspect.isclass(model) and (method_name or hasattr(model, "coef_")):
@@ -148,7 +148,9 @@ def _extract_statsmodels_result(result: Any, context: ExtractionContext) -> tupl
         fit = replace(_build_fit(mapping, estimates), theta=1 / alpha[0] if len(alpha) else None)
     cov_type = get_statsmodels_cov_type(result)
     # HC0 under the label of the requested type is an error to report.
-    if context.cov_type in (cov_type, cov_type == "HC0" and result.cov_type):
+    if context.judges_stderr(cov_type) or (
+        cov_type == "HC0" and result.cov_type == context.cov_type
+    ):
         # There is no covariance if the Hessian is singular, or after some uses of `remove_data`.
         with suppress(TypeError, ValueError):
             covariance = np.asarray(result.cov_params(), float)[:count, :count]

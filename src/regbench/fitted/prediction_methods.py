@@ -39,10 +39,17 @@ class ExtractionContext:
     # True if the model's own fit saw only the array X, so that its names may be arbitrary.
     was_fitted_on_array: bool = False
     checks_predictions: bool = False  # True to judge `predict` where it contradicts `coef_`
+    received_cov_type: bool = False  # True if the code that fitted it was given `cov_type`
 
     @property
     def allows_positions(self) -> bool:
         return self.was_fitted_on_array or self.structure.has_generated_names
+
+    def judges_stderr(self, cov_type: str | None) -> bool:
+        """Whether standard errors of `cov_type` are judged: another type may be an error."""
+        is_ignored = self.received_cov_type and self.cov_type != "nonrobust"
+        is_other = not (cov_type or self.cov_type).startswith(self.cov_type)
+        return cov_type == self.cov_type or (is_ignored and is_other)
 
     def build_predictor(self, predict: Callable[[Any], Any], frame: Any = None) -> Predictor:
         return Predictor(predict, self.X, self.family, frame)

@@ -64,10 +64,11 @@ def _judge_trials(
     problem: Problem,
     trials: dict[str, list[Trial]],
     diagnosed_keys: Container[tuple[str, str, str]] = (),
+    evaluator: ProblemEvaluator | None = None,
 ) -> tuple[ProblemEvaluator, list[Result]]:
     """The results in `diagnosed_keys` already have a cause, so they are not diagnosed again."""
     with use_row_threads(is_tall(problem.design.shape)):
-        evaluator, results = ProblemEvaluator(problem, pool.request), []
+        evaluator, results = evaluator or ProblemEvaluator(problem, pool.request), []
         for dtype in trials:
             for trial in trials[dtype]:
                 experiment = partial(pool.fit_once, trial.key, dtype)
@@ -152,10 +153,14 @@ def run_case(pool: WorkerPool, case: Case, problem: Problem) -> ProblemResult:
     request = pool.request
     validate_cov_type(problem, request)
     validate_problem(problem)
+    evaluator = None
+    if problem.model.estimates_theta:  # if θ has no estimate, a library may run until the timeout
+        with use_row_threads(is_tall(problem.design.shape)):
+            evaluator = ProblemEvaluator(problem, request)
     calibration_time = timing.measure_calibration_time(case.threads) if request.rounds else None
     with pool.measure_other_load() as load:
         trials = _run_trials(pool, problem, timed=True, scaling=case.scaling)
-    evaluator, results = _judge_trials(pool, problem, trials)
+    evaluator, results = _judge_trials(pool, problem, trials, evaluator=evaluator)
     solvers: list[SolverSeries] = []
     if request.solvers == "all":
         with pool.measure_other_load() as solver_load:

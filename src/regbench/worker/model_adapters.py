@@ -62,9 +62,10 @@ class ModelAdapter(Backend):
     def _build_context(self, data: LoadedCall) -> ExtractionContext:
         task = data.task
         frame = data.features if self.needs_source_columns else None
-        return ExtractionContext(
+        context = ExtractionContext(
             task.X, self.structure, task.model.family, task.cov_type, frame, frame is None
         )
+        return replace(context, received_cov_type=data.keywords.get("cov_type") == task.cov_type)
 
 
 def _wrap_model(model: Any) -> Fit:
@@ -197,6 +198,10 @@ class EstimatorAdapter(ModelAdapter):
         translation = "; ".join(f"{label}: {', '.join(items)}" for label, items in clauses if items)
         arrays = {self.weights_parameter: task.weights, "offset": task.offset}
         keywords = {f"{self.prefix}{k}": v for k, v in arrays.items() if v is not None}
+        if task.model.standardize and task.weights is not None:  # its scales are weighted
+            for name, step in getattr(estimator, "steps", ()):
+                if type(step).__name__ == "StandardScaler":
+                    keywords[f"{name}__sample_weight"] = task.weights
         features = self.source_columns.to_frame(task.X.dtype) if self.source_columns else task.X
         return LoadedCall(task, features, keywords, estimator, translation)
 

@@ -218,7 +218,7 @@ def _iter_alpha_hypotheses(
         alpha = requested.alpha * factor
         for exponent, expression in ALPHA_POWERS.items():
             if abs(math.log(alpha) - exponent * math.log(requested.alpha)) < ROUND_ALPHA_RTOL:
-                finding += f" The solver used {expression} in place of alpha."
+                finding += f" That equals {expression} in place of alpha."
         if not hypothesis.faults:
             remedy += f" {_format_acceptance(context, replace(requested, alpha=alpha))}"
         penalty = tuple(
