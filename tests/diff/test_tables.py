@@ -139,3 +139,17 @@ def test_the_command_writes_its_reports(tmp_path, monkeypatch):
     assert json.loads(Path("out/diff.json").read_text())["quantities"][0]["worst_term"] == "b"
     process = CliRunner().invoke(app, ["diff", "first.csv", "absent.csv"])
     assert str(process.exception) == "Cannot use absent.csv: there is no such file."
+
+
+def test_zero_standard_errors_differ(diff_texts, data):
+    fit = smf.ols("y ~ a + b", data).fit()
+    table = pd.DataFrame({"coef": fit.params, "se": fit.bse})
+    result = diff_texts(table.to_csv(), table.assign(se=0).to_csv())
+    assert [quantity.verdict for quantity in result.quantities] == ["agree", "disagree"]
+
+
+def test_exported_alpha_is_not_a_term_beside_a_negative_binomial_summary(diff_texts, data):
+    counts = np.random.default_rng(1).negative_binomial(2, 0.3, len(data))
+    fit = smf.negativebinomial("count ~ a", data.assign(count=counts)).fit(disp=0)
+    table = pd.DataFrame({"coef": fit.params, "se": fit.bse})
+    assert diff_texts(str(fit.summary()), table.to_csv()).exit_status == 0

@@ -131,6 +131,7 @@ def test_a_target_that_one_row_dominates_is_withheld():
     assert profile.residuals is None
     assert {term.correlation for term in profile.terms} == {None}
     assert {term.scatter for term in profile.terms} == {None}
+    assert (profile.sst, profile.sse) == (None, None)
 
 
 @pytest.mark.parametrize("points", [True, False])

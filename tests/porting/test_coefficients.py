@@ -2,11 +2,14 @@ import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from typer.testing import CliRunner
 
 from regbench import InputError
+from regbench.cli.app import app
 from regbench.inputs.request import Request
 from regbench.porting.coefficients import verify_coefficients
 from regbench.porting.printed_numbers import detect_decimal_separator, parse_printed_column
@@ -259,3 +262,64 @@ def test_summary_with_patsys_scale_is_refused_and_not_wrong(houses, verify_text)
     frame = frame.assign(price=3 * frame.area + np.sin(frame.age))
     with pytest.raises(InputError, match=r"patsy's scale\(\) has the divisor n"):
         verify_text(str(smf.ols(formula, frame).fit().summary()), frame, formula=formula)
+
+
+def export_estimates(fit):
+    return pd.DataFrame({"coef": fit.params, "se": fit.bse})
+
+
+def get_result(run):
+    return run.problems[0].results[0]
+
+
+def test_zero_and_empty_standard_errors_do_not_pass_silently(houses, verify_text):
+    frame, formula = houses.assign(price=houses.price / 1e6), "price ~ area + age"
+    table = export_estimates(smf.ols(formula, frame).fit())
+    zeros = get_result(verify_text(table.assign(se=0).to_csv(), frame, formula=formula))
+    assert (zeros.verdict, zeros.cause_kind) == ("disagree", "standard-errors")
+    table.loc["age", "se"] = np.nan
+    empty = get_result(verify_text(table.to_csv(), frame, formula=formula))
+    assert (empty.verdict, empty.unjudged) == ("agree", ("standard errors of 'age' (none given)",))
+
+
+@pytest.mark.parametrize("formula", ["price ~ area + age + region", "age ~ area", "area ~ region"])
+def test_table_in_float32_passes_and_a_wrong_one_does_not(houses, verify_text, formula):
+    table = export_estimates(smf.ols(formula, houses).fit())
+    assert verify_text(table.astype("float32").to_csv(), formula=formula).exit_status == 0
+    wrong = table.assign(se=table.se * (1 + 1e-5))
+    assert verify_text(wrong.to_csv(), formula=formula).exit_status == 1
+
+
+def test_exported_alpha_of_a_negative_binomial_is_its_dispersion(houses, verify_text):
+    counts = np.random.default_rng(0).negative_binomial(3, 0.4, len(houses))
+    frame = houses.assign(visits=counts)
+    fit = smf.negativebinomial("visits ~ age", frame).fit(method="newton", disp=0)
+    options = {"formula": "visits ~ age", "model": "negative-binomial"}
+    table = export_estimates(fit)
+    assert verify_text(table.to_csv(), frame, **options).exit_status == 0
+    table.loc["alpha", "coef"] *= 2
+    assert verify_text(table.to_csv(), frame, **options).exit_status == 1
+
+
+def test_numeric_column_named_parameter_holds_the_estimates(houses, verify_text):
+    table = export_estimates(smf.ols("price ~ area", houses).fit())
+    text = table.set_axis(["parameter", "std_error"], axis=1).to_csv()
+    assert get_result(verify_text(text, formula="price ~ area")).stderr_digits > 9
+
+
+def test_patsy_numbers_spline_columns_from_zero(houses, verify_text):
+    formula = "price ~ bs(area, df=4) + region"
+    text = str(smf.ols(formula, houses).fit().summary())
+    assert get_result(verify_text(text, formula=formula)).verdict == "agree"
+
+
+@pytest.mark.parametrize("factor", ["C(region, Treatment('south'))", "C(region, Sum)"])
+def test_predictions_use_the_coding_of_the_table(houses, tmp_path, monkeypatch, factor):
+    monkeypatch.chdir(tmp_path)
+    fit = smf.ols(f"price ~ area + {factor}", houses).fit()
+    houses.to_csv("houses.csv", index=False)
+    export_estimates(fit).to_csv("table.csv")
+    arguments = "run houses.csv --formula price~area+region --coefficients table.csv"
+    assert CliRunner().invoke(app, f"{arguments} --predictions rows.csv").exit_code == 0
+    for _, column in pd.read_csv("rows.csv").iloc[:, -2:].items():
+        np.testing.assert_allclose(column, fit.fittedvalues)

@@ -83,11 +83,10 @@ def run_request(
 
         try:
             if request.coefficients:
-                from regbench.porting.coefficients import verify_coefficients
+                from regbench.porting.coefficients import judge_coefficients
 
-                results = verify_coefficients(request)
+                results, coded_problem = judge_coefficients(request)
                 writer.write_results(results)
-                plan = RunPlan(results.request, ())  # the table may have named the model
             else:
                 resumed = load_results(writer.results_path) if resume else None
                 if resumed and predictions_path:  # predictions need every coefficient
@@ -107,7 +106,8 @@ def run_request(
     if predictions_path:
         from regbench.reports.formats.csv import write_predictions
 
-        problems, keys = iter_problems(plan, results), [result.key for _, result in results]
+        problems = [coded_problem] if request.coefficients else iter_problems(plan, results)
+        keys = [result.key for _, result in results]
         with output.open_output(predictions_path) as file:
             write_predictions(file, zip(problems, results.problems, strict=True), keys)
     is_stdout_in_use = any(map(output.is_standard_output, paths))

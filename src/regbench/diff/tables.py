@@ -44,6 +44,8 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
     for path in paths:
         with explain_errors(str(path)):
             tables.append(read_coefficient_table(path, request.selection.encoding))
+    if "negative-binomial" in (request.model, *(table.declaration.family_name for table in tables)):
+        tables = [t if t.declaration.family_name else t.remove_alpha_row() for t in tables]
     adopted, problem = request, None
     if request.data:
         for table in reversed(tables):
@@ -57,10 +59,10 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
         with explain_errors(str(path), _TERMS_ADVICE):
             sides.append(_convert_table(str(path), table, adopted, problem))
     result, _ = compare_sides(sides[0], sides[1], rows, Tolerance(request.dtype, request.rtol))
-    notes = [
+    notes = ["Printed digits widen it. Other printed statistics are not compared."]
+    notes += [
         f"{path}: {note}" for path, table in zip(paths, tables, strict=True) for note in table.notes
     ]
-    notes.append("Printed digits widen it. Other printed statistics are not compared.")
     links = [_get_link_name(table.declaration) for table in tables]
     if links[0] != links[1] and set(links) <= set(LINKS):  # other links have several names
         sentence = f"The first has the {links[0]} link, and the second has the {links[1]} link."
@@ -112,7 +114,7 @@ def _convert_table(
         names,
         values,
         matrix,
-        stderr if stderr.any() else None,
+        None if np.isnan(columns[2]).all() else stderr,
         rounding,
         stderr_rounding,
         is_glm,

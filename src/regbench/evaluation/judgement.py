@@ -197,8 +197,11 @@ class Judgement:
         if self.verdict != self._coef_verdict:
             cause = next(f.cause for f in self._findings if f.verdict == self.verdict)
             if cause and self._close_cause and self._close_cause.kind == CauseKind.UNKNOWN:
-                text = "The coefficients differ too, so it may have been fitted to other rows."
-                return Cause(cause.kind, f"{cause.text} {text}", (CauseKind.UNKNOWN,))
+                text = cause.text.replace("The coefficients are right, but the", "The")
+                text += (
+                    " The coefficients differ too, so the cause may instead be other rows or data."
+                )
+                return Cause(cause.kind, text, (CauseKind.UNKNOWN,))
             return cause
         if self.verdict in (Verdict.AGREE, Verdict.CLOSE):
             return self._close_cause

@@ -44,7 +44,7 @@ def compute_profile(problem: Problem, reference: Reference, points: bool) -> Pro
     points, solution = points or not problem.private, reference.factorization.columns
     describe_columns = partial(_describe_columns, problem, solution, points)
     profile, sample = problem.compute_once(("profile", points), describe_columns)
-    if profile.target and problem.model.family.is_least_squares:
+    if sample and problem.model.family.is_least_squares:
         profile = replace(
             profile, sse=finite_or_none(solution.sse), sst=finite_or_none(solution.sst)
         )

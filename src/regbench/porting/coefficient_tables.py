@@ -54,6 +54,11 @@ def read_coefficient_table(path: Path, encoding: str | None = None) -> Coefficie
         text, encoding = _read_limited_text(path, None), None
     except InputError:
         text = _read_limited_text(path, encoding)
+    if "PanelOLS Estimation Summary" in text:
+        raise InputError(
+            "the summary of PanelOLS is not read. Export its params and std_errors as CSV, or pass "
+            "the result to regbench.verify_model"
+        )
     for pattern in _OTHER_MODEL_PATTERNS:
         if name := search_group(pattern, text):
             raise _build_refusal(name)

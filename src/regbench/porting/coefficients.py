@@ -34,12 +34,18 @@ from regbench.runner.verification import judge_answer
 DOUBLE_ROUNDING_FACTOR = 1.1  # R rounds to d + 1 digits and then to d: up to 0.55 units
 # In standard errors. R's glm stops at a deviance change of 1e-8, and summary can print more digits.
 R_GLM_CONVERGENCE_ERROR = 1e-6
+_STDERR_RTOL = 1e-6  # a table or its data may have been saved in float32
 _FRACTION_KINDS = (StatisticKind.P, StatisticKind.F_P, StatisticKind.R2, StatisticKind.ADJUSTED_R2)
 _COVARIANCE_KINDS = (StatisticKind.T, StatisticKind.P, StatisticKind.F, StatisticKind.F_P)
 
 
 def verify_coefficients(request: Request) -> RunResults:
     """Judge the table in `request.coefficients` on the request's one dataset."""
+    return judge_coefficients(request)[0]
+
+
+def judge_coefficients(request: Request) -> tuple[RunResults, Problem]:
+    """Also return the problem, which has the table's model, baseline levels and contrasts."""
     assert request.coefficients
     path = expand_home(request.coefficients)
     if not request.data:
@@ -50,6 +56,8 @@ def verify_coefficients(request: Request) -> RunResults:
         _check_parameters(table, request)
     request = adopt_cov_type(table.declaration, request)
     problem = load_single_problem(request)
+    if problem.model.family.parameter_name == "theta" and "alpha" not in problem.terms:
+        table = table.remove_alpha_row()
     table = _exclude_unjudged(table, problem, request)
     with _explain_errors(path):
         problem, fit, rounding = _convert_table(table, problem, request)
@@ -65,7 +73,7 @@ def verify_coefficients(request: Request) -> RunResults:
     if results.exit_status:
         with _explain_errors(path):
             _check_assumed_model(table, problem, fit, request)
-    return results
+    return results, problem
 
 
 def _check_assumed_model(
@@ -203,13 +211,19 @@ def _convert_table(
     sources = np.abs(factors).argmax(axis=1)
     source_factors = np.where(summand_counts == 1, factors.sum(axis=1), np.nan)
     unjudged = []
-    labels = np.array(["(intercept)", *problem.terms])[rows][summand_counts > 1].tolist()
+    parameter_names = np.array(["(intercept)", *problem.terms])[rows]
+    labels = parameter_names[summand_counts > 1].tolist()
     if labels and (table.standard_errors or table.tests):
         subject = f"standard errors and tests of {join_quoted_names(labels)}"
         unjudged.append(subject)
         notes.append(f"The file uses other baseline levels, so the {subject} are not judged.")
     if not np.isnan(errors).all():
         fit = replace(fit, stderr=errors[sources] * np.abs(source_factors))
+        is_absent = (summand_counts == 1) & (np.isnan(errors) & (estimates != 0))[sources]
+        if absent := parameter_names[is_absent].tolist():
+            unjudged.append(f"standard errors of {join_quoted_names(absent)} (none given)")
+    if request.rtol is None:
+        error_half_units += _STDERR_RTOL * np.nan_to_num(errors)
     if not problem.model.family.is_least_squares:
         error_half_units += GLM_STDERR_RTOL * np.nan_to_num(errors)
         if table.is_r_summary and request.rtol is None:

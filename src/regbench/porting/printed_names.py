@@ -9,6 +9,8 @@ from regbench.inputs.problem import Problem
 from regbench.porting.layouts import sas
 from regbench.porting.layouts.table import CoefficientTable
 
+_SPLINE_COLUMN = re.compile(r"(\bbs\([^\[\]]*\))\[(\d{1,4})\]")  # patsy numbers them from 0
+
 
 def resolve_names(table: CoefficientTable, problem: Problem) -> list[str]:
     """Return the table's names in a form that `map_by_name` reads."""
@@ -16,6 +18,8 @@ def resolve_names(table: CoefficientTable, problem: Problem) -> list[str]:
     if generated and len(generated) == len(problem.terms):  # Excel numbers unlabelled columns
         terms = {f"X Variable {number}": term for number, term in enumerate(problem.terms, 1)}
         return [terms.get(name, name) for name in table.names]
+    if any(match[2] == "0" for name in table.names for match in _SPLINE_COLUMN.finditer(name)):
+        return [_SPLINE_COLUMN.sub(lambda m: f"{m[1]}[{int(m[2]) + 1}]", n) for n in table.names]
     levels = {coding.column: coding.levels for coding in problem.codings.values()}
     if table.estimator.startswith("sas."):
         return [_resolve_sas_name(name, levels, table.estimator) for name in table.names]

@@ -61,6 +61,8 @@ def parse_rows(rows: list[list[str]]) -> CoefficientTable:
     start = 0 if header_index is None else header_index + 1
     estimate_index = _find_column(header, (*_ESTIMATE_HEADERS, *_RATIO_HEADERS))
     term_index = _find_column(header, _TERM_HEADERS)
+    if estimate_index is None and term_index and _is_numeric_column(rows[start:], term_index):
+        estimate_index, term_index = term_index, None  # linearmodels' `parameter`
     if term_index is None:  # the first column with text in the first row
         cells = enumerate(rows[start] if start < len(rows) else ())
         term_index = next((index for index, cell in cells if not is_numeric_cell(cell)), 0)
@@ -116,6 +118,10 @@ def _find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
     """Return the index of the column with the earliest of `names`."""
     keys = [re.sub(r"[^a-z]", "", cell.lower()) for cell in header]
     return next((keys.index(name) for name in names if name in keys), None)
+
+
+def _is_numeric_column(rows: Sequence[Sequence[str]], index: int) -> bool:
+    return all(is_numeric_cell(row[index]) for row in rows)
 
 
 def _is_header(row: Sequence[str]) -> bool:

@@ -11,7 +11,6 @@ from regbench.porting.layouts.table import (
     CELL_PATTERN,
     QUASI_LIKELIHOOD,
     CoefficientTable,
-    convert_to_theta,
     find_table_header,
     normalize_family,
     search_group,
@@ -42,11 +41,10 @@ def parse_summary(text: str) -> CoefficientTable | None:
     declaration = ModelDeclaration(family, link, cov_type, positive_class, unsupported=unsupported)
     statistics, unjudged = read_summary_statistics(text, declaration.family)
     has_alpha = model_name == "NegativeBinomial" and rows and rows[-1][0] == "alpha"
-    theta = convert_to_theta(rows.pop()[1]) if has_alpha else None
     if model_name == "NegativeBinomial" and not has_alpha:  # loglike_method="geometric"
         declaration = replace(declaration, family_parameter=1.0)
     names, estimates, errors, t, p = ([row[index] for row in rows] for index in range(5))
-    return CoefficientTable(
+    table = CoefficientTable(
         names,
         estimates,
         errors,
@@ -57,8 +55,8 @@ def parse_summary(text: str) -> CoefficientTable | None:
         distribution=search_group(r"P>\|([tz])", header[0]) or "",
         statistics=statistics,
         unjudged=unjudged,
-        theta=theta,
     )
+    return table.remove_alpha_row() if has_alpha else table
 
 
 def _parse_cov_type(text: str, model_name: str, family: Family | None) -> str | None:

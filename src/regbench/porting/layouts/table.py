@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -50,6 +50,19 @@ class CoefficientTable:
     theta: float | None = None  # the estimate, for a negative binomial model
     target: str = ""  # the dependent variable, if the text names it
 
+    def remove_alpha_row(self) -> "CoefficientTable":
+        """Read a last row `alpha` as the negative binomial's 1 / θ, as statsmodels lists it."""
+        if list(self.names[-1:]) != ["alpha"] or self.theta:
+            return self
+        return replace(
+            self,
+            names=self.names[:-1],
+            estimates=self.estimates[:-1],
+            standard_errors=self.standard_errors and self.standard_errors[:-1],
+            tests={kind: column[:-1] for kind, column in self.tests.items()},
+            theta=convert_to_theta(self.estimates[-1]),
+        )
+
     @np.errstate(all="ignore")
     def parse_columns(self, decimal_separator: str) -> tuple[Array, Array, Array, Array]:
         """Return the coefficients, their half-units, the standard errors and their half-units."""
@@ -61,6 +74,8 @@ class CoefficientTable:
         values, units = parse_printed_column(
             self.estimates, decimal_separator, self.exponent_digits[0]
         )
+        if not (errors > 0).any() and units.any():  # a column of zeros shows no precision
+            error_units = np.minimum(error_units, units[units > 0].min())
         # broom's `exponentiate = TRUE` transforms only the estimates, under the same header.
         cells = [c if is_numeric_cell(c) else "" for c in self.tests.get(StatisticKind.T, [""])]
         t, _ = parse_printed_column(cells, decimal_separator)
