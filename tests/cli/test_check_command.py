@@ -275,3 +275,32 @@ def test_the_default_backends_are_as_accurate_as_their_baseline():
     assert [(row.key, row.regressions) for row in rows if row.regressions] == []
     assert all(row.compared for row in rows if row.old and row.old.verdict != "skipped")
     assert baseline.compare_runs(saved, replace(current, problems=())).exit_status == 1
+
+
+DESCRIBED_BACKEND = """
+import os, sys
+from dataclasses import replace
+import numpy as np
+from regbench import Backend, Fit
+
+class Described(Backend):
+    def fit(self, task):
+        open("pids", "a").write(f"{os.getpid()} ")
+        process_count = len(set(open("pids").read().split()))
+        slope, intercept = np.polyfit(task.X[:, 0], task.y, 1)
+        error = 1e-14 * process_count * sys.prefix.endswith("new")
+        return Fit(intercept, np.array([slope * (1 + error)]))
+
+    def describe(self, task, fit):
+        covariance = np.polyfit(task.X[:, 0], task.y, 1, cov=True)[1]
+        return replace(fit, stderr=np.sqrt(np.diag(covariance))[::-1])
+"""
+
+
+def test_live_rounding_in_later_processes_does_not_drop_the_standard_errors():
+    Path("described.py").write_text(DESCRIBED_BACKEND)
+    pythons = "--old", create_environment("old"), "--new", create_environment("new")
+    options = "--backend", "described.py:Described", "--rounds", "1", "--pairs", "3", "--out", "o"
+    process = invoke_cli("check", *pythons, "noisy-line", *options, "--min-effect", "500%")
+    assert all(result.stderr_digits for _, result in regbench.load("o/new.json"))
+    assert process.exit_code == 0, process.output

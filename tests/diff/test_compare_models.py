@@ -498,3 +498,21 @@ def test_port_has_the_positive_class_of_its_original(is_flipped):
         original, lambda rows: original.predict_proba(rows)[:, int(not is_flipped)], X, y
     )
     assert result.second.verdict == ("disagree" if is_flipped else "agree")
+
+
+def test_batch_indicators_are_found_if_the_first_and_last_rows_have_the_baseline():
+    rows = GROUPS[:118]
+    linear = LinearRegression().fit(INDICATORS, Y)
+    assert {*rows.group.iloc[[0, -1]]} == {"a"}
+    models = [
+        lambda rows, encode=encode: linear.predict(encode(rows))
+        for encode in (encode_from_training, encode_from_batch)
+    ]
+    assert compare_models(*models, rows).exit_status == 1
+
+
+def test_port_of_a_classifier_with_labels_1_and_2_is_judged():
+    y = (1 + LABELS)[:, None]
+    original = LogisticRegression(alpha=2, solver="newton-cholesky", tol=1e-12).fit(X, y.ravel())
+    result = compare_models(original, lambda rows: original.predict_proba(rows), X, y)
+    assert (result.first.verdict, result.second.verdict) == ("agree", "agree")

@@ -253,3 +253,22 @@ def test_result_of_other_data_names_the_difference(frame):
 def test_omitted_singleton_is_not_the_cause_of_a_wrong_slope(frame):
     fit = pf.feols("y ~ a + b | firm", frame.assign(b=np.exp(frame.b)))
     assert get_result(regbench.verify_model(fit, frame)).cause_kind == "unknown"
+
+
+def test_poisson_result_of_other_rows_names_their_number(frame):
+    def judge_result(data):
+        return get_result(regbench.verify_model(pf.fepois("visits ~ a + b | firm", data), frame))
+
+    assert judge_result(frame[frame.year > 2000]).cause_kind == "rows-missing"
+    assert judge_result(frame.assign(b=np.exp(frame.b))).cause_kind == "unknown"
+
+
+@pytest.mark.slow
+def test_function_may_return_a_result_without_effects(frame):
+    def fit(X, y):
+        import pandas as pd
+        import pyfixest
+
+        return pyfixest.feols("y ~ a + b", pd.DataFrame(X, columns=["a", "b"]).assign(y=y))
+
+    regbench.assert_agrees(fit, frame.dropna()[["a", "b", "y"]], "y", rounds=0)

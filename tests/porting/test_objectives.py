@@ -445,3 +445,27 @@ def test_row_counts_of_a_cause_name_the_separated_rows():
     result = judge_model((model.intercept_[0], model.coef_[0]), rows, LABELS, model="logistic")
     assert result.cause_kind == "weights-added"
     assert f"exclude the {rows[:, 3].sum():.0f} separated" in result.cause
+
+
+def test_rate_weighted_by_its_exposure_is_the_model_with_an_offset():
+    fit = sm.GLM(COUNTS / WEIGHTS, DESIGN, sm.families.Poisson(), var_weights=WEIGHTS).fit(
+        tol=1e-13
+    )
+    assert judge_model(fit, X, COUNTS, offset=np.log(WEIGHTS)).verdict == "agree"
+    assert judge_model(fit, X, COUNTS, offset=2 * np.log(WEIGHTS)).verdict == "disagree"
+
+
+def test_target_less_its_offset_is_not_another_target():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    fit = sm.OLS(y - WEIGHTS, sm.add_constant(frame)).fit()
+    assert judge_model(fit, frame, y, offset=WEIGHTS).verdict == "agree"
+    fit._results.params[:] += 3 * np.sin(1 + np.arange(4)) * fit.bse.to_numpy()
+    assert judge_model(fit, frame, y, offset=WEIGHTS).cause_kind == "unknown"
+
+
+def test_chance_digits_in_float32_are_not_other_units():
+    rows = X[:, :1] + 3e-8 * (X[:, 1:] - X[:, 1:].mean(axis=0)) * [0, 1]
+    pair = np.float32(1), np.float32([3.25, 5])
+    result = judge_model(pair, rows, 1 + rows @ [2, 5])
+    assert result.verdict == "disagree"
+    assert "other units" not in result.cause

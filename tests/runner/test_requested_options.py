@@ -36,8 +36,9 @@ def test_function_that_takes_cov_type_must_use_it():
     assert (classical.verdict, classical.stderr_digits) == ("agree", None)
 
 
-def test_scaler_gets_the_weights_of_a_standardized_problem():
-    pipeline = make_pipeline(StandardScaler(), Ridge())
+@pytest.mark.parametrize("scaler", [StandardScaler(), make_pipeline(StandardScaler())])
+def test_scaler_gets_the_weights_of_a_standardized_problem(scaler):
+    pipeline = make_pipeline(scaler, Ridge())
     options = {"model": "ridge", "alpha": 100, "standardize": True, "rounds": 0}
     ((_, result),) = regbench.compare(X, Y, weights=np.exp(X[:, 0]), backends=[pipeline], **options)
     assert result.verdict == "agree"

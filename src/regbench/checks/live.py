@@ -74,6 +74,8 @@ class _PairedSamples:
         self._judged_answers[side].update(answers)
         worst = self.worst_results[side]
         result = judge_trial(trial, worst.dtype, get_evaluator())
+        if result.stderr_digits is None:  # only the first run asks for standard errors
+            result = replace(result, stderr_digits=worst.stderr_digits, unjudged=worst.unjudged)
         if result.verdict != Verdict.SKIPPED:  # a temporary lack of memory is no evidence
             self.worst_results[side] = max(worst, result, key=rules.get_severity_key)
 

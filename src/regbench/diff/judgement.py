@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from regbench.arrays import is_sparse
 from regbench.diff import relations
 from regbench.diff.estimates import INTERCEPT, Estimates, multiply_design
 from regbench.diff.outputs import (
@@ -112,10 +113,11 @@ def _find_batch_difference(
     A cell that becomes NaN is ignored, because a lag has no value in a batch's first row.
     """
     precise, row_count = outputs[tolerance.precise_index], len(outputs[0].values)
+    other_index = _find_dissimilar_row(precise.design)
     batches = {
         "the first half of the rows": slice(0, (row_count + 1) // 2),
         "the first row": slice(0, 1),
-        "the last row": slice(row_count - 1, row_count),
+        "one row": slice(other_index, other_index + 1),
     }
     for description, batch in batches.items():
         values = [output.values.copy() for output in outputs]
@@ -138,6 +140,14 @@ def _find_batch_difference(
             excess = np.where(is_different, distances, 0)
             return _add_worst_row(replace(result, sentences=(sentence,)), excess)
     return None
+
+
+def _find_dissimilar_row(design: Array) -> int:
+    """Return the last row that differs from the first in the most terms, and so in its levels."""
+    last_index = design.shape[0] - 1
+    if is_sparse(design):
+        return int(last_index)
+    return int(last_index - (design[::-1] != design[0]).sum(axis=1).argmax())
 
 
 def _accepts_constant(values: Array, limit: Array) -> bool:

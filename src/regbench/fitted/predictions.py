@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from regbench.fitted import frameworks
+from regbench.fitted import fixed_effects, frameworks
 from regbench.fitted.linearization import Predictor, are_class_probabilities
 from regbench.fitted.prediction_methods import (
     ExtractionContext,
@@ -62,6 +62,8 @@ def compute_predictions(model: Any, context: ExtractionContext) -> tuple[Predict
     """
     owner = unwrap_predict_method(model)
     predictions: list[Prediction] = []
+    if fixed_effects.is_effects_result(owner):  # its `predict` needs the frame of the fit
+        return ()
     with frameworks.preserve_torch_state(owner), frameworks.record_forward_calls(owner) as calls:
         for name in list_method_names(model, context.family):
             is_internal = name == "forward" and bool(predictions and calls)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from regbench.errors import InputError
 from regbench.evaluation.absorbed_conventions import drop_singletons
 from regbench.fitted import fixed_effects
@@ -13,6 +15,7 @@ from regbench.inputs.problem import Problem
 from regbench.porting.mismatches import find_data_difference
 from regbench.porting.model_inputs import TERM_OPTIONS, load_problem
 from regbench.porting.problems import map_terms, resolve_model_options
+from regbench.reference.absorbed import get_codes
 from regbench.results.schema import RunResults
 from regbench.runner.verification import judge_answer
 
@@ -79,4 +82,7 @@ def _is_row_count_expected(row_count: int | None, problem: Problem) -> bool:
     """A library may omit singletons and perfectly predicted rows, which do not affect a slope."""
     if row_count is None or problem.absorbed is None or row_count > len(problem.y):
         return False
-    return not problem.model.family.is_least_squares or row_count >= len(drop_singletons(problem).y)
+    if not problem.model.family.is_least_squares:  # a level of zero counts is predicted perfectly
+        totals = [np.bincount(codes, problem.y)[codes] for codes in get_codes(problem).T]
+        problem = problem.select_rows(np.flatnonzero(np.all(totals, axis=0)))
+    return row_count >= len(drop_singletons(problem).y)

@@ -128,7 +128,10 @@ def find_data_difference(
     if has_other_count and (is_accepted or is_unexplained or is_contradicted):
         text = f"It was fitted to {declaration.row_count:,} rows, and the problem has "
         return Cause(CauseKind.ROWS_MISSING, f"{text}{len(problem.y):,}. Pass the rows of the fit.")
-    if is_unexplained and (cause := _find_value_difference(declaration, problem)):
+    # Other values can give the same optimum, as y − offset does, so an early stop stays `close`.
+    is_wrong = result.verdict == Verdict.DISAGREE or declaration.is_direct
+    is_unknown = is_wrong and result.cause_kind == CauseKind.UNKNOWN
+    if is_unknown and (cause := _find_value_difference(declaration, problem)):
         return cause
     is_accepted |= is_unexplained and result.verdict == Verdict.CLOSE
     is_rounding = result.dtype != "float64" or (result.joint_distance or 0) < _MAX_ROUNDING_DISTANCE
@@ -148,7 +151,7 @@ def _find_value_difference(declaration: ModelDeclaration, problem: Problem) -> C
     if terms is None or target_mean is None or len(terms) != len(problem.y):
         return None
     targets = [problem.y, 1 - problem.y] if problem.model.family.is_binary else [problem.y]
-    if not any(has_mean(y, target_mean) for y in targets):
+    if problem.offset is None and not any(has_mean(y, target_mean) for y in targets):
         text = f"It was fitted to other values of the target than those of {problem.target!r}."
         return Cause(CauseKind.TARGET_TRANSFORMED, f"{text} Pass the data of the fit.")
     means = terms.loc[:, ~terms.columns.duplicated(keep=False)].astype(float).mean()

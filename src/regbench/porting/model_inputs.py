@@ -1,6 +1,7 @@
 """Build the problem on a fitted model's own columns: a pipeline's, a formula's or its coding's."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -71,9 +72,11 @@ def convert_class_labels(
     declaration: ModelDeclaration, X: Any, options: Mapping[str, Any]
 ) -> tuple[Any, Mapping[str, Any]]:
     """Make y categorical if the classifier's two labels are numbers such as 1 and 2."""
-    classes, y = np.asarray(getattr(declaration.estimator, "classes_", ())), options.get("y", ())
-    if classes.dtype.kind not in "iuf" or classes.tolist() in ([], [0, 1], [-1, 1]):
+    label, y = declaration.positive_class or "", options.get("y", ())
+    if declaration.formula or not re.fullmatch(r"-?[\d.]+", label) or float(label) == 1:
         return X, options
+    if np.shape(y)[1:] == (1,):
+        y = y.iloc[:, 0] if hasattr(y, "iloc") else np.ravel(y)
     import pandas as pd
 
     name = y if isinstance(y, str) else getattr(y, "name", "y")

@@ -18,7 +18,7 @@ from regbench.porting.problems import (
     resolve_model_kind,
     resolve_model_options,
 )
-from regbench.protocol import Fit, Model
+from regbench.protocol import Array, Fit, Model
 
 
 def names_objective(options: Mapping[str, Any]) -> bool:
@@ -67,6 +67,8 @@ def adopt_row_values(declaration: ModelDeclaration, problem: Problem) -> Problem
             continue
         if (target := declaration.estimator.model.endog) is None:
             raise InputError(f"remove_data() deleted its {name}. Pass {format_option(name)}")
+        if name == "weights" and _is_rate_form(target, values, problem):
+            continue
         is_permuted = np.array_equal(np.sort(target), np.sort(problem.y))
         if len(values) != len(problem.y) or (is_permuted and (target != problem.y).any()):
             raise InputError(
@@ -86,6 +88,14 @@ def adopt_row_values(declaration: ModelDeclaration, problem: Problem) -> Problem
         if not np.array_equal(problem.row_weights, factors):  # the user may have passed them
             problem = replace(problem, weights=problem.row_weights * factors)
     return problem.drop_zero_weights()
+
+
+def _is_rate_form(rates: Array, exposures: Array, problem: Problem) -> bool:
+    """Whether y / exposure, weighted by the exposure, is `problem`'s y with its offset."""
+    if problem.offset is None or len(rates) != len(problem.y):
+        return False
+    has_offset = np.allclose(exposures, np.exp(problem.offset), atol=0)
+    return has_offset and np.allclose(rates * exposures, problem.y, atol=0)
 
 
 def adopt_penalty(

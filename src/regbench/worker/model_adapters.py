@@ -6,7 +6,7 @@ import copy
 import inspect
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -199,9 +199,8 @@ class EstimatorAdapter(ModelAdapter):
         arrays = {self.weights_parameter: task.weights, "offset": task.offset}
         keywords = {f"{self.prefix}{k}": v for k, v in arrays.items() if v is not None}
         if task.model.standardize and task.weights is not None:  # its scales are weighted
-            for name, step in getattr(estimator, "steps", ()):
-                if type(step).__name__ == "StandardScaler":
-                    keywords[f"{name}__sample_weight"] = task.weights
+            prefixes = _iter_scaler_prefixes(estimator)
+            keywords.update({f"{prefix}sample_weight": task.weights for prefix in prefixes})
         features = self.source_columns.to_frame(task.X.dtype) if self.source_columns else task.X
         return LoadedCall(task, features, keywords, estimator, translation)
 
@@ -232,6 +231,14 @@ class EstimatorAdapter(ModelAdapter):
             method = type(estimator).__name__
         fit = super().describe(data, fit)
         return replace(fit, r2=r2, translation=data.translation, method=f"{method}.fit")
+
+
+def _iter_scaler_prefixes(estimator: Any, prefix: str = "") -> Iterator[str]:
+    """Yield the parameter prefix of each `StandardScaler` step of a (nested) pipeline."""
+    if type(estimator).__name__ == "StandardScaler":
+        yield prefix
+    for name, step in getattr(estimator, "steps", ()):
+        yield from _iter_scaler_prefixes(step, f"{prefix}{name}__")
 
 
 def _has_penalty(estimator: Any) -> bool:

@@ -16,6 +16,8 @@ NEGLIGIBLE_FRACTION = 1e-4  # of the error: what an edit of the exact solution m
 MIN_UNIFORM_RATIO = 0.02  # smaller coefficients are nearly zero, which other faults predict
 MAX_ROUNDED_DIGITS = 8
 MIN_UNIT_RATIO = 1.5  # a coefficient that is nearer its exact value does not suggest other units
+# Of XᵀX. Beyond it, float32 gives multiples of powers of two, which can be exact by chance.
+MAX_FLOAT32_CONDITION = 1e13
 _INTERCEPT_REMEDY = (
     "Set intercept = mean(y) - mean(X) @ coef, with weighted means if there are weights."
 )
@@ -100,6 +102,8 @@ def _rescale_one_coefficient(
     raw, is_changed = context.raw_exact.copy(), np.arange(context.parameter_count) == index
     ratio, raw[index] = context.raw_answer[index] / raw[index], context.raw_answer[index]
     if not 0 < abs(ratio) < math.inf or 1 / MIN_UNIT_RATIO < ratio < MIN_UNIT_RATIO:
+        return
+    if context.dtype == "float32" and np.linalg.cond(context.hessian) > MAX_FLOAT32_CONDITION:
         return
     finding = (
         f"Only the coefficient of {context.format_terms(is_changed)} is wrong, by a factor of "
