@@ -516,3 +516,12 @@ def test_port_of_a_classifier_with_labels_1_and_2_is_judged():
     original = LogisticRegression(alpha=2, solver="newton-cholesky", tol=1e-12).fit(X, y.ravel())
     result = compare_models(original, lambda rows: original.predict_proba(rows), X, y)
     assert (result.first.verdict, result.second.verdict) == ("agree", "agree")
+
+
+def test_model_that_does_not_record_the_others_offset_is_not_judged():
+    offset = X[:, 0] ** 2 / 4
+    counts = np.random.default_rng(1).poisson(np.exp(offset + 0.3 * X[:, 1]))
+    first = sm.GLM(counts, sm.add_constant(X), sm.families.Poisson(), offset=offset).fit(tol=1e-13)
+    second = regbench.fit_linear_model(X, counts, loss="poisson", offset=offset)
+    assert compare_models(first, second, X, counts).second.verdict == "skipped"
+    assert compare_models(first, second, X, counts, offset=offset).second.verdict == "agree"

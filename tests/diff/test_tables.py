@@ -153,3 +153,8 @@ def test_exported_alpha_is_not_a_term_beside_a_negative_binomial_summary(diff_te
     fit = smf.negativebinomial("count ~ a", data.assign(count=counts)).fit(disp=0)
     table = pd.DataFrame({"coef": fit.params, "se": fit.bse})
     assert diff_texts(str(fit.summary()), table.to_csv()).exit_status == 0
+
+
+def test_alpha_is_a_term_unless_the_data_or_a_summary_shows_otherwise(diff_texts):
+    texts = [f"term,coef\nIntercept,1.500\nalpha,{value}\n" for value in (0.041, 0.119)]
+    assert diff_texts(*texts, model="negative-binomial").exit_status == 1

@@ -26,6 +26,7 @@ from regbench.results.schema import ProblemResult
 from regbench.views import Results, convert_accepting_options
 
 _REFUSED = "For the reason, use verify_model."
+_NO_OFFSET = "It does not record an offset, and the other model has one. Pass `offset`."
 _NO_OBJECTIVE = "It declares no objective, and the other model declares none for X as it is given."
 
 
@@ -135,6 +136,10 @@ def _add_verdicts(
         (run or _REFUSED) if is_declared[index] else verify_port(index, declared_runs[1 - index])
         for index, run in enumerate(declared_runs)
     ]
+    for index, run in enumerate(declared_runs):
+        is_unrecorded = "offset" in declarations[1 - index].row_values and "offset" not in options
+        if run and run.exit_status and is_unrecorded and not declarations[index].row_count:
+            runs[index] = _NO_OFFSET
     return add_verdicts(result, runs)
 
 

@@ -44,8 +44,6 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
     for path in paths:
         with explain_errors(str(path)):
             tables.append(read_coefficient_table(path, request.selection.encoding))
-    if "negative-binomial" in (request.model, *(table.declaration.family_name for table in tables)):
-        tables = [t if t.declaration.family_name else t.remove_alpha_row() for t in tables]
     adopted, problem = request, None
     if request.data:
         for table in reversed(tables):
@@ -54,6 +52,8 @@ def compare_tables(first: Path, second: Path, request: Request) -> DiffResult:
         problem = load_single_problem(adopted)
         design = problem.design.to_dense()
         rows = Rows(design, design, build_term_structure(problem))
+    if _has_dispersion_row(tables, problem):
+        tables = [table.remove_alpha_row() for table in tables]
     sides = []
     for path, table in zip(paths, tables, strict=True):
         with explain_errors(str(path), _TERMS_ADVICE):
@@ -120,6 +120,13 @@ def _convert_table(
         is_glm,
     )
     return Side(name, {}, estimates)
+
+
+def _has_dispersion_row(tables: list[CoefficientTable], problem: Problem | None) -> bool:
+    """Whether the data, or a summary with an estimated θ, show that `alpha` is not a term."""
+    if problem:
+        return problem.model.family.parameter_name == "theta" and "alpha" not in problem.terms
+    return any(table.theta and "alpha" not in table.names for table in tables)
 
 
 def _express_in_terms(reading: Reading, problem: Problem) -> Array:

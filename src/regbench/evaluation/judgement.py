@@ -197,7 +197,7 @@ class Judgement:
         if self.verdict != self._coef_verdict:
             cause = next(f.cause for f in self._findings if f.verdict == self.verdict)
             if cause and self._close_cause and self._close_cause.kind == CauseKind.UNKNOWN:
-                text = cause.text.replace("The coefficients are right, but the", "The")
+                text = cause.text.replace("are right, but", "are only close, and")
                 text += (
                     " The coefficients differ too, so the cause may instead be other rows or data."
                 )

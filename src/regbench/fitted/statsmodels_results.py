@@ -58,7 +58,10 @@ def read_statsmodels_declaration(result: Any) -> ModelDeclaration:
     weight_names = ("var_weights", "freq_weights", "n_trials") if name == "GLM" else ("weights",)
     default = np.nan if name == "WLS" else 1  # NaN if `remove_data` deleted them
     weights = math.prod(vectors.get(key, default) for key in weight_names)
-    offset = sum(vectors.get(key, 0) for key in ("offset", "exposure"))
+    # A discrete model keeps a Series or a scalar as it was given.
+    offsets = (vars(model).get(key) for key in ("offset", "exposure"))
+    offset = sum(np.asarray(values, float) for values in offsets if values is not None)
+    offset = offset if model.endog is None else np.broadcast_to(offset, len(model.endog))
     row_values = {"weights": (weights, 1), "offset": (offset, 0)}
     formula = getattr(model, "formula", None)
     if formula and isinstance(target, list) and not level:  # successes + failures
@@ -108,7 +111,7 @@ def get_statsmodels_cov_type(result: Any) -> str | None:
     if not cov_type:
         return None
     frequencies = getattr(model, "freq_weights", None)  # None after `remove_data`
-    if frequencies is not None and np.any(frequencies > 1):
+    if frequencies is not None and np.any(frequencies != 1):
         return f"{cov_type} with frequency weights"
     if any(np.any(getattr(model, name, 1) == 0) for name in ("weights", "var_weights")):
         return f"{cov_type} counting the rows of weight zero"

@@ -22,6 +22,7 @@ from regbench.porting.printed_numbers import detect_decimal_separator, parse_pri
 from regbench.porting.problems import (
     NoReferenceError,
     adopt_cov_type,
+    adopt_positive_class,
     align_positive_class,
     load_single_problem,
     resolve_model_options,
@@ -199,7 +200,8 @@ def _convert_table(
     rows = slice(0 if problem.intercept else 1, None)
     fit = Fit(parameters[0], parameters[1:], method="estimates read from a file")
     fit = replace(fit, estimator=table.estimator, theta=table.theta)
-    fit, notes = align_positive_class(table.declaration, fit, problem)
+    declaration, problem = adopt_positive_class(table.declaration, problem)
+    fit, notes = align_positive_class(declaration, fit, problem)
     class_sign = -1.0 if notes else 1.0
     if reading.codings:
         notes.append("The file uses other baseline levels or contrasts, and is judged in those.")

@@ -52,14 +52,14 @@ def add_mismatch_notes(result: Result, model: Any, problem: Problem) -> Result:
     kinds = (CauseKind.UNKNOWN, *[CauseKind.NOT_CONVERGED] * is_stochastic)
     if result.cause_kind in kinds and hasattr(model, "coef_"):
         notes.append(
-            "An estimator does not record its data. Check that X, y and `weights` are the training "
-            "rows and the sample_weight of the fit."
+            "An estimator does not record its data. Check that X and y are the training rows, and "
+            "pass the sample_weight of the fit as `weights`, and any `offset`."
         )
     names, columns = list(getattr(model, "feature_names_in_", ())), problem.feature_columns
     if names and set(names) < set(columns):
         unused = join_quoted_names([column for column in columns if column not in names])
         notes.append(f"It was fitted without {unused}. If that is intended, pass only its columns.")
-    if problem.codings and is_read_by_position(model):
+    if problem.codings and is_read_by_position(model) and not hasattr(model, "feature_names_"):
         message = (
             "It has no term names, and X has categorical columns, which were coded as "
             f"{join_quoted_names(problem.terms)}. Pass as X the numeric matrix that it was "
@@ -128,9 +128,7 @@ def find_data_difference(
     if has_other_count and (is_accepted or is_unexplained or is_contradicted):
         text = f"It was fitted to {declaration.row_count:,} rows, and the problem has "
         return Cause(CauseKind.ROWS_MISSING, f"{text}{len(problem.y):,}. Pass the rows of the fit.")
-    # Other values can give the same optimum, as y − offset does, so an early stop stays `close`.
-    is_wrong = result.verdict == Verdict.DISAGREE or declaration.is_direct
-    is_unknown = is_wrong and result.cause_kind == CauseKind.UNKNOWN
+    is_unknown = result.cause_kind == CauseKind.UNKNOWN
     if is_unknown and (cause := _find_value_difference(declaration, problem)):
         return cause
     is_accepted |= is_unexplained and result.verdict == Verdict.CLOSE
@@ -151,7 +149,10 @@ def _find_value_difference(declaration: ModelDeclaration, problem: Problem) -> C
     if terms is None or target_mean is None or len(terms) != len(problem.y):
         return None
     targets = [problem.y, 1 - problem.y] if problem.model.family.is_binary else [problem.y]
-    if problem.offset is None and not any(has_mean(y, target_mean) for y in targets):
+    if problem.offset is not None:  # the fit may have removed it from the target
+        with np.errstate(all="ignore"):
+            targets += [problem.y - problem.offset, problem.y / np.exp(problem.offset)]
+    if not any(has_mean(y, target_mean) for y in targets):
         text = f"It was fitted to other values of the target than those of {problem.target!r}."
         return Cause(CauseKind.TARGET_TRANSFORMED, f"{text} Pass the data of the fit.")
     means = terms.loc[:, ~terms.columns.duplicated(keep=False)].astype(float).mean()

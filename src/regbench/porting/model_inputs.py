@@ -64,7 +64,8 @@ def convert_binomial_counts(
         return options
     counts = np.asarray(options["y"], float)
     trials = counts.sum(axis=1)
-    weights = {"weights": options["weights"] * trials} if "weights" in options else {}
+    adopts_weights = "weights" in declaration.row_values and "weights" not in options
+    weights = {} if adopts_weights else {"weights": options.get("weights", 1) * trials}
     return {**options, "y": counts[:, 0] / trials, **weights}
 
 
@@ -73,7 +74,9 @@ def convert_class_labels(
 ) -> tuple[Any, Mapping[str, Any]]:
     """Make y categorical if the classifier's two labels are numbers such as 1 and 2."""
     label, y = declaration.positive_class or "", options.get("y", ())
-    if declaration.formula or not re.fullmatch(r"-?[\d.]+", label) or float(label) == 1:
+    if declaration.formula or not re.fullmatch(r"-?\d+(\.\d+)?", label):
+        return X, options
+    if float(label) == 1 and getattr(declaration.estimator, "classes_", [0])[0] in (0, -1):
         return X, options
     if np.shape(y)[1:] == (1,):
         y = y.iloc[:, 0] if hasattr(y, "iloc") else np.ravel(y)

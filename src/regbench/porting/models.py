@@ -43,7 +43,12 @@ from regbench.porting.objectives import (
     names_objective,
     select_default_options,
 )
-from regbench.porting.problems import NoReferenceError, align_positive_class, encode_positive_class
+from regbench.porting.problems import (
+    NoReferenceError,
+    adopt_positive_class,
+    align_positive_class,
+    encode_positive_class,
+)
 from regbench.protocol import MODEL_PRESETS, Array, Fit
 from regbench.results.schema import FAILING_VERDICTS, RunResults, Verdict
 from regbench.runner.verification import judge_answer
@@ -116,6 +121,7 @@ def judge_model(
     request = replace(request, explicit_model="model" in options)
     with _explain_errors(name):
         problem = adopt_row_values(declaration, problem)
+    declaration, problem = adopt_positive_class(declaration, problem)
     request, problem = adopt_penalty(declaration, request, problem, options)
 
     # `source` has the coefficients for the terms, and `argument` makes the user's predictions.

@@ -67,8 +67,12 @@ def adopt_row_values(declaration: ModelDeclaration, problem: Problem) -> Problem
             continue
         if (target := declaration.estimator.model.endog) is None:
             raise InputError(f"remove_data() deleted its {name}. Pass {format_option(name)}")
-        if name == "weights" and _is_rate_form(target, values, problem):
+        if name == "weights" and _is_rate_form(target, values, problem.y, problem.offset):
             continue
+        if name == "offset" and _is_rate_form(problem.y, problem.weights, target, values):
+            continue
+        if is_class_negated(declaration, problem):
+            target = 1 - target
         is_permuted = np.array_equal(np.sort(target), np.sort(problem.y))
         if len(values) != len(problem.y) or (is_permuted and (target != problem.y).any()):
             raise InputError(
@@ -90,12 +94,14 @@ def adopt_row_values(declaration: ModelDeclaration, problem: Problem) -> Problem
     return problem.drop_zero_weights()
 
 
-def _is_rate_form(rates: Array, exposures: Array, problem: Problem) -> bool:
-    """Whether y / exposure, weighted by the exposure, is `problem`'s y with its offset."""
-    if problem.offset is None or len(rates) != len(problem.y):
+def _is_rate_form(
+    rates: Array, exposures: Array | None, counts: Array, offset: Array | None
+) -> bool:
+    """Whether `rates`, weighted by `exposures`, are the same data as `counts` with `offset`."""
+    if exposures is None or offset is None or len(rates) != len(counts):
         return False
-    has_offset = np.allclose(exposures, np.exp(problem.offset), atol=0)
-    return has_offset and np.allclose(rates * exposures, problem.y, atol=0)
+    has_offset = np.allclose(exposures, np.exp(offset), atol=0)
+    return has_offset and np.allclose(rates * exposures, counts, atol=0)
 
 
 def adopt_penalty(

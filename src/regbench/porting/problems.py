@@ -106,6 +106,18 @@ def encode_positive_class(
     return replace(declaration, positive_class="0" if is_negated else "1")
 
 
+def adopt_positive_class(
+    declaration: ModelDeclaration, problem: Problem
+) -> tuple[ModelDeclaration, Problem]:
+    """Exchange the problem's classes if negating the model would give another objective."""
+    is_symmetric = problem.model.family.link != "cloglog" and problem.offset is None
+    if is_symmetric or not is_class_negated(declaration, problem):
+        return declaration, problem
+    note = f"The model's positive class is {declaration.positive_class!r}, so that is used."
+    problem = replace(problem, y=1 - problem.y, notes=(*problem.notes, note))
+    return replace(declaration, positive_class=None), problem
+
+
 def align_positive_class(
     declaration: ModelDeclaration, fit: Fit, problem: Problem
 ) -> tuple[Fit, list[str]]:
