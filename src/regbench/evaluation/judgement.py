@@ -198,9 +198,7 @@ class Judgement:
             cause = next(f.cause for f in self._findings if f.verdict == self.verdict)
             if cause and self._close_cause and self._close_cause.kind == CauseKind.UNKNOWN:
                 text = cause.text.replace("are right, but", "are only close, and")
-                text += (
-                    " The coefficients differ too, so the cause may instead be other rows or data."
-                )
+                text += " The coefficients are inexact, so the cause may instead be other data."
                 return Cause(cause.kind, text, (CauseKind.UNKNOWN,))
             return cause
         if self.verdict in (Verdict.AGREE, Verdict.CLOSE):

@@ -39,7 +39,8 @@ def load_with_formula(
         formula = re.sub(rf"({_QUOTED_NAME})|\bscale\(", lambda m: m[1] or "standardize(", formula)
     target, _, terms = (part.strip() for part in formula.rpartition("~"))
     target = re.sub(r"^C\((\w+)\)$", r"\1", target)  # a binary target is a category already
-    if "/" in target and {"y", "offset"} <= arguments.keys():  # y is the count, and not this rate
+    is_rate = "/" in target and declaration.family_name == "poisson"
+    if is_rate and {"y", "offset"} <= arguments.keys():  # y is then the count
         target = ""
     load_terms = partial(_load_terms, load, declaration.target_mean)
     parsed = load_terms(arguments, target, terms)

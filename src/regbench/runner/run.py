@@ -124,7 +124,7 @@ def _run_cases_locally(
 
 def iter_problems(plan: RunPlan, results: RunResults) -> Iterator[Problem]:
     """Load the problem of each of `results.problems`. Only a pipeline's needs its worker."""
-    if not plan.specs or [c.name for c in plan.cases] == [p.name for p in results.problems]:
+    if [c.name for c in plan.cases] == [p.name for p in results.problems]:
         yield from (case.load_problem() for case in plan.cases)
         return
     with WorkerPool(plan.specs, plan.request, plan.cases[0].threads) as pool:

@@ -93,9 +93,8 @@ def fit_target_transform(context: SearchContext, hypothesis: Hypothesis) -> Iter
     for mask in np.array([[1, 0], [0, 1], [1, 1]]) if has_wrong_slopes else ():
         directions = mask[:, None] * np.array([y, np.full(len(y), unit)])
         factor, shift = estimate_multipliers(y, directions) * [1, unit] + [1, 0]
-        description = f"{factor:.{4 if abs(factor - 1) > 1e-3 else 10}g} * y" + (
-            f" {shift:+.4g}" if mask[1] else ""
-        )
+        digit_count = 4 if abs(factor - 1) > 1e-3 else 10
+        description = f"{factor:.{digit_count}g} * y" + (f" {shift:+.4g}" if mask[1] else "")
         if abs(factor) > 1e-9:  # a constant target is a broadcast loss
             yield _replace_target(
                 hypothesis, factor * y + shift, "affine", description, int(mask.sum())
