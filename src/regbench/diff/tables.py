@@ -28,7 +28,7 @@ from regbench.porting.coefficients import (
 from regbench.porting.layouts.table import CoefficientTable
 from regbench.porting.printed_codings import Reading, select_reading
 from regbench.porting.printed_numbers import detect_decimal_separator
-from regbench.porting.problems import is_class_negated, load_single_problem
+from regbench.porting.problems import is_alpha_dispersion, is_class_negated, load_single_problem
 from regbench.protocol import Array
 from regbench.results.difference import DiffResult, QuantityDifference
 from regbench.results.schema import RunResults, Verdict
@@ -125,7 +125,7 @@ def _convert_table(
 def _has_dispersion_row(tables: list[CoefficientTable], problem: Problem | None) -> bool:
     """Whether the data, or a summary with an estimated θ, show that `alpha` is not a term."""
     if problem:
-        return problem.model.family.parameter_name == "theta" and "alpha" not in problem.terms
+        return is_alpha_dispersion(problem)
     return any(table.theta and "alpha" not in table.names for table in tables)
 
 

@@ -69,6 +69,13 @@ def get_final_step(estimator: Any) -> tuple[str, Any]:
     return f"{name}__{prefix}", final_step
 
 
+def get_wrapped_estimator(model: Any) -> Any:
+    """Return the estimator inside a fitted search or threshold classifier, or None."""
+    if hasattr(model, "best_estimator_"):
+        return model.best_estimator_
+    return getattr(model, "estimator_", None) if hasattr(model, "response_method") else None
+
+
 def get_estimator_dtype(estimator: Any) -> str:
     """Return the precision of the final step's `coef_`, or "float64" if it has none."""
     coef = getattr(get_final_step(estimator)[1], "coef_", None)

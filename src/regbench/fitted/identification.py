@@ -17,10 +17,8 @@ def iter_estimators(model: Any) -> Iterator[Any]:
     yield model
     if hasattr(model, "named_steps"):
         yield from iter_estimators(model.steps[-1][1])
-    elif hasattr(model, "best_estimator_"):
-        yield from iter_estimators(model.best_estimator_)
-    elif hasattr(model, "response_method") and hasattr(model, "estimator_"):
-        yield from iter_estimators(model.estimator_)
+    elif (wrapped := frameworks.get_wrapped_estimator(model)) is not None:
+        yield from iter_estimators(wrapped)
 
 
 def is_regularized(result: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from regbench.arrays import convert_to_array, is_sparse
 from regbench.errors import InputError
+from regbench.fitted.frameworks import get_wrapped_estimator
 from regbench.protocol import MAX_CELLS, MAX_TERMS
 
 # Steps after which the final estimator was not fitted to `transform(X)` and y, by class name.
@@ -23,10 +24,8 @@ _REFUSAL_REASONS = {
 
 def list_steps(model: Any, name: str = "") -> list[tuple[str, Any]]:
     """Return the named steps of `model`, with pipelines, searches and thresholds expanded."""
-    if hasattr(model, "best_estimator_"):
-        return list_steps(model.best_estimator_, name)
-    if hasattr(model, "response_method") and hasattr(model, "estimator_"):
-        return list_steps(model.estimator_, name)
+    if (wrapped := get_wrapped_estimator(model)) is not None:
+        return list_steps(wrapped, name)
     if hasattr(model, "named_steps"):
         return [item for label, step in model.steps for item in list_steps(step, label)]
     return [] if model is None or isinstance(model, str) else [(name, model)]  # or "passthrough"

@@ -24,6 +24,7 @@ from regbench.porting.problems import (
     adopt_cov_type,
     adopt_positive_class,
     align_positive_class,
+    is_alpha_dispersion,
     load_single_problem,
     resolve_model_options,
 )
@@ -57,7 +58,7 @@ def judge_coefficients(request: Request) -> tuple[RunResults, Problem]:
         _check_parameters(table, request)
     request = adopt_cov_type(table.declaration, request)
     problem = load_single_problem(request)
-    if problem.model.family.parameter_name == "theta" and "alpha" not in problem.terms:
+    if is_alpha_dispersion(problem):
         table = table.remove_alpha_row()
     table = _exclude_unjudged(table, problem, request)
     with _explain_errors(path):

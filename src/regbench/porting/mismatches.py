@@ -48,9 +48,9 @@ def add_mismatch_notes(result: Result, model: Any, problem: Problem) -> Result:
         return result
     notes = list(result.notes)
     # SGD's noise cannot be simulated, so its `not-converged` does not rule out other data.
-    is_stochastic = identify_estimator(model)[0].startswith("sklearn.SGD")
-    kinds = (CauseKind.UNKNOWN, *[CauseKind.NOT_CONVERGED] * is_stochastic)
-    if result.cause_kind in kinds and hasattr(model, "coef_"):
+    is_sgd = identify_estimator(model)[0].startswith("sklearn.SGD")
+    is_stopped_sgd = is_sgd and result.cause_kind == CauseKind.NOT_CONVERGED
+    if (result.cause_kind == CauseKind.UNKNOWN or is_stopped_sgd) and hasattr(model, "coef_"):
         notes.append(
             "An estimator does not record its data. Check that X and y are the training rows, and "
             "pass the sample_weight of the fit as `weights`, and any `offset`."

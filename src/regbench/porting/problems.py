@@ -130,6 +130,11 @@ def align_positive_class(
     return replace(fit, intercept=-fit.intercept, coef=np.negative(fit.coef)), [note]
 
 
+def is_alpha_dispersion(problem: Problem) -> bool:
+    """Whether a table's row `alpha` is the negative binomial's 1 / θ, and not a term."""
+    return problem.model.family.parameter_name == "theta" and "alpha" not in problem.terms
+
+
 def map_terms(problem: Problem, names: Sequence[str]) -> TermMapping:
     """Like `map_by_name`. With fixed effects, `names` may omit the terms that they absorb."""
     X, structure = problem.design.to_dense(), build_term_structure(problem)
